@@ -1,0 +1,29 @@
+"""Every refusal that the package makes."""
+
+from typing import Any
+
+
+class UnbiasedError(Exception):
+    """Base of every refusal. The message names the cause and a remedy."""
+
+
+class InvalidInputError(UnbiasedError, ValueError):
+    """An argument has a value that makes no sense, or is past a stated limit."""
+
+
+class ModelError(UnbiasedError, ValueError):
+    """The model, or a function inside it, cannot be used as it stands."""
+
+
+class UnreliableEstimateError(UnbiasedError):
+    """The run gave evidence that its error bar would not hold.
+
+    Attributes
+    ----------
+    result : xarray.DataTree or None
+        As much of the run as exists, for diagnosis only.
+    """
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result

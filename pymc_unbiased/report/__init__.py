@@ -1,0 +1,1 @@
+"""DataTrees, tables and plots."""

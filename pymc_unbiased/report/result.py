@@ -1,0 +1,69 @@
+"""The DataTree that every estimator returns."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_unbiased.core.layout import Layout
+
+FORMAT_VERSION = 1
+
+
+def labelled(
+    layout: Layout,
+    flat: np.ndarray,
+    leading: tuple[str, ...] = (),
+    coords: Mapping[str, Any] | None = None,
+    *,
+    restore_dtypes: bool = False,
+) -> xr.Dataset:
+    """Label the last axis of `flat` by `layout`, and the axes before it by `leading`."""
+    variables = {}
+    sizes = dict(zip(leading, flat.shape, strict=False))
+    for field, values in zip(layout, layout.split(flat).values(), strict=True):
+        given = field.dims or (None,) * len(field.shape)
+        dims = [dim or f"{field.name}_dim_{axis}" for axis, dim in enumerate(given)]
+        sizes.update(zip(dims, field.shape, strict=True))
+        typed = values.astype(field.dtype, copy=False) if restore_dtypes else values
+        variables[field.name] = ((*leading, *dims), typed)
+    known = coords or {}
+    return xr.Dataset(variables, {dim: known.get(dim, np.arange(n)) for dim, n in sizes.items()})
+
+
+def build_result(
+    layout: Layout,
+    replicates: np.ndarray,
+    stats: Mapping[str, np.ndarray],
+    attrs: Mapping[str, int | float | str],
+    *,
+    coords: Mapping[str, Any] | None = None,
+    mcse: np.ndarray | None = None,
+    groups: Mapping[str, xr.Dataset] | None = None,
+) -> xr.DataTree:
+    """Average independent unbiased `replicates`, shaped (replicate, flat quantity).
+
+    `mcse` replaces the replicates' own standard error; `groups` are further nodes.
+    """
+    count = len(replicates)
+    if mcse is None:
+        mcse = replicates.std(axis=0, ddof=1) / np.sqrt(count)
+    by_replicate = {name: ("replicate", values) for name, values in stats.items()}
+    nodes = {
+        "/": xr.Dataset(attrs={"format_version": FORMAT_VERSION, **_storable(attrs)}),
+        "estimate": labelled(layout, replicates.mean(axis=0), (), coords),
+        "mcse": labelled(layout, mcse, (), coords),
+        "replicates": labelled(layout, replicates, ("replicate",), coords),
+        "replicate_stats": xr.Dataset(by_replicate, {"replicate": np.arange(count)}),
+        **(groups or {}),
+    }
+    return xr.DataTree.from_dict(nodes)
+
+
+def _storable(attrs: Mapping[str, int | float | str]) -> dict[str, int | float | str]:
+    """NetCDF holds no integer beyond 64 bits, so a longer seed is kept as text."""
+    return {
+        name: str(value) if isinstance(value, int) and value >= 2**63 else value
+        for name, value in attrs.items()
+    }
