@@ -1,0 +1,5 @@
+"""A PyTensor mode that compiles log densities and their gradients to faster Numba code."""
+
+from pytensor.compile.mode import NUMBA
+
+FAST_MODE = NUMBA
