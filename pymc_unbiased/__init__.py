@@ -6,10 +6,12 @@ from pymc_unbiased.core.errors import (
     UnbiasedError,
     UnreliableEstimateError,
 )
+from pymc_unbiased.report.summary import summary
 
 __all__ = [
     "InvalidInputError",
     "ModelError",
     "UnbiasedError",
     "UnreliableEstimateError",
+    "summary",
 ]

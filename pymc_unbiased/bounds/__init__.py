@@ -1,0 +1,1 @@
+"""Bounds on what a wrong model can change, on plain arrays."""

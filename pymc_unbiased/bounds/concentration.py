@@ -1,0 +1,37 @@
+"""Closed forms for how far a mean can rise within a Kullback-Leibler budget.
+
+`headroom` is the distance from the baseline's mean up to the largest possible value.
+"""
+
+import math
+
+from scipy.optimize import brentq
+
+
+def bernstein_shift(variance: float, scale: float, kl: float) -> float:
+    """The shift when the cumulant function is at most ``variance c² / (2 (1 - scale c))``."""
+    return math.sqrt(2 * variance * kl) + scale * kl if kl else 0.0
+
+
+def hoeffding_shift(width: float, kl: float) -> float:
+    """The shift of a quantity confined to an interval of this width."""
+    return bernstein_shift(width**2 / 4, 0, kl)
+
+
+def bennett_shift(variance: float, headroom: float, kl: float) -> float:
+    """The shift of a quantity bounded above; never more than Bernstein's."""
+    if 0 in (variance, headroom, kl):
+        return 0.0
+    if headroom == math.inf:
+        return math.inf
+    unit = variance / headroom
+    budget = kl * headroom / unit
+    bernstein = bernstein_shift(1, 1 / 3, budget)
+    if budget < 1e-8:  # The two agree to nine digits, and the equation below cancels.
+        return unit * bernstein
+    return unit * brentq(lambda x: (1 + x) * math.log1p(x) - x - budget, 0, 2 * bernstein)
+
+
+def expansion_shift(variance: float, third_moment: float, kl: float) -> float:
+    """Two terms of the series in `kl`: an approximation, not a bound."""
+    return bernstein_shift(variance, third_moment / (3 * variance), kl) if variance else 0.0

@@ -1,0 +1,150 @@
+"""Read draws and unbiased estimates out of whatever the user holds."""
+
+import itertools
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_unbiased.bounds.mixing import autocorrelation_time
+from pymc_unbiased.core.errors import InvalidInputError
+
+SAMPLE_DIMS = ("chain", "draw")
+UNNAMED = "x"
+# Assumed for an event that never varied, when nothing beside it shows how the chains mix.
+UNKNOWN_AUTOCORRELATION_TIME = 10.0
+
+type Names = str | Sequence[str] | None
+
+
+def node(data: Any, name: str) -> xr.Dataset:
+    """One node of a DataTree, empty if there is no such thing."""
+    found = isinstance(data, xr.DataTree) and name in data.children
+    return data.children[name].to_dataset() if found else xr.Dataset()
+
+
+def unbiased_estimates(data: Any, group: str) -> tuple[xr.Dataset, xr.Dataset]:
+    """The estimates and their errors, which speak of the posterior alone."""
+    if group != "posterior" or not node(data, "mcse"):
+        return xr.Dataset(), xr.Dataset()
+    return node(data, "estimate"), node(data, "mcse")
+
+
+def choose_names(var_names: Names, available: Sequence[Hashable]) -> list[Hashable]:
+    """Apply `var_names` as ArviZ does: a leading ``~`` leaves a variable out."""
+    if var_names is None:
+        return list(available)
+    listed = list(var_names) if np.iterable(var_names) and not isinstance(var_names, str) else None
+    names: list[Any] = [var_names] if listed is None else listed
+    absent = [name for name in names if name not in list(available)]
+    left_out = [name[1:] for name in absent if isinstance(name, str) and name.startswith("~")]
+    if len(left_out) < len(absent) or not set(left_out) <= set(available):
+        raise InvalidInputError(f"`var_names` has {absent}, but there are only {list(available)}.")
+    chosen = [name for name in available if name not in left_out] if left_out else names
+    if not chosen:
+        raise InvalidInputError(f"`var_names` selects nothing. Choose from {list(available)}.")
+    return list(dict.fromkeys(chosen))
+
+
+def as_dataset(data: Any, group: str) -> xr.Dataset:
+    """Every variable of `group`, unchecked. Bare arrays are (draw,) or (chain, draw, ...)."""
+    if isinstance(data, xr.DataTree):
+        if group in data.children:
+            return node(data, group)
+        if not data.children:
+            return data.to_dataset()
+        raise InvalidInputError(
+            f"There are no draws in a group {group!r}; the groups are {list(data.children)}. "
+            "Choose one with `group`. Results of `debias`, or with `draws=0`, hold no draws."
+        )
+    if isinstance(data, xr.Dataset):
+        return data
+    if isinstance(data, Mapping | pd.DataFrame):
+        return xr.Dataset({name: _as_array(values) for name, values in data.items()})
+    array = _as_array(data)
+    return array.to_dataset(name=UNNAMED if array.name is None else array.name)
+
+
+def _as_array(values: Any) -> xr.DataArray:
+    if isinstance(values, xr.DataArray):
+        return values
+    try:
+        array = np.asarray(values)
+    except ValueError as error:
+        raise InvalidInputError(f"The draws do not form an array: {error}") from error
+    if array.ndim == 0:
+        raise InvalidInputError(
+            f"Expected a DataTree, Dataset or array of draws, not {type(values).__name__}."
+        )
+    rest = [f"dim_{axis}" for axis in range(array.ndim - 2)]
+    dims = ["draw"] if array.ndim == 1 else [*SAMPLE_DIMS, *rest]
+    return xr.DataArray(array, dims=dims, name=getattr(values, "name", None))
+
+
+def sample_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
+    """The dimensions along which `array` holds draws."""
+    for dims in (SAMPLE_DIMS, ("draw",), ("sample",)):
+        if set(dims) <= set(array.dims):
+            return dims
+    if array.dims == ("dim_0",):
+        return array.dims
+    raise InvalidInputError(
+        f"{array.name!r} has dimensions {array.dims}, so it holds no draws. They must lie along "
+        "'chain' and 'draw', or along 'draw' or 'sample' alone."
+    )
+
+
+def by_chain(array: xr.DataArray) -> xr.DataArray:
+    """Check one variable's draws, and view them as (chain, draw, ...)."""
+    dims = sample_dims(array)
+    if array.dtype.kind not in "biuf":
+        raise InvalidInputError(f"{array.name!r} must hold real numbers, not {array.dtype}.")
+    if any(array.sizes[dim] == 0 for dim in dims):
+        raise InvalidInputError(f"{array.name!r} has no draws.")
+    template = element_template(array)
+    values = array.transpose(*dims, ...).to_numpy()
+    values = values if len(dims) == 2 else values[None]
+    return xr.DataArray(values, template.coords, (*SAMPLE_DIMS, *template.dims), array.name)
+
+
+def select_draws(data: Any, var_names: Names, group: str) -> dict[Hashable, xr.DataArray]:
+    """The chosen variables, each as (chain, draw, ...)."""
+    dataset = as_dataset(data, group)
+    if not dataset:
+        raise InvalidInputError("There are no variables with draws in `data`.")
+    return {name: by_chain(dataset[name]) for name in choose_names(var_names, list(dataset))}
+
+
+def element_template(array: xr.DataArray) -> xr.DataArray:
+    """One draw of `array`, for its dims and coords."""
+    first = array.isel(dict.fromkeys(sample_dims(array), 0), drop=True)
+    return first.drop_vars([*SAMPLE_DIMS, "sample"], errors="ignore")
+
+
+def elements(array: xr.DataArray) -> Iterator[np.ndarray]:
+    """Each scalar element's draws as floats, one at a time so that nothing large is copied."""
+    values = array.to_numpy()
+    for index in np.ndindex(values.shape[2:]):
+        yield np.ascontiguousarray(values[:, :, *index], dtype=float)
+
+
+def element_labels(template: xr.DataArray) -> list[str]:
+    """ArviZ's label for each scalar element, such as ``theta[Choate]``."""
+    if not template.dims:
+        return [str(template.name)]
+    positions = itertools.product(*(template[dim].to_numpy() for dim in template.dims))
+    return [f"{template.name}[{', '.join(map(str, position))}]" for position in positions]
+
+
+def slowest_mixing(data: Any, group: str) -> float:
+    """The longest autocorrelation time in `group`, judged on a few elements of each variable."""
+    times = [
+        autocorrelation_time(series)
+        for array in as_dataset(data, group).values()
+        if "draw" in array.dims and array.dtype.kind in "biuf"
+        for series in itertools.islice(elements(by_chain(array)), 10)
+        if np.isfinite(series).all() and np.ptp(series) > 0
+    ]
+    return max(1.0, *times) if times else UNKNOWN_AUTOCORRELATION_TIME

@@ -1,0 +1,83 @@
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+
+import pymc_unbiased as pmu
+from pymc_unbiased.core.layout import Field, Layout
+from pymc_unbiased.report.result import build_result
+
+
+@pytest.fixture(scope="module")
+def sampled():
+    rng = np.random.default_rng(0)
+    posterior = {
+        "mu": rng.normal(size=(4, 1000)),
+        "theta": rng.normal(size=(4, 1000, 2, 3)),
+        "count": rng.poisson(3, size=(4, 1000)),
+    }
+    return az.from_dict(
+        {"posterior": posterior}, coords={"school": ["<b>", "Choate"]}, dims={"theta": ["school"]}
+    )
+
+
+def estimated(groups=None, error=1e-9):
+    replicates = np.array([[1234.56789012345 - error], [1234.56789012345 + error]])
+    return build_result(Layout([Field("mu", ())]), replicates, {}, {}, groups=groups)
+
+
+@pytest.mark.parametrize("kind", ["eti", "hdi"])
+def test_plain_draws_agree_with_arviz(sampled, kind):
+    with az.rc_context({"stats.ci_kind": kind}):
+        ours = pmu.summary(sampled, ci_prob=0.9)
+        theirs = az.summary(sampled, ci_prob=0.9, round_to="none")
+    assert list(ours.columns) == ["mean", "mcse", "sd", f"{kind}90_lb", f"{kind}90_ub"]
+    theirs = theirs.rename(columns={"mcse_mean": "mcse"})[ours.columns]
+    pd.testing.assert_frame_equal(pd.DataFrame(ours), theirs, rtol=1e-3, check_names=False)
+
+
+def test_unbiased_figures_replace_those_of_the_draws(sampled):
+    fit = estimated({"posterior": sampled.posterior.to_dataset()})
+    table = pmu.summary(fit)
+    assert list(table.index) == ["mu"]
+    assert table.loc["mu", "mean"] == float(fit["estimate"]["mu"])
+    assert table.loc["mu", "mcse"] == float(fit["mcse"]["mu"])
+    assert table.loc["mu", "sd"] == pytest.approx(1, abs=0.05)
+    assert pmu.summary(fit, "count").loc["count", "mean"] == sampled.posterior["count"].mean()
+
+
+def test_a_small_error_and_the_digits_it_supports_are_shown():
+    table = pmu.summary(estimated())
+    assert list(table.columns) == ["mean", "mcse"]
+    for text in (repr(table), table._repr_html_(), table.to_string(), repr(table.loc[["mu"]])):
+        assert "1234.5678901235" in text or "1234.5678901234" in text
+        assert "1.0e-09" in text
+
+
+def test_labels_stay_text_in_html(sampled):
+    assert "theta[&lt;b&gt;, 0]" in pmu.summary(sampled)._repr_html_()
+
+
+def test_events_are_probabilities_and_an_unseen_one_has_an_error(sampled):
+    mu = sampled.posterior["mu"]
+    assert pmu.summary(mu > 0).loc["mu", "mean"] == (mu > 0).mean()
+    assert pmu.summary(mu > 10).loc["mu", "mcse"] >= 1 / mu.size
+
+
+def test_errors_do_not_depend_on_units():
+    walk = np.random.default_rng(1).normal(size=(4, 500)).cumsum(axis=1)
+    assert 1e20 * pmu.summary(1e-20 * walk)["mcse"].item() == pytest.approx(
+        pmu.summary(walk)["mcse"].item()
+    )
+
+
+def test_var_names_can_exclude(sampled):
+    assert list(pmu.summary(sampled, "~theta").index) == ["mu", "count"]
+
+
+@pytest.mark.parametrize(
+    "arguments", [{"var_names": "nu"}, {"var_names": []}, {"group": "prior"}, {"ci_prob": 89}]
+)
+def test_bad_arguments_are_refused(sampled, arguments):
+    with pytest.raises(pmu.InvalidInputError):
+        pmu.summary(sampled, **arguments)
