@@ -1,6 +1,7 @@
 """Unbiased posterior means for PyMC models, from coupled Markov chains."""
 
 from pymc_unbiased.core.errors import (
+    CheckpointError,
     InvalidInputError,
     ModelError,
     UnbiasedError,
@@ -9,6 +10,7 @@ from pymc_unbiased.core.errors import (
 from pymc_unbiased.report.summary import summary
 
 __all__ = [
+    "CheckpointError",
     "InvalidInputError",
     "ModelError",
     "UnbiasedError",

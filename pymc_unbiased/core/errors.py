@@ -15,6 +15,10 @@ class ModelError(UnbiasedError, ValueError):
     """The model, or a function inside it, cannot be used as it stands."""
 
 
+class CheckpointError(UnbiasedError):
+    """A checkpoint is another run's, in use, damaged, or no checkpoint at all."""
+
+
 class UnreliableEstimateError(UnbiasedError):
     """The run gave evidence that its error bar would not hold.
 

@@ -2,20 +2,28 @@
 
 import os
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
+from importlib.metadata import version
 from typing import Any, Self
 
 import numpy as np
 
+from pymc_unbiased.execution.checkpoint import Arrays, Checkpoint
+from pymc_unbiased.execution.dispatch import Dispatcher
+from pymc_unbiased.execution.progress import ProgressBar
 from pymc_unbiased.execution.seeds import RandomSeed, resolve_seed
+from pymc_unbiased.execution.worker import one_thread
 
-type Arrays = dict[str, np.ndarray]
+__all__ = ["Arrays", "Run"]
 
 
 class Run:
-    """The context in which an estimator does its work.
+    """The context in which an estimator does its work. Use it in a ``with`` statement.
 
     `shared` is the costly object, such as a compiled target, that every task receives first.
-    `identity` returns the named facts that a checkpoint must match.
+    It reaches each worker once, so it must not change, beyond filling its own caches.
+    `identity` returns the named facts that a checkpoint must match; it is called only if there
+    is a checkpoint. A task's result must depend on its arguments alone.
     """
 
     def __init__(
@@ -31,28 +39,91 @@ class Run:
     ) -> None:
         self.shared = shared
         self.seed = resolve_seed(random_seed)
+        self._saved: dict[str, dict[int, Arrays]] = {}
+        self._checkpoint: Checkpoint | None = None
+        self._progress: ProgressBar | None = None
+        with ExitStack() as resources:
+            self._dispatcher = resources.enter_context(closing(Dispatcher(shared, cores, executor)))
+            if checkpoint is not None:
+                facts = {name: str(fact) for name, fact in identity().items()}
+                facts["pymc_unbiased"] = version("pymc-unbiased")
+                opened = Checkpoint(checkpoint, facts, self.seed, random_seed is not None)
+                self._checkpoint = resources.enter_context(closing(opened))
+                self.seed = opened.seed
+            if progressbar:
+                self._progress = resources.enter_context(closing(ProgressBar()))
+            self._resources = resources.pop_all()
 
     def __enter__(self) -> Self:
+        self._resources.enter_context(one_thread())
         return self
 
     def __exit__(self, *exception: object) -> None:
-        pass
+        self._saved.clear()
+        self._resources.close()
 
     def map[T](
-        self, label: str, function: Callable[..., T], tasks: Sequence[tuple[Any, ...]]
+        self,
+        label: str,
+        function: Callable[..., T],
+        tasks: Sequence[tuple[Any, ...]],
+        *,
+        common: tuple[Any, ...] = (),
+        save_as: str | None = None,
     ) -> list[T]:
-        """Return ``function(shared, *task)`` for each task, in order. Nothing is saved."""
-        return [function(self.shared, *task) for task in tasks]
+        """Return ``function(shared, *common, *task)`` for each task, in order.
+
+        `label` names the row of the progress bar. `common` is sent once to each worker. With
+        `save_as`, results are dicts of arrays, and each is saved under that name and its position
+        as it finishes, and is not run again.
+        """
+        results: dict[int, Any] = {} if save_as is None else self._records(save_as)
+        missing = {number: task for number, task in enumerate(tasks) if number not in results}
+        if self._progress and missing:
+            self._progress.extend(label, len(missing))
+        with one_thread(), closing(self._dispatcher.finish(function, common, missing)) as finished:
+            for batch in finished:
+                if save_as is None:
+                    results.update(batch)
+                else:
+                    for number, arrays in batch.items():
+                        self._save(save_as, number, arrays)
+                if self._checkpoint:
+                    self._checkpoint.write_if_due()
+                if self._progress:
+                    self._progress.advance(label, len(batch))
+        return [results[number] for number in range(len(tasks))]
 
     def remember(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
         """Return what the checkpoint holds under `name`, or compute and save it."""
-        return compute()
+        records = self._records(name)
+        if not records:
+            self._save(name, 0, compute())
+            if self._checkpoint:
+                self._checkpoint.write()
+        return records[0]
 
     def blocks(
         self, phase: str, function: Callable[..., Arrays], plan: Any, count: int
     ) -> list[Arrays]:
         """Return ``function(shared, plan, seed, phase, index)`` for each index below `count`.
 
-        Each block is saved as it finishes, and is not run again.
+        Each block is saved as it finishes, and is not run again: a phase has one plan.
         """
-        return [function(self.shared, plan, self.seed, phase, index) for index in range(count)]
+        tasks = [(index,) for index in range(count)]
+        common = (plan, self.seed, phase)
+        return self.map(phase, function, tasks, common=common, save_as=f"{phase} blocks")
+
+    def _records(self, name: str) -> dict[int, Arrays]:
+        if name not in self._saved:
+            self._saved[name] = self._checkpoint.load(name) if self._checkpoint else {}
+        return self._saved[name]
+
+    def _save(self, name: str, position: int, arrays: Arrays) -> None:
+        # Sums round by memory order, so fresh arrays are laid out as loaded ones will be.
+        plain = {key: np.asarray(array, order="C") for key, array in arrays.items()}
+        if any(array.dtype.kind not in "biufcU" for array in plain.values()):
+            raise TypeError(f"Only arrays of numbers or text can be saved, unlike those of {name}.")
+        self._saved[name][position] = plain
+        if self._checkpoint:
+            self._checkpoint.add(name, position, plain)

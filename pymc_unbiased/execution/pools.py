@@ -1,0 +1,109 @@
+"""Places to run batches: any executor, or processes of our own."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+import uuid
+from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
+from functools import cached_property
+from typing import Any
+
+import loky
+
+from pymc_unbiased.execution import worker
+
+# A forked worker inherits the compiled model. Other systems' libraries do not survive a fork.
+FORKS = sys.platform == "linux"
+SMALL_PARCEL_BYTES = 2**16
+
+
+class Parcel:
+    """An object that many batches need, and that should reach each worker once."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self.key = uuid.uuid4().hex
+        self.copies_sent = 0
+
+    @cached_property
+    def pickled(self) -> bytes:
+        return worker.pack(self.value)
+
+
+class Pool:
+    """A `concurrent.futures.Executor` with `size` workers.
+
+    An executor cannot address one worker. So a large parcel goes with the first batches, and
+    again with any batch that a worker returns for lack of it.
+    """
+
+    lost_worker_errors: tuple[type[BaseException], ...] = (BrokenExecutor, CancelledError)
+
+    def __init__(self, executor: Executor, size: int) -> None:
+        self.executor = executor
+        self._size = size
+
+    def size(self) -> int:
+        return self._size
+
+    def submit(
+        self, parcels: list[Parcel], tasks: list[Any], seconds: float, resend: bool
+    ) -> Future[worker.Outcome]:
+        enclosed = [(parcel.key, self._enclose(parcel, resend)) for parcel in parcels]
+        return self.executor.submit(worker.run_batch, enclosed, worker.pack(tasks), seconds)
+
+    def _enclose(self, parcel: Parcel, resend: bool) -> bytes | None:
+        if isinstance(self.executor, ThreadPoolExecutor):
+            worker.resident[parcel.key] = parcel.value
+            return None
+        if resend or len(parcel.pickled) <= SMALL_PARCEL_BYTES or parcel.copies_sent < self.size():
+            parcel.copies_sent += 1
+            return parcel.pickled
+        return None
+
+    def release(self, parcel: Parcel) -> None:
+        """Forget a parcel that no further batch will need."""
+        for store in (worker.resident, worker.unpacked):
+            store.pop(parcel.key, None)
+
+    def close(self) -> None:
+        """Stop the workers, if they are ours."""
+
+
+class LocalPool(Pool):
+    """Processes on this machine, which last as long as the run."""
+
+    def __init__(self, size: int, shared: Parcel) -> None:
+        context = multiprocessing.get_context("fork") if FORKS else None
+        executor = loky.ProcessPoolExecutor(
+            size, context=context, initializer=_follow, initargs=(os.getpid(),)
+        )
+        super().__init__(executor, size)
+        self._inherited = shared if FORKS else None
+        worker.resident[shared.key] = shared.value
+
+    def _enclose(self, parcel: Parcel, resend: bool) -> bytes | None:
+        return None if parcel is self._inherited else super()._enclose(parcel, resend)
+
+    def close(self) -> None:
+        self.executor.shutdown(kill_workers=True)  # type: ignore[call-arg]
+
+
+def start_up_seconds(size: int) -> float:
+    """Roughly what local workers cost: a fork each, or else importing PyMC and compiling."""
+    return 0.15 + 0.025 * size if FORKS else 15.0
+
+
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive a parent that is killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
