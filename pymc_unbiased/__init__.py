@@ -1,5 +1,6 @@
 """Unbiased posterior means for PyMC models, from coupled Markov chains."""
 
+from pymc_unbiased import markov
 from pymc_unbiased.core.errors import (
     CheckpointError,
     InvalidInputError,
@@ -15,5 +16,6 @@ __all__ = [
     "ModelError",
     "UnbiasedError",
     "UnreliableEstimateError",
+    "markov",
     "summary",
 ]

@@ -33,3 +33,10 @@ def one_of(name: str, value: str, choices: Collection[str]) -> str:
         listed = ", ".join(map(repr, choices))
         raise InvalidInputError(f"`{name}` must be one of {listed}, not {value!r}.")
     return value
+
+
+def non_negative_number(name: str, value: float) -> float:
+    """Return `value` as a finite float of zero or more."""
+    if not (_is_finite_number(value) and value >= 0):
+        raise InvalidInputError(f"`{name}` must be a finite number of 0 or more, not {value!r}.")
+    return float(value)

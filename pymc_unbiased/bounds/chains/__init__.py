@@ -1,0 +1,1 @@
+"""Finite Markov chains, in discrete or continuous time, as sparse arrays."""
