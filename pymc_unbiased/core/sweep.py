@@ -1,0 +1,108 @@
+"""A Markov kernel as plain arrays: its moves, and the Gaussians that shape their proposals."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+# Continuous moves.
+TRAJECTORY, CRANK_NICOLSON, RANDOM_WALK, INDEPENDENCE = range(4)
+# Discrete moves, each over the sites from `first` to before `last`.
+GIBBS, LABELS, INTEGER, TRANSFER = range(4, 8)
+
+MOVE = np.dtype(
+    [
+        ("kind", np.int64),
+        ("first", np.int64),
+        ("last", np.int64),
+        ("refinements", np.int64),  # how often an unstable trajectory may halve its step
+        ("probability", np.float64),  # of making the move in an iteration
+        ("step", np.float64),  # an angle, or a random walk's scale
+        ("jitter", np.float64),  # the step is multiplied by exp(U(-jitter, jitter))
+        ("angle", np.float64),  # of a whole trajectory
+        ("degrees", np.float64),  # of freedom of the independence proposal
+        ("goal", np.float64),  # the acceptance rate to adapt the step to; 0 for none
+        ("climbs", np.int64),  # accept any large rise in density, which is for tuning only
+    ]
+)
+MAX_STEPS = 512
+
+
+def move(kind: int, probability: float = 1.0, **settings: float) -> tuple[float, ...]:
+    """Return one row of `Sweep.moves`."""
+    values = dict.fromkeys(MOVE.names or (), 0.0) | {"kind": kind, "probability": probability}
+    return tuple((values | settings).values())
+
+
+class Gaussian(NamedTuple):
+    """The law of ``center + scale * (z + basis.T @ ((stretch - 1) * (basis @ z)))``.
+
+    Here z is standard normal, and the rows of `basis` are orthonormal or zero.
+    """
+
+    center: np.ndarray
+    scale: np.ndarray
+    basis: np.ndarray
+    stretch: np.ndarray
+
+    @classmethod
+    def diagonal(cls, center: np.ndarray, scale: np.ndarray) -> Self:
+        return cls(center, scale, np.empty((0, len(center))), np.empty(0))
+
+    @property
+    def spread(self) -> np.ndarray:
+        """The standard deviation of each coordinate."""
+        variance = 1 + (self.stretch**2 - 1) @ self.basis**2
+        return self.scale * np.sqrt(np.maximum(variance, self.stretch.min(initial=1) ** 2))
+
+    @property
+    def log_volume(self) -> float:
+        return float(np.log(self.scale).sum() + np.log(self.stretch).sum())
+
+    def whiten(self, points: np.ndarray) -> np.ndarray:
+        scaled = (points - self.center) / self.scale
+        return scaled + (scaled @ self.basis.T * (1 / self.stretch - 1)) @ self.basis
+
+
+class Sweep(NamedTuple):
+    """One iteration of a chain makes `moves` in order; the last is the main one.
+
+    The other arrays stack one `Gaussian` for each mode of the posterior. The independence move
+    mixes them by `weight`; every other move uses the first.
+    """
+
+    moves: np.ndarray
+    sites: np.ndarray
+    center: np.ndarray
+    scale: np.ndarray
+    basis: np.ndarray
+    stretch: np.ndarray
+    spread: np.ndarray
+    log_volume: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def build(
+        cls,
+        moves: Sequence[tuple[float, ...]],
+        sites: np.ndarray,
+        gaussians: Sequence[Gaussian],
+        weights: Sequence[float] | np.ndarray = (1.0,),
+    ) -> Self:
+        rank = max(len(gaussian.stretch) for gaussian in gaussians)
+        basis = np.zeros((len(gaussians), rank, len(gaussians[0].center)))
+        stretch = np.ones((len(gaussians), rank))
+        for index, gaussian in enumerate(gaussians):
+            basis[index, : len(gaussian.stretch)] = gaussian.basis
+            stretch[index, : len(gaussian.stretch)] = gaussian.stretch
+        return cls(
+            np.array(list(moves), MOVE),
+            sites,
+            np.array([gaussian.center for gaussian in gaussians], float),
+            np.array([gaussian.scale for gaussian in gaussians], float),
+            basis,
+            stretch,
+            np.array([gaussian.spread for gaussian in gaussians], float),
+            np.array([gaussian.log_volume for gaussian in gaussians]),
+            np.array(weights, float),
+        )

@@ -1,0 +1,74 @@
+"""A posterior as kernels see it: compiled routines that act on flat states.
+
+A state is one float64 vector: a header, the point, the gradient there, and whatever else the
+model caches with an evaluation. Copying the vector copies all that is known about the point.
+The point starts with the continuous coordinates to be moved; integers are held as floats.
+"""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from pymc_unbiased.core.layout import Layout
+
+# The header. The log-likelihood lies in [LOWER, UPPER], which is one number for most models.
+LOG_PRIOR, LOWER, UPPER, LEVEL, HAS_GRADIENT, POINT = range(6)
+
+SITE = np.dtype(
+    [
+        ("coordinate", np.int64),
+        ("variable", np.int64),
+        ("scored", np.int64),  # whether `Target.site_scores` covers it
+        ("lower", np.float64),
+        ("upper", np.float64),
+        ("center", np.float64),  # of the fitted proposal, as is the scale
+        ("scale", np.float64),
+    ]
+)
+
+
+class Target(NamedTuple):
+    """Addresses of a model's routines in this process, 0 for one that it lacks, and its sizes.
+
+    Every routine reads a state and writes to an array; see `core.jit.call`.
+    """
+
+    support: int  # writes a LOG_PRIOR that is not finite where nothing else may be evaluated
+    density: int  # reads LEVEL, and writes the rest of the evaluation into the state
+    gradient: int  # the same, and the gradient too
+    quantities: int
+    site_scores: int  # each discrete site's own terms of the log density
+    dimension: int
+    state_size: int
+    quantity_count: int
+    differenced: np.ndarray  # continuous coordinates that `gradient` leaves out
+
+
+class Problem(Protocol):
+    """What tuning and estimators know of a model. It pickles, and compiles again on arrival."""
+
+    layout: Layout  # of the point
+    quantities: Layout
+    estimated: int  # how many leading quantities are estimated; the rest are only drawn
+    continuous: int  # how many leading coordinates are continuous and moved
+    sites: np.ndarray  # the discrete coordinates that are moved
+    follows_gradient: bool
+    calls_python: bool
+    bracketed: bool
+
+    @property
+    def target(self) -> Target: ...
+
+
+def log_densities(states: np.ndarray) -> np.ndarray:
+    return states[..., LOG_PRIOR] + (states[..., LOWER] + states[..., UPPER]) / 2
+
+
+def points(states: np.ndarray, count: int) -> np.ndarray:
+    """Return a view of the first `count` coordinates."""
+    return states[..., POINT : POINT + count]
+
+
+def gradients(states: np.ndarray, problem: Problem) -> np.ndarray:
+    start = POINT + problem.layout.size
+    return states[..., start : start + problem.continuous]

@@ -1,0 +1,1 @@
+"""Markov kernels and their couplings, on arrays, in Numba."""

@@ -1,0 +1,120 @@
+"""Evaluating a state, and the one rule that accepts or rejects every Metropolis proposal."""
+
+import math
+
+import numpy as np
+
+from pymc_unbiased.core.jit import call, inner
+from pymc_unbiased.core.target import HAS_GRADIENT, LEVEL, LOG_PRIOR, LOWER, POINT, UPPER
+from pymc_unbiased.kernels.sampler import (
+    EVALUATIONS,
+    FAILURES,
+    FINEST_LEVEL,
+    SHIFTED,
+    Sampler,
+    current,
+    force,
+    proposal,
+    same_point,
+)
+from pymc_unbiased.kernels.vectors import copy, dot
+
+# In units of the fitted scale: large enough to rise above an adaptive solver's noise.
+DIFFERENCE_STEP = 1e-4
+# A proposal less likely than this may be anywhere, even where quantities overflow.
+NEGLIGIBLE = 1e-8
+
+
+@inner
+def log_density(state: np.ndarray) -> float:
+    return state[LOG_PRIOR] + (state[LOWER] + state[UPPER]) / 2
+
+
+@inner
+def _run(sampler: Sampler, routine: int, state: np.ndarray, level: float) -> None:
+    """Evaluate a state. Anything but a finite density, such as NaN, counts as zero density."""
+    sampler.tally[EVALUATIONS] += 1
+    state[LEVEL] = level
+    state[HAS_GRADIENT] = 0.0
+    state[LOG_PRIOR] = state[LOWER] = state[UPPER] = 0.0
+    if sampler.support != 0:
+        call(sampler.support, state, state)
+    if math.isfinite(state[LOG_PRIOR]):
+        call(routine, state, state)
+    if not (math.isfinite(state[LOG_PRIOR]) and state[UPPER] > -np.inf and state[LOWER] < np.inf):
+        sampler.tally[FAILURES] += math.isnan(state[UPPER])
+        state[LOG_PRIOR] = -np.inf
+        state[LOWER] = state[UPPER] = 0.0
+
+
+@inner
+def evaluate(sampler: Sampler, state: np.ndarray) -> None:
+    _run(sampler, sampler.density, state, 0.0)
+
+
+@inner
+def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
+    """Evaluate the gradient too. It only steers proposals, so it need not be exact."""
+    _run(sampler, sampler.gradient, state, 0.0)
+    if state[LOG_PRIOR] == -np.inf:
+        return
+    gradient, shifted = force(sampler, state), sampler.states[SHIFTED]
+    for entry in range(len(sampler.differenced)):
+        index = sampler.differenced[entry]
+        copy(state, shifted)
+        shifted[POINT + index] += DIFFERENCE_STEP * sampler.scale[0, index]
+        _run(sampler, sampler.density, shifted, 0.0)
+        rise = log_density(shifted) - log_density(state)
+        gradient[index] = rise / (shifted[POINT + index] - state[POINT + index])
+    if not math.isfinite(dot(gradient, gradient)):
+        for index in range(len(gradient)):
+            if not math.isfinite(gradient[index]):
+                gradient[index] = 0.0
+    state[HAS_GRADIENT] = 1.0
+
+
+@inner
+def evaluate_proposals(sampler: Sampler, chains: int) -> None:
+    """Evaluate each chain's proposal, once only if they coincide."""
+    first, second = proposal(sampler, np.int64(0)), proposal(sampler, np.int64(1))
+    evaluate(sampler, first)
+    if chains == 2 and same_point(sampler, first, second):
+        copy(first, second)
+    elif chains == 2:
+        evaluate(sampler, second)
+
+
+@inner
+def _probability(
+    sampler: Sampler, old: np.ndarray, new: np.ndarray, log_ratio: float, uniform: float
+) -> float:
+    """Return the acceptance probability or, under brackets, the certain decision as 0 or 1."""
+    if not (new[LOG_PRIOR] > -np.inf and log_ratio > -np.inf):
+        return 0.0
+    if old[LOWER] == old[UPPER] and new[LOWER] == new[UPPER]:
+        return math.exp(min(0.0, log_ratio + (log_density(new) - log_density(old))))
+    threshold = math.log(uniform) - log_ratio
+    while new[LOG_PRIOR] > -np.inf:
+        needed = threshold + (old[LOG_PRIOR] - new[LOG_PRIOR])
+        if old[LOG_PRIOR] == -np.inf or needed < new[LOWER] - old[UPPER]:
+            return 1.0
+        if needed >= new[UPPER] - old[LOWER]:
+            return 0.0
+        wider = old if old[UPPER] - old[LOWER] > new[UPPER] - new[LOWER] else new
+        _run(sampler, sampler.density, wider, wider[LEVEL] + 1)
+        sampler.tally[FINEST_LEVEL] = max(sampler.tally[FINEST_LEVEL], int(wider[LEVEL]))
+    return 0.0
+
+
+@inner
+def decide(sampler: Sampler, chains: int) -> None:
+    """Accept or reject each chain's evaluated proposal, with one shared uniform."""
+    uniform = sampler.rng.random()
+    for chain in range(chains):
+        old, new = current(sampler, chain), proposal(sampler, chain)
+        probability = _probability(sampler, old, new, sampler.log_ratio[chain], uniform)
+        accepted = uniform < probability
+        sampler.slot[chain] ^= accepted
+        sampler.acceptance[chain] = probability
+        runner_up = 1 - probability if accepted else probability
+        sampler.runner_up[chain] = runner_up if probability > NEGLIGIBLE else 0.0

@@ -1,0 +1,78 @@
+"""The compiled loops that Python enters: evaluations, single chains and lagged pairs."""
+
+import numpy as np
+
+from pymc_unbiased.core.jit import call, entry
+from pymc_unbiased.kernels.acceptance import evaluate
+from pymc_unbiased.kernels.iteration import accumulate, iterate
+from pymc_unbiased.kernels.sampler import EVALUATIONS, Sampler, current, same_point
+from pymc_unbiased.kernels.vectors import copy
+
+
+@entry
+def evaluate_states(sampler: Sampler, states: np.ndarray, values: np.ndarray) -> None:
+    """Evaluate each state or, if `values` has rows, write the evaluated states' quantities."""
+    for row in range(len(states)):
+        if len(values):
+            call(sampler.quantities, states[row], values[row])
+        else:
+            evaluate(sampler, states[row])
+
+
+@entry
+def run_chain(
+    sampler: Sampler, thin: int, adaptation: float, states: np.ndarray, sums: np.ndarray
+) -> None:
+    """Record every `thin`-th state of the first chain and, if `sums` has rows, its mean terms."""
+    first = np.int64(0)
+    for row in range(len(states)):
+        for _ in range(thin):
+            iterate(sampler, np.int64(1), np.bool_(False), adaptation)
+            if len(sums):
+                accumulate(sampler, first, 1 / thin, sums[row])
+        copy(current(sampler, first), states[row])
+
+
+@entry
+def run_lagged_pairs(
+    sampler: Sampler,
+    starts: np.ndarray,
+    burn_in: int,
+    lag: int,
+    length: int,
+    limit: int,
+    sums: np.ndarray,
+    meeting_times: np.ndarray,
+    costs: np.ndarray,
+) -> None:
+    """Fill each row of `sums` with an unbiased replicate, from two chains `lag` apart.
+
+    The leader's average over `length` transitions is corrected by its differences from the
+    follower, through the transition in which they meet. If a pair is still apart after `limit`
+    coupled iterations, the loop ends and leaves that meeting time, and later ones, unwritten.
+    """
+    leader, follower, last = np.int64(0), np.int64(1), burn_in + length - 1
+    for row in range(len(sums)):
+        spent = sampler.tally[EVALUATIONS]
+        for chain in range(2):
+            copy(starts[int(sampler.rng.random() * len(starts))], current(sampler, chain))
+        time, met = 0, -1
+        while met < 0 or time <= last:
+            if met < 0 and time >= lag:
+                if same_point(sampler, current(sampler, leader), current(sampler, follower)):
+                    met = time - lag
+                    continue
+                if time - lag == limit:
+                    return
+            coupled = met < 0 and time >= lag
+            iterate(sampler, 1 + coupled, coupled, 0.0)
+            correction = 0
+            if coupled and time >= burn_in + lag:
+                correction = (time - burn_in) // lag + (-max(lag, time - last)) // lag + 1
+            weight = correction + (burn_in <= time <= last)
+            if weight != 0:
+                accumulate(sampler, leader, weight / length, sums[row])
+            if correction != 0:
+                accumulate(sampler, follower, -correction / length, sums[row])
+            time += 1
+        meeting_times[row], costs[row] = met, sampler.tally[EVALUATIONS] - spent

@@ -1,0 +1,111 @@
+"""Proposals that need no gradient, and the coupling of any two Gaussian proposals."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from pymc_unbiased.core.jit import inner
+from pymc_unbiased.core.sweep import CRANK_NICOLSON
+from pymc_unbiased.kernels.sampler import (
+    COLOURED,
+    NOISE,
+    OFFSET,
+    WHITENED,
+    Sampler,
+    current,
+    position,
+    proposal,
+)
+from pymc_unbiased.kernels.vectors import add, colour, copy, dot, whiten
+
+
+@inner
+def draw_noise(sampler: Sampler, component: int, chains: int) -> None:
+    """Give every chain the same standard normal noise, and its coloured form."""
+    noise, coloured = sampler.vectors[NOISE], sampler.vectors[COLOURED]
+    for index in range(len(noise)):
+        noise[index] = sampler.rng.standard_normal()
+    colour(sampler, component, noise, coloured)
+    sampler.component[0] = component
+    if chains == 2:
+        copy(noise, sampler.vectors[NOISE + 1])
+        copy(coloured, sampler.vectors[COLOURED + 1])
+
+
+@inner
+def couple_noise(sampler: Sampler, scale: float) -> bool:
+    """Change the second chain's noise so that the proposals coincide as often as they can.
+
+    The proposals hold their means, and will add `scale` times the coloured noise. When they
+    cannot coincide the noise is reflected. Either way it stays standard normal.
+    """
+    first, second = proposal(sampler, np.int64(0)), proposal(sampler, np.int64(1))
+    gap, noise = sampler.vectors[WHITENED], sampler.vectors[NOISE + 1]
+    whiten(sampler, np.int64(0), position(sampler, first), position(sampler, second), gap)
+    along, squared = dot(gap, noise) / scale, dot(gap, gap) / scale**2
+    coincide = sampler.rng.random() < math.exp(-along - squared / 2)
+    if math.isfinite(squared):
+        add((1.0 if coincide else -2 * along / squared) / scale, gap, noise)
+        colour(sampler, np.int64(0), noise, sampler.vectors[COLOURED + 1])
+    return coincide
+
+
+@inner
+def propose_gaussian(sampler: Sampler, move: Any, step: float, chains: int, meet: bool) -> None:
+    """Propose by a random walk, or by a rotation that keeps the fitted Gaussian (pCN)."""
+    rotates = move.kind == CRANK_NICOLSON
+    keep, scale = (math.cos(step), math.sin(step)) if rotates else (1.0, step)
+    center, white = sampler.center[0], sampler.vectors[WHITENED]
+    draw_noise(sampler, np.int64(0), chains)
+    for chain in range(chains):
+        copy(current(sampler, chain), proposal(sampler, chain))
+        if rotates:
+            mean = position(sampler, proposal(sampler, chain))
+            for index in range(len(mean)):
+                mean[index] = center[index] + keep * (mean[index] - center[index])
+    coincide = chains == 2 and meet and couple_noise(sampler, scale)
+    for chain in range(chains):
+        point = position(sampler, proposal(sampler, chain))
+        add(scale, sampler.vectors[COLOURED + chain], point)
+        if chain == 1 and coincide:
+            copy(position(sampler, proposal(sampler, np.int64(0))), point)
+        sampler.log_ratio[chain] = 0.0
+        if rotates:
+            noise = sampler.vectors[NOISE + chain]
+            whiten(sampler, np.int64(0), position(sampler, current(sampler, chain)), center, white)
+            growth = scale**2 * (dot(noise, noise) - dot(white, white))
+            sampler.log_ratio[chain] = growth / 2 + keep * scale * dot(white, noise)
+
+
+@inner
+def _log_mixture(sampler: Sampler, state: np.ndarray, degrees: float) -> float:
+    """Return the log density of the mixture of Student's t laws, up to a constant."""
+    white, total = sampler.vectors[OFFSET], -np.inf
+    for component in range(len(sampler.weight)):
+        whiten(sampler, component, position(sampler, state), sampler.center[component], white)
+        term = math.log(sampler.weight[component]) - sampler.log_volume[component]
+        term -= (degrees + len(white)) / 2 * math.log1p(dot(white, white) / degrees)
+        total = max(total, term) + math.log1p(math.exp(-abs(total - term)))
+    return total
+
+
+@inner
+def propose_independently(sampler: Sampler, move: Any, chains: int) -> None:
+    """Propose one heavy-tailed draw from the fitted mixture to every chain."""
+    component, left = 0, sampler.rng.random() - sampler.weight[0]
+    while left > 0 and component + 1 < len(sampler.weight):
+        component += 1
+        left -= sampler.weight[component]
+    draw_noise(sampler, component, chains)
+    chi_squared = 0.0
+    for _ in range(int(move.degrees)):
+        chi_squared += sampler.rng.standard_normal() ** 2
+    for chain in range(chains):
+        old, new = current(sampler, chain), proposal(sampler, chain)
+        copy(old, new)
+        point = position(sampler, new)
+        copy(sampler.center[component], point)
+        add(math.sqrt(move.degrees / chi_squared), sampler.vectors[COLOURED], point)
+        reverse = _log_mixture(sampler, old, move.degrees)
+        sampler.log_ratio[chain] = reverse - _log_mixture(sampler, new, move.degrees)

@@ -1,0 +1,109 @@
+"""Everything that a running chain, or a coupled pair of chains, reads and writes."""
+
+from collections import namedtuple
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.bundle import Bundle
+from pymc_unbiased.core.jit import inner, view
+from pymc_unbiased.core.sweep import GIBBS, LABELS, Sweep
+from pymc_unbiased.core.target import POINT, Target
+
+# Entries of `tally`: evaluations, those that gave NaN, the finest level asked for, trajectories
+# that were refined, and those still unstable at the finest step.
+EVALUATIONS, FAILURES, FINEST_LEVEL, REFINED, UNSTABLE, TALLY_SIZE = range(6)
+# Rows of `states` after each chain's two, and of `vectors`.
+REVERSED, SHIFTED = 4, 5
+NOISE, COLOURED, VELOCITY, ACCELERATION, OFFSET, WHITENED, VECTOR_COUNT = 0, 2, 4, 5, 6, 7, 8
+
+
+class Workspace(NamedTuple):
+    rng: np.random.Generator
+    states: np.ndarray  # chain c uses rows 2c and 2c + 1
+    slot: np.ndarray  # which of them is current; the other holds the proposal
+    vectors: np.ndarray  # NOISE and COLOURED have a row for each chain
+    log_ratio: np.ndarray  # each chain's reverse over forward proposal density
+    acceptance: np.ndarray  # of each chain's last move
+    runner_up: np.ndarray  # the probability of the outcome that the last move did not choose
+    component: np.ndarray  # the Gaussian that coloured the last noise
+    smoothness: np.ndarray  # the acceptance that step size adaptation should see, or NaN
+    weights: np.ndarray  # each chain's probabilities for discrete moves
+    values: np.ndarray  # the output of `quantities` or `site_scores`
+    tally: np.ndarray
+    tries: np.ndarray  # of each move, by the first chain
+    successes: np.ndarray  # the sum of their acceptance probabilities
+
+
+_Fields = namedtuple("_Fields", Target._fields + Sweep._fields + Workspace._fields)  # type: ignore[misc]
+
+
+class Sampler(Bundle):
+    """A target, a sweep and a workspace, with all their fields as attributes."""
+
+    def __init__(self, target: Target, sweep: Sweep, rng: np.random.Generator) -> None:
+        workspace = Workspace(
+            rng=rng,
+            states=np.zeros((SHIFTED + 1, target.state_size)),
+            slot=np.array([0, 2]),
+            vectors=np.zeros((VECTOR_COUNT, sweep.center.shape[1])),
+            log_ratio=np.zeros(2),
+            acceptance=np.zeros(2),
+            runner_up=np.zeros(2),
+            component=np.zeros(1, np.int64),
+            smoothness=np.zeros(1),
+            weights=np.zeros((2, _table_size(sweep))),
+            values=np.zeros(max(target.quantity_count, len(sweep.sites))),
+            tally=np.zeros(TALLY_SIZE, np.int64),
+            tries=np.zeros(len(sweep.moves)),
+            successes=np.zeros(len(sweep.moves)),
+        )
+        # Adaptation changes the moves, and arrays that came from another process are read-only.
+        sweep = sweep._replace(moves=sweep.moves.copy())
+        arrays = [array if array.flags.writeable else array.copy() for array in sweep]
+        super().__init__(_Fields(*target, *arrays, *workspace))
+
+    def state(self, chain: int = 0) -> np.ndarray:
+        """Return a view of a chain's current state."""
+        return self.states[self.slot[chain]]
+
+
+def _table_size(sweep: Sweep) -> int:
+    size = 0
+    for kind, first, last, *_ in sweep.moves.tolist():
+        if kind in (GIBBS, LABELS):
+            sites = sweep.sites[first:last]
+            values = int((sites["upper"] - sites["lower"]).max()) + 1
+            size = max(size, values * (len(sites) if kind == LABELS else 1))
+    return size
+
+
+@view
+def current(sampler: Sampler, chain: int) -> np.ndarray:
+    return sampler.states[sampler.slot[chain]]
+
+
+@view
+def proposal(sampler: Sampler, chain: int) -> np.ndarray:
+    return sampler.states[sampler.slot[chain] ^ 1]
+
+
+@view
+def position(sampler: Sampler, state: np.ndarray) -> np.ndarray:
+    """Return a view of the continuous coordinates that move."""
+    return state[POINT : POINT + sampler.center.shape[1]]
+
+
+@view
+def force(sampler: Sampler, state: np.ndarray) -> np.ndarray:
+    """Return a view of the gradient in those coordinates."""
+    start = POINT + sampler.dimension
+    return state[start : start + sampler.center.shape[1]]
+
+
+@inner
+def same_point(sampler: Sampler, first: np.ndarray, second: np.ndarray) -> bool:
+    for index in range(POINT, POINT + sampler.dimension):  # noqa: SIM110
+        if first[index] != second[index]:
+            return False
+    return True

@@ -1,0 +1,68 @@
+"""Vector arithmetic without allocation, and the linear maps of the fitted Gaussians."""
+
+import numpy as np
+
+from pymc_unbiased.core.jit import inner
+from pymc_unbiased.kernels.sampler import Sampler
+
+
+@inner
+def copy(source: np.ndarray, destination: np.ndarray) -> None:
+    for index in range(len(destination)):
+        destination[index] = source[index]
+
+
+@inner
+def add(factor: float, source: np.ndarray, destination: np.ndarray) -> None:
+    for index in range(len(destination)):
+        destination[index] += factor * source[index]
+
+
+@inner
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    total = 0.0
+    for index in range(len(first)):
+        total += first[index] * second[index]
+    return total
+
+
+@inner
+def _stretch(sampler: Sampler, component: int, power: int, vector: np.ndarray) -> None:
+    """Stretch along each basis direction; they are orthogonal, so one at a time will do."""
+    basis, stretch = sampler.basis[component], sampler.stretch[component]
+    for row in range(len(stretch)):
+        factor = stretch[row]
+        factor = 1 / factor if power < 0 else factor * factor if power > 1 else factor
+        add((factor - 1) * dot(basis[row], vector), basis[row], vector)
+
+
+@inner
+def colour(sampler: Sampler, component: int, noise: np.ndarray, result: np.ndarray) -> None:
+    """Turn standard normal noise into an offset with the Gaussian's covariance."""
+    scale = sampler.scale[component]
+    copy(noise, result)
+    _stretch(sampler, component, np.int64(1), result)
+    for index in range(len(result)):
+        result[index] *= scale[index]
+
+
+@inner
+def whiten(
+    sampler: Sampler, component: int, point: np.ndarray, origin: np.ndarray, result: np.ndarray
+) -> None:
+    """Undo `colour` on the offset of `point` from `origin`."""
+    scale = sampler.scale[component]
+    for index in range(len(result)):
+        result[index] = (point[index] - origin[index]) / scale[index]
+    _stretch(sampler, component, np.int64(-1), result)
+
+
+@inner
+def precondition(sampler: Sampler, gradient: np.ndarray, result: np.ndarray) -> None:
+    """Multiply by the first Gaussian's covariance."""
+    scale = sampler.scale[0]
+    for index in range(len(result)):
+        result[index] = gradient[index] * scale[index]
+    _stretch(sampler, np.int64(0), np.int64(2), result)
+    for index in range(len(result)):
+        result[index] *= scale[index]

@@ -1,0 +1,1 @@
+"""Reading a PyMC model into a compiled flat target."""

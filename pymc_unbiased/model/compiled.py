@@ -1,0 +1,199 @@
+"""A PyMC model as a flat, compiled target."""
+
+import functools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_unbiased.core.errors import ModelError
+from pymc_unbiased.core.layout import Field, Layout
+from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
+from pymc_unbiased.model import graphs
+from pymc_unbiased.model.compiler import Routine
+from pymc_unbiased.model.discrete import read_sites, site_score
+
+MAX_DIMENSION, MAX_QUANTITIES = 100_000, 1_000_000
+# Finite differences fill in for a few coordinates without a gradient, among many with one.
+DIFFERENCED_SHARE = 0.2
+
+
+class CompiledModel:
+    """A model's log density and quantities, with its data as they are now. See `Problem`.
+
+    Parameters
+    ----------
+    model : pymc.Model
+    start : mapping
+        A value for each value variable, by name, which fixes the shapes.
+    estimated, drawn : mapping
+        Named expressions of the value variables. Together they are the quantities.
+    moved : sequence of value variables, optional
+        Those that the kernels update; by default, all.
+    gradient : bool
+        Whether to use the gradient where there is one.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        start: Mapping[str, np.ndarray],
+        estimated: Mapping[str, Variable] | None = None,
+        drawn: Mapping[str, Variable] | None = None,
+        *,
+        moved: Sequence[Variable] | None = None,
+        gradient: bool = True,
+    ) -> None:
+        moved = model.value_vars if moved is None else moved
+        continuous = [value for value in moved if value.dtype.startswith("float")]
+        discrete = [value for value in moved if value not in continuous]
+        values = list(dict.fromkeys([*continuous, *discrete, *model.value_vars]))
+        point = {value: np.asarray(start[value.name], value.dtype) for value in values}
+        self.layout = Layout(Field(x.name, point[x].shape, x.dtype) for x in values)
+        _check_size("free values", self.layout.size, MAX_DIMENSION, "Use a smaller model.")
+        self.continuous = sum(point[value].size for value in continuous)
+        self.sites = read_sites(model, discrete, self.layout, point)
+        self.bracketed = False
+
+        inputs = {x: pt.tensor(x.name, dtype="float64", shape=point[x].shape) for x in values}
+        self._inputs = {inputs[x]: POINT + self.layout.slices[x.name].start for x in values}
+        terms = _log_density_terms(model)
+        self.calls_python = graphs.calls_python(list(terms.values()))
+        self._outputs: dict[str, list[tuple[Variable, int, int]]] = {}
+        self._read_density(model, terms, inputs, continuous if gradient else [])
+        self._read_discrete(model, terms, inputs, discrete, point)
+        self._read_quantities(model, inputs, estimated or {}, drawn or {}, point)
+
+    def _read_density(
+        self,
+        model: Any,
+        terms: Mapping[Variable, Variable],
+        inputs: Mapping[Variable, Variable],
+        differentiated: Sequence[Variable],
+    ) -> None:
+        priors = [terms[rv] for rv in model.free_RVs]
+        totals = graphs.freeze([_total(priors), _total([*terms.values()][len(priors) :])], inputs)
+        totals, gradients = graphs.differentiate(totals, [inputs[x] for x in differentiated])
+        lacking = self.layout.indices(x.name for x in differentiated if inputs[x] not in gradients)
+        self.follows_gradient = (
+            bool(gradients) and len(lacking) <= DIFFERENCED_SHARE * self.continuous
+        )
+        self._differenced = lacking if self.follows_gradient else np.arange(self.continuous)
+        header = [(totals[0], LOG_PRIOR, 1), (totals[1], LOWER, 1), (totals[1], UPPER, 1)]
+        if self.follows_gradient:
+            self._outputs["gradient"] = header + [
+                (gradient, self._inputs[x] + self.layout.size, self.layout.fields[x.name].size)
+                for x, gradient in gradients.items()
+            ]
+        # A routine without the gradient is worth compiling only if most evaluations need none.
+        if not self.follows_gradient or len(lacking) or len(self.sites):
+            self._outputs["density"] = header
+
+    def _read_discrete(
+        self,
+        model: Any,
+        terms: Mapping[Variable, Variable],
+        inputs: Mapping[Variable, Variable],
+        discrete: Sequence[Variable],
+        point: Mapping[Variable, np.ndarray],
+    ) -> None:
+        unbounded, scores = [], []
+        for number, value in enumerate(discrete):
+            (places,) = np.nonzero(self.sites["variable"] == number)
+            sites = self.sites[places]
+            if not np.isfinite(sites["upper"] - sites["lower"]).all():
+                unbounded.append(model.values_to_rvs[value])
+            if sites["scored"].any():
+                (score,) = graphs.freeze([site_score(value, [*terms.values()], point)], inputs)
+                scores.append((score, int(places[0]), len(places)))
+        # An index or a user's function must never see a value that its prior rules out.
+        guarded = [terms[rv] for rv in (model.free_RVs if self.calls_python else unbounded)]
+        guarded = [term for term in guarded if not graphs.calls_python([term])]
+        if guarded:
+            self._outputs["support"] = [(*graphs.freeze([_total(guarded)], inputs), LOG_PRIOR, 1)]
+        self._outputs["site_scores"] = scores
+
+    def _read_quantities(
+        self,
+        model: Any,
+        inputs: Mapping[Variable, Variable],
+        estimated: Mapping[str, Variable],
+        drawn: Mapping[str, Variable],
+        point: Mapping[Variable, np.ndarray],
+    ) -> None:
+        named = {**estimated, **drawn}
+        frozen = dict(zip(named, graphs.freeze(list(named.values()), inputs), strict=True))
+        shapes = {name: output.type.shape for name, output in frozen.items()}
+        if unknown := [name for name in named if None in shapes[name]]:
+            at = {inputs[x]: point[x].astype(float) for x in inputs}
+            found = graphs.evaluate([frozen[name].shape for name in unknown], at)
+            shapes.update(zip(unknown, (tuple(map(int, x)) for x in found), strict=True))
+        known_dims = model.named_vars_to_dims
+        self.quantities = Layout(
+            Field(name, shapes[name], x.dtype, tuple(known_dims.get(name, getattr(x, "dims", ()))))
+            for name, x in named.items()
+        )
+        remedy = "Choose fewer with `var_names`."
+        _check_size("quantities", self.quantities.size, MAX_QUANTITIES, remedy)
+        self.estimated = len(self.quantities.indices(estimated))
+        # These can hide a rare event behind a value that never seems to change.
+        self.stepped = self.quantities.indices(
+            name for name in estimated if graphs.can_jump(frozen[name], list(self._inputs))
+        )
+        self._outputs["quantities"] = [
+            (frozen[field.name], self.quantities.slices[field.name].start, field.size)
+            for field in self.quantities
+        ]
+
+    @functools.cached_property
+    def _routines(self) -> dict[str, Routine]:
+        return {name: Routine(self._inputs, out) for name, out in self._outputs.items() if out}
+
+    @functools.cached_property
+    def target(self) -> Target:
+        """The model's machine code in this process, compiled on first use."""
+        address = {name: routine.address for name, routine in self._routines.items()}
+        return Target(
+            support=address.get("support", 0),
+            density=address.get("density") or address["gradient"],
+            gradient=address.get("gradient") or address["density"],
+            quantities=address.get("quantities", 0),
+            site_scores=address.get("site_scores", 0),
+            dimension=self.layout.size,
+            state_size=POINT + self.layout.size + self.continuous,
+            quantity_count=self.quantities.size,
+            differenced=np.array(self._differenced),
+        )
+
+    def data_digest(self) -> str:
+        outputs = [output for listed in self._outputs.values() for output, _, _ in listed]
+        return graphs.data_digest(outputs, constants=True)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the machine code, which belongs to this process."""
+        return {k: v for k, v in self.__dict__.items() if k not in ("_routines", "target")}
+
+
+def _log_density_terms(model: Any) -> dict[Variable, Variable]:
+    """Return the elementwise log density of each free variable, then of the rest."""
+    variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
+    terms = dict(zip(variables, model.logp(vars=variables, sum=False), strict=True))
+    for variable, term in terms.items():
+        if graphs.is_random(term):
+            raise ModelError(
+                f"The log density of {variable.name!r} is random, as with pm.Minibatch or "
+                "pm.Simulator, so no chain can be unbiased for it. Use the full data and a "
+                "likelihood that can be evaluated exactly."
+            )
+    return terms
+
+
+def _total(terms: Sequence[Variable]) -> Variable:
+    return pt.add(pt.zeros((), "float64"), *(graphs.tensor(term).sum() for term in terms))
+
+
+def _check_size(what: str, size: int, limit: int, remedy: str) -> None:
+    if size > limit:
+        raise ModelError(f"The model has {size:,} {what}, and the limit is {limit:,}. {remedy}")

@@ -1,0 +1,117 @@
+"""Questions about PyTensor graphs, and small operations on them."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile import SharedVariable
+from pytensor.gradient import NullTypeGradError
+from pytensor.graph import Constant, Op, Variable, ancestors, graph_replace, rewrite_graph
+from pytensor.graph.op import HasInnerGraph
+from pytensor.link.numba.dispatch import basic as numba_dispatch
+from pytensor.tensor.random.type import RandomType
+
+
+def tensor(variable: Variable) -> Variable:
+    """Return a plain tensor, dropping the names of a `pymc.dims` variable."""
+    return pt.as_tensor(variable, allow_xtensor_conversion=True)
+
+
+def is_random(variable: Variable) -> bool:
+    return any(isinstance(source.type, RandomType) for source in ancestors([variable]))
+
+
+def depends_on(variable: Variable, sources: Iterable[Variable]) -> bool:
+    return not set(sources).isdisjoint(ancestors([variable]))
+
+
+def freeze(outputs: Sequence[Variable], inputs: Mapping[Variable, Variable]) -> list[Variable]:
+    """Put float64 `inputs` in place of value variables, and today's data in place of `pm.Data`."""
+    replacements = {
+        value: value.type.filter_variable(source.astype(value.dtype))
+        for value, source in inputs.items()
+    }
+    for shared in _shared_data(outputs):
+        replacements[shared] = shared.type.make_constant(shared.get_value())
+    frozen = graph_replace([tensor(output) for output in outputs], replacements, strict=False)
+    if any(type(source.type).__name__ == "XTensorType" for source in ancestors(frozen)):
+        frozen = rewrite_graph(frozen, include=("lower_xtensor",), clone=True)
+    return list(frozen)
+
+
+def _shared_data(outputs: Sequence[Variable]) -> Iterator[Variable]:
+    for source in ancestors(outputs):
+        if isinstance(source, SharedVariable) and not isinstance(source.type, RandomType):
+            yield source
+
+
+def data_digest(outputs: Sequence[Variable], *, constants: bool = False) -> str:
+    """Hash the values of the shared data that `outputs` read, and of their constants if asked."""
+    values = [shared.get_value(borrow=True) for shared in _shared_data(outputs)]
+    if constants:
+        values += [source.data for source in ancestors(outputs) if isinstance(source, Constant)]
+    digest = hashlib.sha256()
+    for value in values:
+        is_sparse = hasattr(value, "tocoo")
+        for part in (value.data, value.indices, value.indptr) if is_sparse else (value,):
+            if isinstance(part, np.ndarray | np.generic):
+                digest.update(repr(part.shape).encode() + part.tobytes())
+    return digest.hexdigest()
+
+
+def evaluate(outputs: Sequence[Variable], at: Mapping[Variable, np.ndarray]) -> list[np.ndarray]:
+    """Evaluate once, without compiling to machine code."""
+    mode = pytensor.compile.get_mode("FAST_COMPILE").including(
+        "local_check_parameter_to_ninf_switch", "ShapeOpt"
+    )
+    function = pytensor.function(list(at), list(outputs), mode=mode, on_unused_input="ignore")
+    with np.errstate(all="ignore"):
+        return list(function(*at.values()))
+
+
+def differentiate(
+    terms: Sequence[Variable], inputs: Sequence[Variable]
+) -> tuple[list[Variable], dict[Variable, Variable]]:
+    """Return the terms in a stable form, and their sum's gradient in the inputs that have one."""
+    stable = list(rewrite_pregrad(list(terms)))
+    total = pt.add(*stable)
+
+    def gradient(wanted: Sequence[Variable]) -> dict[Variable, Variable]:
+        try:
+            found = pt.grad(total, list(wanted), disconnected_inputs="ignore")
+        except (NotImplementedError, NullTypeGradError):
+            return {}
+        return dict(zip(wanted, found, strict=True))
+
+    return stable, gradient(inputs) or {k: v for x in inputs for k, v in gradient([x]).items()}
+
+
+def _operations(outputs: Sequence[Variable]) -> Iterator[Op]:
+    for variable in ancestors(outputs):
+        if variable.owner is not None:
+            yield variable.owner.op
+            if isinstance(variable.owner.op, HasInnerGraph):
+                yield from _operations(variable.owner.op.inner_outputs)
+
+
+def calls_python(outputs: Sequence[Variable]) -> bool:
+    """Return whether a user's own Op, which Numba cannot compile, takes part."""
+    dispatch = numba_dispatch.numba_funcify.dispatch
+    return any(
+        dispatch(type(op)) is dispatch(object)
+        and (
+            isinstance(op, pytensor.compile.ops.FromFunctionOp)
+            or type(op).__module__.partition(".")[0] not in ("pytensor", "pymc")
+        )
+        for op in _operations(outputs)
+    )
+
+
+def can_jump(output: Variable, inputs: Sequence[Variable]) -> bool:
+    """Return whether an integer or a comparison lies between the inputs and the output."""
+    steps = [x for x in ancestors([output]) if getattr(x.type, "dtype", "f")[0] in "biu"]
+    shapes = [x for x in steps if x.owner and type(x.owner.op).__name__.startswith("Shape")]
+    return not set(inputs).isdisjoint(ancestors(steps, blockers=shapes))
