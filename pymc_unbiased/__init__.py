@@ -8,6 +8,7 @@ from pymc_unbiased.core.errors import (
     UnbiasedError,
     UnreliableEstimateError,
 )
+from pymc_unbiased.estimation import estimate
 from pymc_unbiased.report.summary import summary
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "ModelError",
     "UnbiasedError",
     "UnreliableEstimateError",
+    "estimate",
     "markov",
     "summary",
 ]

@@ -50,6 +50,7 @@ class Problem(Protocol):
     layout: Layout  # of the point
     quantities: Layout
     estimated: int  # how many leading quantities are estimated; the rest are only drawn
+    stepped: np.ndarray  # the estimated quantities that can jump, such as events
     continuous: int  # how many leading coordinates are continuous and moved
     sites: np.ndarray  # the discrete coordinates that are moved
     follows_gradient: bool

@@ -137,6 +137,7 @@ class CompiledModel:
         )
         remedy = "Choose fewer with `var_names`."
         _check_size("quantities", self.quantities.size, MAX_QUANTITIES, remedy)
+        self.estimated_names = tuple(estimated)
         self.estimated = len(self.quantities.indices(estimated))
         # These can hide a rare event behind a value that never seems to change.
         self.stepped = self.quantities.indices(

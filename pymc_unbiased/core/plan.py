@@ -1,0 +1,66 @@
+"""All frozen tuning, as plain arrays that workers and checkpoints share."""
+
+from typing import Any, NamedTuple, get_type_hints
+
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
+
+from pymc_unbiased.core.sweep import MOVE, Sweep
+from pymc_unbiased.core.target import SITE
+
+_RECORDS = {"moves": MOVE, "sites": SITE}
+
+
+class Controls(NamedTuple):
+    """Multiples of the noise terms to take from each quantity. Any multiples keep it unbiased."""
+
+    dense: np.ndarray  # (coordinate, quantity), on the linear terms; no rows if too large
+    anchor: np.ndarray  # the coordinate that each quantity follows most closely
+    anchored: np.ndarray  # (term, quantity), on the anchor's terms
+
+    def noise(self, terms: np.ndarray) -> np.ndarray:
+        """Return what to subtract, given rows of noise terms shaped (row, term, coordinate)."""
+        total = terms[:, 0, : len(self.dense)] @ self.dense
+        for term, coefficients in enumerate(self.anchored):
+            total += terms[:, term, self.anchor] * coefficients
+        return total
+
+
+class Plan(NamedTuple):
+    """Everything that fixes the law of a lagged replicate, and the size of a block of them."""
+
+    sweep: Sweep
+    controls: Controls
+    starts: np.ndarray  # evaluated states; each chain starts from a random one
+    burn_in: int
+    lag: int
+    length: int
+    limit: int  # on a pair's meeting time
+    block_size: int
+
+
+def to_arrays(record: Any, prefix: str = "") -> dict[str, np.ndarray]:
+    """Flatten nested named tuples to arrays of numbers, under dotted names."""
+    arrays = {}
+    for name, value in record._asdict().items():
+        if isinstance(value, tuple):
+            arrays |= to_arrays(value, f"{prefix}{name}.")
+        elif name in _RECORDS:
+            arrays[prefix + name] = structured_to_unstructured(value, np.float64)
+        else:
+            arrays[prefix + name] = np.asarray(value)
+    return arrays
+
+
+def from_arrays[T](kind: type[T], arrays: dict[str, np.ndarray], prefix: str = "") -> T:
+    """Undo `to_arrays`."""
+    values = {}
+    for name, hint in get_type_hints(kind).items():
+        if hasattr(hint, "_fields"):
+            values[name] = from_arrays(hint, arrays, f"{prefix}{name}.")
+        elif name in _RECORDS:
+            values[name] = unstructured_to_structured(arrays[prefix + name], _RECORDS[name])
+        else:
+            array = arrays[prefix + name]
+            values[name] = array if hint is np.ndarray else array.item()
+    return kind(**values)

@@ -1,0 +1,313 @@
+"""`estimate`: unbiased posterior means for a PyMC model."""
+
+import math
+import os
+import time
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pymc_unbiased.core.checks import one_of, positive_number, whole_number
+from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
+from pymc_unbiased.core.layout import Layout
+from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
+from pymc_unbiased.core.target import log_densities
+from pymc_unbiased.estimators.error_bars import effective_sizes, standard_errors
+from pymc_unbiased.estimators.lagged import replicate
+from pymc_unbiased.estimators.planning import (
+    Request,
+    Sizing,
+    count_replicates,
+    make_plan,
+    survey_kernel,
+)
+from pymc_unbiased.estimators.survey import CHAINS, Survey
+from pymc_unbiased.execution.run import Run
+from pymc_unbiased.execution.seeds import RandomSeed
+from pymc_unbiased.kernels.sampler import FAILURES
+from pymc_unbiased.model.reading import Reading, data_groups, find_model, read_model
+from pymc_unbiased.model.starts import no_density_error, read_initvals
+from pymc_unbiased.report.result import build_result, labelled
+from pymc_unbiased.tuning.adapt import default_kernel, tune
+from pymc_unbiased.tuning.pilots import Pilots, load_kernels, quantities_at
+from pymc_unbiased.tuning.starts import finite_starts
+
+MOST_DRAWN_VALUES = 1_000_000_000
+
+
+class Draws(NamedTuple):
+    values: np.ndarray
+    log_density: np.ndarray
+    thin: int
+
+
+class Tuning(NamedTuple):
+    plan: Plan
+    sizing: Sizing
+    draws: Draws
+
+
+def estimate(
+    model: Any = None,
+    *,
+    var_names: str | Iterable[str] | None = None,
+    quantities: Mapping[str, Any] | None = None,
+    target_ess: float = 2500,
+    replicates: int | None = None,
+    max_evaluations: int | None = None,
+    draws: int = 1000,
+    step: Any = None,
+    method: str = "lagged",
+    burn_in: int | None = None,
+    lag: int | None = None,
+    length: int | None = None,
+    max_meeting_time: int = 10_000,
+    initvals: Mapping[Any, Any] | Sequence[Mapping[Any, Any]] | None = None,
+    cores: int | None = None,
+    executor: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+) -> xr.DataTree:
+    """Estimate posterior means without burn-in bias, with honest standard errors.
+
+    Pilots from dispersed starts tune a Markov kernel, which is then frozen. Each replicate runs
+    two coupled chains until they meet, and their differences cancel the bias of the start.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default, the model on the context stack.
+    var_names : str or list of str, optional
+        The free variables and Deterministics to estimate; by default, all.
+    quantities : mapping, optional
+        Further expressions of the model's variables, by name, such as ``{"p": tau > 1}``.
+    target_ess : float, default 2500
+        Aim for standard errors as small as this many independent draws would give, for every
+        quantity. Easy models often get far more.
+    replicates : int, optional
+        Run this many independent replicates instead.
+    max_evaluations : int, optional
+        A budget in evaluations of the log density, tuning included. It sizes the run beforehand
+        and never cuts a replicate, so it holds on average. Draws that tuning did not already
+        make cost extra: pass ``draws=0`` to go without.
+    draws : int, default 1000
+        The length of the four ordinary chains in the `posterior` group.
+    step : step method, optional
+        `PCN`, `CoupledIndependence` or `ExactMH`, as an instance, a class or a
+        `functools.partial`. By default the kernel is chosen from the model.
+    method : {"lagged", "truncation"}, default "lagged"
+        Chains that meet, or chains of random length that only draw together.
+    burn_in, lag, length : int, optional
+        Iterations skipped, between the two chains, and averaged in a replicate. They are tuned
+        unless given, and any values are unbiased.
+    max_meeting_time : int, default 10,000
+        Refuse if a pair is still apart after this many iterations. The pilots' patience grows
+        in proportion.
+    initvals : mapping or list of mappings, optional
+        Where the coupled chains start; by default, at random draws of the pilots.
+    cores : int, optional
+        The most processes to use; by default, the machine's. Small jobs use one.
+    executor : concurrent.futures.Executor or dask.distributed.Client, optional
+        Where to run the work instead.
+    checkpoint : path, optional
+        Save tuning and finished replicates here, and resume from what is there.
+    random_seed : int or numpy.random.Generator, optional
+        The same seed gives the same result, whatever the cores or the executor.
+    progressbar : bool, default True
+
+    Returns
+    -------
+    xarray.DataTree
+        With `estimate`, `mcse`, `replicates` and `replicate_stats`, and the groups of a result
+        of `pm.sample`.
+
+    Raises
+    ------
+    UnreliableEstimateError
+        If the run gives evidence that its error bars would not hold.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_unbiased as pmu
+    >>> with pm.Model():
+    ...     rate = pm.Gamma("rate", 2, 1)
+    ...     fit = pmu.estimate(quantities={"high": rate > 3}, random_seed=1, progressbar=False)
+    >>> round(float(fit.estimate["rate"]), 1)
+    2.0
+    """
+    request = _check_request(
+        target_ess, replicates, max_evaluations, draws, burn_in, lag, length, max_meeting_time
+    )
+    one_of("method", method, ("lagged",))
+    if step is not None:
+        raise InvalidInputError("`step` accepts pmu.PCN, pmu.CoupledIndependence or pmu.ExactMH.")
+    model, started = find_model(model), time.process_time()
+    reading = read_model(model, var_names, quantities)
+    problem = reading.problem
+    if CHAINS * request.draws * problem.quantities.size > MOST_DRAWN_VALUES:
+        raise InvalidInputError(
+            f"`draws`={request.draws:,} would store more than {MOST_DRAWN_VALUES:,} values. "
+            "Lower it, or choose fewer `var_names`."
+        )
+    given = None if initvals is None else read_initvals(model, problem.layout, initvals)
+    load_kernels(problem)
+    compile_seconds = time.process_time() - started
+    coords, groups = data_groups(model)
+
+    def identity() -> dict[str, str]:
+        settings = {"draws": request.draws, "burn_in": burn_in, "lag": lag, "length": length}
+        return {
+            **_fingerprint(reading),
+            **{name: str(value) for name, value in settings.items()},
+            "method": method,
+            "initvals": "" if given is None else given.tobytes().hex(),
+        }
+
+    with Run(
+        problem,
+        identity=identity,
+        random_seed=random_seed,
+        cores=cores,
+        executor=executor,
+        checkpoint=checkpoint,
+        progressbar=progressbar,
+    ) as run:
+        try:
+            with np.errstate(all="ignore"):
+                stored = run.remember(
+                    "tuning", lambda: to_arrays(_tune(run, model, reading, request, given))
+                )
+            plan, sizing, drawn = from_arrays(Tuning, stored)
+            count, wanted = count_replicates(sizing, request)
+            found = replicate(run, "Replicates", plan._replace(limit=request.limit), count)
+        except UnreliableEstimateError as error:
+            seen = Draws(quantities_at(problem, error.result), log_densities(error.result), 1)
+            error.result = xr.DataTree.from_dict(groups | _chains(problem, seen, coords))
+            raise
+
+    mcse = standard_errors(found["values"], sizing, count * plan.length, problem.stepped)
+    ess = float(effective_sizes(sizing, mcse).min())
+    evaluations = sizing.spent + int(found["cost"].sum())
+    attrs = {
+        "method": method,
+        "seed": run.seed,
+        "start": "pilot" if given is None else "initvals",
+        "burn_in": plan.burn_in,
+        "lag": plan.lag,
+        "length": plan.length,
+        "step_size": float(plan.sweep.moves["step"][-1]),
+        "trajectory_angle": float(plan.sweep.moves["angle"][-1]),
+        "modes": len(plan.sweep.weight),
+        "thin": drawn.thin,
+        "ess": ess,
+        "evaluations": evaluations,
+        "tuning_evaluations": sizing.spent,
+        "failure_rate": (sizing.failures + int(found["tally"][FAILURES])) / evaluations,
+        "compile_seconds": compile_seconds,
+    }
+    if count < wanted and ess < request.target_ess:
+        warnings.warn(
+            f"`max_evaluations` allowed {count:,} of the {wanted:,} replicates that `target_ess`="
+            f"{request.target_ess:,.0f} needs, so the effective sample size is about {ess:,.0f}. "
+            "The estimates are still unbiased, with wider error bars.",
+            stacklevel=2,
+        )
+    estimated = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
+    stats = {name: found[name] for name in ("meeting_time", "cost")}
+    groups = groups | _chains(problem, drawn, coords) if request.draws else {}
+    return build_result(
+        estimated, found["values"], stats, attrs, coords=coords, mcse=mcse, groups=groups
+    )
+
+
+def _check_request(
+    target_ess: float,
+    replicates: int | None,
+    max_evaluations: int | None,
+    draws: int,
+    burn_in: int | None,
+    lag: int | None,
+    length: int | None,
+    max_meeting_time: int,
+) -> Request:
+    def optional(name: str, value: int | None, minimum: int) -> int | None:
+        return None if value is None else whole_number(name, value, minimum, 10**15)
+
+    if replicates is not None and max_evaluations is not None:
+        raise InvalidInputError("`replicates` and `max_evaluations` each size the run. Give one.")
+    return Request(
+        target_ess=positive_number("target_ess", target_ess),
+        replicates=optional("replicates", replicates, 2),
+        budget=optional("max_evaluations", max_evaluations, 1) or math.inf,
+        draws=whole_number("draws", draws),
+        burn_in=optional("burn_in", burn_in, 0),
+        lag=optional("lag", lag, 1),
+        length=optional("length", length, 1),
+        limit=whole_number("max_meeting_time", max_meeting_time, 1, 10**15),
+    )
+
+
+def _tune(
+    run: Run, model: Any, reading: Reading, request: Request, given: np.ndarray | None
+) -> Tuning:
+    problem, pilots = reading.problem, Pilots(run, request.budget)
+    layout = problem.layout
+    anchors = layout.flatten(reading.starts.default)[None]
+    starts = None
+    if given is not None:
+        starts, anchors = pilots.evaluate(given), np.vstack([anchors, given])
+        for point in given[~np.isfinite(log_densities(starts))]:
+            raise no_density_error(model, layout, point, "at `initvals`")
+
+    def find_starts(count: int) -> np.ndarray:
+        states = finite_starts(pilots, reading.starts.dispersed, anchors, count)
+        if states is None:
+            raise no_density_error(model, layout, anchors[0], "at any start that was tried")
+        return states
+
+    patience = max(request.limit, 10_000)
+    kernel, states = tune(pilots, default_kernel(problem), find_starts, patience)
+    found = survey_kernel(pilots, kernel, states, request)
+    return Tuning(*make_plan(pilots, found, request, starts), _draw(run, found, request.draws))
+
+
+def _draw(run: Run, found: Survey, draws: int) -> Draws:
+    """Take the survey's chains as the posterior draws, and continue them if they are short."""
+    values, heights = [found.values[:, :draws]], [log_densities(found.states[:, :draws])]
+    pilots, states, sweep = Pilots(run, phase="Draws"), found.states[:, -1], found.kernel.sweep()
+    stretch = max(1, 2**20 // states.shape[-1])
+    for done in range(found.states.shape[1], draws, stretch):
+        trace = pilots.advance(sweep, states, min(stretch, draws - done), found.thin)
+        values.append(quantities_at(run.shared, trace.states))
+        heights.append(log_densities(trace.states))
+        states = trace.last
+    return Draws(np.concatenate(values, axis=1), np.concatenate(heights, axis=1), found.thin)
+
+
+def _chains(problem: Any, draws: Draws, coords: Mapping[str, Any]) -> dict[str, xr.Dataset]:
+    dims = ("chain", "draw")
+    posterior = labelled(problem.quantities, draws.values, dims, coords, restore_dtypes=True)
+    stats = xr.Dataset({"lp": (dims, draws.log_density)}, {dim: posterior[dim] for dim in dims})
+    return {"posterior": posterior, "sample_stats": stats}
+
+
+def _fingerprint(reading: Reading) -> dict[str, str]:
+    """Identify a model by its data and by what it computes, which covers a solver's code too."""
+    problem = reading.problem
+    probes = reading.starts.dispersed(problem.layout, 4, np.random.default_rng(0))
+    probes[0] = problem.layout.flatten(reading.starts.default)
+    with Run(problem) as run:
+        states = Pilots(run).evaluate(probes)
+    heights = log_densities(states)
+    totals = quantities_at(problem, states[np.isfinite(heights)]).sum(axis=1)
+    return {
+        "model": " ".join(f"{value:.9g}" for value in heights),
+        "data": problem.data_digest(),
+        "variables": repr([(field.name, field.shape) for field in problem.quantities]),
+        "quantities": " ".join(f"{value:.9g}" for value in (problem.estimated, *totals)),
+    }

@@ -1,0 +1,1 @@
+"""Unbiased estimators built from frozen kernels."""

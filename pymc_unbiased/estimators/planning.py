@@ -1,0 +1,155 @@
+"""From a tuned kernel to a frozen plan, and from a sizing run to a number of replicates."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.core.plan import Plan
+from pymc_unbiased.estimators.lagged import replicate
+from pymc_unbiased.estimators.survey import CHAINS, Survey, search, survey
+from pymc_unbiased.estimators.tails import check_tails
+from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.pilots import Pilots
+
+# Enough replicates for a normal interval to hold, and the fewest that a budget may force.
+USUAL_REPLICATES, FEWEST_REPLICATES = 128, 20
+MOST_VALUES = 500_000_000
+MARGIN = 1.15
+POOL, MEETING_PAIRS = 256, 48
+# Evaluations in a block: enough to hide the cost of starting one.
+BLOCK_COST, PYTHON_BLOCK_COST = 8000, 400
+
+
+class Request(NamedTuple):
+    """What the user asked for; None leaves the choice to tuning."""
+
+    target_ess: float
+    replicates: int | None
+    budget: float
+    draws: int
+    burn_in: int | None
+    lag: int | None
+    length: int | None
+    limit: int
+
+
+class Sizing(NamedTuple):
+    """What separate runs found, from which any later request can be sized."""
+
+    variance: np.ndarray  # of each quantity under the posterior
+    ess: float  # effective draws per replicate, for the worst quantity
+    plain_slowness: float
+    cost: float  # evaluations per replicate
+    fewest: int  # replicates that their skewness calls for
+    spent: int  # evaluations so far
+    failures: int  # those that gave NaN
+
+
+def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: Request) -> Survey:
+    """Settle the kernel, and survey it at enough length to serve as the posterior draws."""
+    problem = pilots.problem
+    most = max(100, 10_000_000 // (problem.quantities.size + problem.target.state_size))
+    found = survey(pilots, kernel, states[:: max(1, len(states) // CHAINS)], min(128, most), 1)
+    # Slow chains are thinned, so that the usual thousand draws say something.
+    thin = max(1, round(found.plain_slowness / 5))
+    left = (pilots.budget - pilots.spent) / (4 * CHAINS * found.cost)
+    rows = int(max(min(max(request.draws, 400), 1000, most, left), 32))
+    thin = int(max(1, min(thin, left / rows)))
+    if request.replicates is None:
+        trial_rows = min(rows, 400)
+        trial_cost = CHAINS * trial_rows * thin * found.cost
+        if request.target_ess * found.price > 12 * trial_cost:
+            found = survey(pilots, kernel, found.states[:, -1], trial_rows, thin)
+            kernel = search(pilots, found, request.target_ess)
+    found = survey(pilots, kernel, found.states[:, -1], rows, thin)
+    check_tails(pilots, found)
+    return found
+
+
+def make_plan(
+    pilots: Pilots, found: Survey, request: Request, starts: np.ndarray | None
+) -> tuple[Plan, Sizing]:
+    """Choose the burn-in, lag and length from trial pairs, then measure the replicates."""
+    run, from_pilots = pilots.run, starts is None
+    if starts is None:
+        rows = found.states.reshape(-1, found.states.shape[-1])
+        starts = rows[:: max(1, len(rows) // POOL)].copy()
+    block_cost = PYTHON_BLOCK_COST if pilots.problem.calls_python else BLOCK_COST
+    trial = Plan(found.kernel.sweep(), found.controls, starts, 0, 1, 1, request.limit, 8)
+    pairs = replicate(run, "Meeting", trial, MEETING_PAIRS)
+    pilots.charge(pairs["tally"])
+    times = pairs["meeting_time"]
+
+    # Most pairs meet within the burn-in, so that corrections are rare. A lag as long as the
+    # average costs nothing more, and keeps their weights small.
+    settled = math.ceil(1.3 * np.quantile(times, 0.9)) + 1
+    burn_in = settled if request.burn_in is None else request.burn_in
+    length = request.length or _length(found, request, max(settled, burn_in), pilots.spent)
+    lag = request.lag or max(length, settled)
+    cost = found.cost * (max(burn_in + length, lag + times.mean()) + times.mean())
+    block_size = int(np.clip(block_cost / cost, 1, 256))
+    plan = trial._replace(burn_in=burn_in, lag=lag, length=length, block_size=block_size)
+
+    # Settings of the user's own can make replicates far rougher than the survey suggests.
+    own = not from_pilots or request.length is not None or request.lag is not None
+    expected = request.replicates or request.target_ess * found.slowness / length
+    affordable = (request.budget - pilots.spent) / (5 * cost)
+    count = int(max(min(np.clip(expected / 20, 200 if own else 24, 1000), affordable), 4))
+    if request.replicates is not None:
+        count = min(count, max(request.replicates // 4, 4))
+    sized = replicate(run, "Sizing", plan._replace(block_size=min(block_size, count)), count)
+    pilots.charge(sized["tally"])
+    return plan, _measure(pilots, found, plan, sized["values"], float(sized["cost"].mean()))
+
+
+def _length(found: Survey, request: Request, overhead: float, spent: int) -> int:
+    """Make replicates long enough to dwarf the cost of meeting, if there are still enough."""
+    shortest, longest = max(12, 3 * overhead), max(100, 30 * overhead)
+    if request.replicates is not None:
+        return int(max(16, 6 * overhead))
+    iterations = min(request.target_ess * found.slowness, (request.budget - spent) / found.cost)
+    longest = max(longest, iterations * len(found.variance) / 2e7)
+    return int(np.clip(iterations / USUAL_REPLICATES, shortest, longest))
+
+
+def _measure(pilots: Pilots, found: Survey, plan: Plan, values: np.ndarray, cost: float) -> Sizing:
+    varies = found.variance > 0
+    spread = values[:, varies].var(axis=0, ddof=1)
+    # The worst of many variances from few replicates is partly chance; the survey's is steadier.
+    chance = 1 + np.sqrt(2 * np.log(max(varies.sum(), 1)) * 2 / len(values))
+    ratios = np.sort(spread / found.variance[varies])
+    worst = max(found.slowness / plan.length, ratios.max(initial=0) / chance, 1e-12)
+    # Cochran's rule, on the skewness left after averaging over a replicate.
+    draws = found.values[..., : len(varies)][..., varies]
+    draws = (draws - draws.mean(axis=(0, 1))) / np.sqrt(found.variance[varies])
+    skew = np.einsum("ijk,ijk,ijk->k", draws, draws, draws) / (draws.shape[0] * draws.shape[1])
+    skew[np.isin(np.flatnonzero(varies), pilots.problem.stepped)] = 0
+    independent = max(1.0, plan.length / found.plain_slowness)
+    fewest = max(USUAL_REPLICATES, 50 * min(abs(skew).max(initial=0), 20) ** 2 / independent)
+    failures = int(pilots.tally[1])
+    return Sizing(
+        found.variance, 1 / worst, found.plain_slowness, cost, int(fewest), pilots.spent, failures
+    )
+
+
+def count_replicates(sizing: Sizing, request: Request) -> tuple[int, int]:
+    """Return how many replicates to run, and how many `target_ess` alone would call for."""
+    for_target = math.ceil(MARGIN * request.target_ess / sizing.ess)
+    count = request.replicates or max(for_target, sizing.fewest)
+    if request.budget < math.inf:
+        count = min(count, int((request.budget - sizing.spent) / (1.05 * sizing.cost)))
+        if count < FEWEST_REPLICATES:
+            needed = math.ceil(2 * (sizing.spent + FEWEST_REPLICATES * sizing.cost))
+            raise InvalidInputError(
+                f"After tuning, `max_evaluations`={request.budget:,.0f} leaves too few replicates "
+                f"for an error bar. Raise it to {needed:,} or more."
+            )
+    if count * len(sizing.variance) > MOST_VALUES:
+        raise InvalidInputError(
+            f"{count:,} replicates of {len(sizing.variance):,} quantities are more than the limit "
+            f"of {MOST_VALUES:,} values. Ask for less precision, raise `length`, or choose fewer "
+            "`var_names`."
+        )
+    return count, count if request.replicates else for_target

@@ -1,0 +1,108 @@
+"""Ordinary chains of a frozen kernel, which fit the controls and measure what it achieves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.errors import ModelError
+from pymc_unbiased.core.plan import Controls
+from pymc_unbiased.core.sweep import TRAJECTORY
+from pymc_unbiased.core.target import Problem
+from pymc_unbiased.estimators.controls import fit_controls, split_sums
+from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
+from pymc_unbiased.tuning.mixing import pooled_variance
+from pymc_unbiased.tuning.pilots import Pilots, quantities_at
+
+CHAINS = 4
+# The search for a better trajectory may spend this share of what the replicates will.
+SEARCH_SHARE = 0.2
+# An iteration's fixed work, in evaluations.
+OVERHEAD = 1.0
+
+
+class Survey(NamedTuple):
+    kernel: Kernel
+    states: np.ndarray  # (chain, draw, state)
+    values: np.ndarray  # (chain, draw, quantity)
+    thin: int
+    controls: Controls
+    variance: np.ndarray  # of each estimated quantity under the posterior
+    slowness: float  # iterations per effective draw of the worst quantity, with controls
+    plain_slowness: float  # and without
+    cost: float  # evaluations per iteration
+
+    @property
+    def price(self) -> float:
+        """The evaluations that one effective draw costs."""
+        return self.slowness * (self.cost + OVERHEAD)
+
+
+def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: int) -> Survey:
+    problem = pilots.problem
+    trace = pilots.advance(kernel.sweep(), states[:CHAINS], rows, thin, with_sums=True)
+    values = quantities_at(problem, trace.states)
+    means, terms = split_sums(trace.sums, problem.estimated)
+    check_finite(problem, means)
+    controls, controlled, plain = fit_controls(means, terms)
+    variance = pooled_variance(values[..., : problem.estimated])
+    # A quantity that is nearly always the same gives too rough a measure of mixing.
+    changes = np.count_nonzero(np.diff(values[..., : problem.estimated], axis=1), axis=(0, 1))
+    seen = (variance > 0) & (changes >= min(20, changes.max()))
+    slowness = [
+        thin * float((each[seen] / variance[seen]).max()) if seen.any() else 1.0
+        for each in (controlled, plain)
+    ]
+    cost = trace.evaluations / (len(trace.states) * rows * thin)
+    return Survey(kernel, trace.states, values, thin, controls, variance, *slowness, cost)
+
+
+def check_finite(problem: Problem, values: np.ndarray) -> None:
+    """Refuse quantities, along the last axis, that are ever NaN or infinite."""
+    broken = ~np.isfinite(values).reshape(-1, values.shape[-1]).all(axis=0)
+    if broken.any():
+        raise ModelError(
+            f"{problem.quantities.label(int(broken.argmax()))} is not finite (NaN or infinite) at "
+            "some points of the posterior, so it has no mean. Mend its formula, or leave it out "
+            "of `var_names` and `quantities`."
+        )
+
+
+def search(pilots: Pilots, first: Survey, target_ess: float) -> Kernel:
+    """Try longer, shorter, finer and coarser trajectories, for as long as that can pay."""
+    best, kernel = first, first.kernel
+    if kernel.main != TRAJECTORY or not pilots.problem.continuous:
+        return kernel
+    rows, start = first.states.shape[1], pilots.spent
+
+    def affordable(candidate: Kernel) -> bool:
+        trial = CHAINS * rows * first.thin * best.cost * candidate.steps / best.kernel.steps
+        allowed = SEARCH_SHARE * min(target_ess * best.price, pilots.budget - start)
+        return pilots.spent - start + trial < allowed
+
+    for setting, factors in (("angle", (1.6, 0.625)), ("step", (0.65, 1.4))):
+        for factor in factors:
+            improved = False
+            while True:
+                candidate = _varied(best.kernel, setting, factor)
+                if candidate is None or not affordable(candidate):
+                    break
+                trial = survey(pilots, candidate, best.states[:, -1], rows, first.thin)
+                if trial.price > 0.9 * best.price:
+                    break
+                best, improved = trial, True
+            if improved:
+                break
+    return best.kernel
+
+
+def _varied(kernel: Kernel, setting: str, factor: float) -> Kernel | None:
+    """Scale the angle or the step, by at least one whole step of the trajectory."""
+    step = min(kernel.angle / kernel.steps, kernel.step)
+    ratio = factor if setting == "angle" else 1 / factor
+    steps = int(np.ceil(kernel.steps * ratio) if ratio > 1 else kernel.steps * ratio)
+    if not 1 <= steps <= 256:
+        return None
+    if setting == "angle":
+        return kernel.but(angle=steps * step, step=step)
+    step = kernel.angle / steps
+    return kernel.but(step=step) if step <= QUARTER_TURN else None

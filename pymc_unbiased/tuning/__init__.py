@@ -1,0 +1,1 @@
+"""Pilot runs, which fit and then freeze a Markov kernel."""

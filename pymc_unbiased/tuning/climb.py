@@ -1,0 +1,83 @@
+"""Bring dispersed starts to the posterior's bulk, each with a Gaussian fit of its own."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.sweep import RANDOM_WALK, TRAJECTORY, Gaussian, Sweep, move
+from pymc_unbiased.core.target import gradients, log_densities, points
+from pymc_unbiased.tuning.fit import fit_to_gradients
+from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.pilots import Pilots
+
+STEPS, WINDOW, DENSE = 3, 12, 40
+# Climbing ends after PATIENT windows if half the pilots have arrived, and after LONGEST anyway.
+PATIENT, LONGEST = 12, 40
+
+
+class Climber(NamedTuple):
+    """One pilot at the end of its climb."""
+
+    states: np.ndarray  # of its last window
+    gaussian: Gaussian
+
+    @property
+    def height(self) -> float:
+        return float(log_densities(self.states[len(self.states) // 2 :]).mean())
+
+    @property
+    def log_mass(self) -> float:
+        """A rough log posterior mass of its surroundings, up to a constant."""
+        return self.height + self.gaussian.log_volume
+
+
+def climb(pilots: Pilots, kernel: Kernel, starts: np.ndarray) -> list[Climber]:
+    """Return the pilots that reached a region whose mass could matter, the best first."""
+    problem = pilots.problem
+    size, count = problem.continuous, len(starts)
+    rows = WINDOW + (size if size <= DENSE else 0)
+    discrete = kernel.discrete_moves()
+
+    def sweep(gaussian: Gaussian, step: float) -> Sweep:
+        wander = move(RANDOM_WALK, 0.3, step=0.1, jitter=4.0)
+        ascent = move(TRAJECTORY, step=step, angle=STEPS * step, jitter=0.5, goal=0.6, climbs=1)
+        return Sweep.build(discrete + [wander, ascent] * (size > 0), kernel.sites, [gaussian])
+
+    # A vanishing step reads the gradient, which gives each coordinate's first scale.
+    first = pilots.advance(sweep(kernel.gaussians[0], 1e-30), starts, 1)
+    slopes = abs(gradients(first.last, problem))
+    scales = np.where(slopes > 0, slopes**-0.5, 1.0).clip(1e-12, 1e8)
+    climbers = [
+        Climber(states, Gaussian.diagonal(points(states[-1], size), scale))
+        for states, scale in zip(first.states, scales, strict=True)
+    ]
+    steps, calm = np.full(count, 0.3), np.zeros(count, int)
+    for window in range(LONGEST):
+        (active,) = np.nonzero(calm < 2)
+        if not len(active) or (window >= PATIENT and len(active) <= count / 2):
+            break
+        sweeps = [sweep(climbers[i].gaussian, steps[i]) for i in active]
+        before = np.array([climbers[i].states[-1] for i in active])
+        trace = pilots.advance(sweeps, before, rows, adaptation=1.5)
+        rises = log_densities(trace.last) - log_densities(before)
+        ends = trace.moves["step"][:, -1]
+        for i, states, rise, step in zip(active, trace.states, rises, ends, strict=True):
+            old = gaussian = climbers[i].gaussian
+            if size:
+                at, slope = points(states, size), gradients(states, problem)
+                gaussian = fit_to_gradients(at, slope, old, settled=False)
+            moved = np.any(points(states[0], size) != points(states[-1], size))
+            steps[i] = min(max(step, 0.05), 0.7) if moved else step
+            rescaled = abs(np.log(gaussian.spread / old.spread)).max(initial=0) > 3
+            arrived = rise < 3 + 2 * np.sqrt(problem.layout.size) and not rescaled
+            calm[i] = calm[i] + 1 if arrived and (moved or not size) else 0
+            climbers[i] = Climber(states, gaussian)
+    return _contenders(climbers, problem.layout.size)
+
+
+def _contenders(climbers: list[Climber], size: int) -> list[Climber]:
+    """Drop a pilot only if another beats it by far, both in density and in mass."""
+    margin = 15 + 5 * np.sqrt(size)
+    scores = np.array([(climber.height, climber.log_mass) for climber in climbers])
+    beaten = (scores[:, None] + margin < scores).all(axis=2).any(axis=1)
+    return [climbers[i] for i in np.argsort(-scores[:, 1], kind="stable") if not beaten[i]]

@@ -1,0 +1,110 @@
+"""Fit a diagonal-plus-low-rank Gaussian to draws, and to their gradients where there are any."""
+
+import numpy as np
+
+from pymc_unbiased.core.sweep import Gaussian
+
+# Up to these dimensions: every direction is kept; every direction is considered; and draws
+# alone can say something about every direction.
+FULL_RANK, DENSE, DENSE_WITHOUT_GRADIENTS = 16, 96, 256
+COMPONENTS = 64
+# A direction stretched less than this, on the log scale, costs more than it gives.
+LEAST_STRETCH = 0.15
+
+
+def fit_to_gradients(
+    points: np.ndarray, gradients: np.ndarray, previous: Gaussian, *, settled: bool = True
+) -> Gaussian:
+    """Solve C S C = Σ for the covariance C, given those of the points, Σ, and gradients, S.
+
+    This is exact for a Gaussian posterior, even from points that are still on their way to it.
+    For `settled` points, C is kept near or below Σ, since gradients know nothing of walls.
+    """
+    count, size = points.shape
+    center, slope = points.mean(axis=0), gradients.mean(axis=0)
+    x, g = (points - center) / np.sqrt(count), (gradients - slope) / np.sqrt(count)
+    spread = _norms(x)
+    ceiling = 2 * spread if settled else np.maximum(10 * spread, 100 * previous.spread)
+    scale = _balance(x, g, ceiling, previous.spread)
+    if size == 1 or (not settled and count <= size + 2):
+        return Gaussian.diagonal(center, scale)
+    if size <= FULL_RANK or not settled:
+        basis, stretch = _solve(x / scale, g * scale, settled)
+        return Gaussian(center, scale, basis, stretch)
+    # Directions are found in one half and measured in the other, so that noise finds none.
+    half = count // 2
+    if size <= DENSE:
+        basis, _ = _solve(x[:half] / scale * 2**0.5, g[:half] * scale * 2**0.5, settled)
+    else:
+        scale = _balance(_bulk(x / scale) * scale, _bulk(g * scale) / scale, ceiling, scale)
+        fitted = x[:half] / scale * 2**0.5, g[:half] * scale * 2**0.5
+        span = np.linalg.qr(np.vstack([_leading(part)[0] for part in fitted]).T)[0]
+        basis = _solve(fitted[0] @ span, fitted[1] @ span, settled)[0] @ span.T
+    along = x[half:] @ (basis / scale).T
+    stretch = _balance(along, g[half:] @ (basis * scale).T, 3 * _norms(along), 1.0)
+    kept = abs(np.log(stretch)) > LEAST_STRETCH
+    return Gaussian(center, scale, basis[kept], stretch[kept])
+
+
+def fit_to_draws(points: np.ndarray, previous: Gaussian, effective_size: float) -> Gaussian:
+    """Move `previous` towards the draws' moments, as far as their effective number warrants."""
+    size = points.shape[1]
+    trust = effective_size / (effective_size + size)
+    center = previous.center + trust * (points.mean(axis=0) - previous.center)
+    if size > DENSE_WITHOUT_GRADIENTS:
+        return previous._replace(center=center)
+    old = np.eye(size) + previous.basis.T * (previous.stretch**2 - 1) @ previous.basis
+    new = np.atleast_2d(np.cov(points / previous.scale, rowvar=False))
+    covariance = trust * new + (1 - trust) * old
+    spread = np.sqrt(np.diag(covariance))
+    variances, vectors = np.linalg.eigh(covariance / np.outer(spread, spread))
+    stretch = np.sqrt(np.maximum(variances, 1e-15))
+    return Gaussian(center, previous.scale * spread, vectors.T, stretch)
+
+
+def _norms(columns: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->j", columns, columns))
+
+
+def _balance(
+    x: np.ndarray, g: np.ndarray, ceiling: np.ndarray, fallback: np.ndarray | float
+) -> np.ndarray:
+    """Return the scales that give each column of x and g the same spread."""
+    scale = np.minimum(np.sqrt(_norms(x) / _norms(g)), ceiling)
+    return np.where(np.isfinite(scale) & (scale > 0), scale, fallback)
+
+
+def _solve(x: np.ndarray, g: np.ndarray, settled: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the eigenvectors of C, as rows, and the roots of its eigenvalues."""
+    count, size = x.shape
+    draws, slopes = x.T @ x, g.T @ g
+    if not np.isfinite(draws.trace() + slopes.trace()) or draws.trace() * slopes.trace() == 0:
+        return np.eye(size), np.ones(size)
+    distinct = 1 + np.count_nonzero(np.diff(x[:, 0]))
+    ridge = 1e-12 if distinct > size + 2 else 1e-4
+    draws.flat[:: size + 1] += ridge * draws.trace() / size
+    slopes.flat[:: size + 1] += ridge * slopes.trace() / size
+    root = np.linalg.cholesky(draws)
+    values, vectors = np.linalg.eigh(root.T @ slopes @ root)
+    floor = 1 / 16 if settled and count >= 4 * size else 1e-14 * values[-1]
+    vectors, stretch, _ = np.linalg.svd(root @ vectors * np.maximum(values, floor) ** -0.25)
+    return vectors.T, stretch
+
+
+def _leading(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the leading principal directions and their variances, by subspace iteration."""
+    span = rows[:: max(1, len(rows) // COMPONENTS)][:COMPONENTS].T
+    for _ in range(2):
+        span = np.linalg.qr(rows.T @ (rows @ span))[0]
+    projected = rows @ span
+    variances, vectors = np.linalg.eigh(projected.T @ projected)
+    return (span @ vectors).T, variances
+
+
+def _bulk(rows: np.ndarray) -> np.ndarray:
+    """Remove the principal directions that stand out, which a diagonal should not try to fit."""
+    directions, variances = _leading(rows)
+    count, size = rows.shape
+    noise = np.median(_norms(rows)) ** 2 * (1 + np.sqrt(size / count)) ** 2
+    outstanding = directions[variances > min(2 * noise, 4 * variances[0])]
+    return rows - rows @ outstanding.T @ outstanding

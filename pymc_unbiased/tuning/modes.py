@@ -1,0 +1,61 @@
+"""Find which pilots sit in separate modes, before any long move can empty a lesser one."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_unbiased.core.sweep import Gaussian
+from pymc_unbiased.core.target import log_densities, points
+from pymc_unbiased.tuning.climb import Climber
+from pymc_unbiased.tuning.pilots import Pilots
+
+# Two pilots are in different modes if the log density between them dips by more than this.
+VALLEY = 4.0
+ALONG = np.array([0.0, 0.2, 0.4, 0.5, 0.6, 0.8, 1.0])
+
+
+def group_by_hill(pilots: Pilots, climbers: Sequence[Climber]) -> list[list[Climber]]:
+    """Put each pilot with the first group that no valley parts it from."""
+    groups: list[list[Climber]] = []
+    for climber in climbers:
+        home = next((g for g in groups if not _parted(pilots, g[0], climber)), None)
+        if home is None:
+            groups.append([climber])
+        else:
+            home.append(climber)
+    return groups
+
+
+def _parted(pilots: Pilots, first: Climber, second: Climber) -> bool:
+    size = pilots.problem.continuous
+    ends = [points(x.states[len(x.states) // 2 :], size).mean(axis=0) for x in (first, second)]
+    gap = first.gaussian._replace(center=ends[0]).whiten(ends[1])
+    back = second.gaussian._replace(center=ends[1]).whiten(ends[0])
+    if max(gap @ gap, back @ back) < 9:
+        return False
+    path = np.tile(points(first.states[-1], pilots.problem.layout.size), (len(ALONG), 1))
+    path[:, :size] = ends[0] + ALONG[:, None] * (ends[1] - ends[0])
+    heights = log_densities(pilots.evaluate(path))
+    # Each inner point is judged against the highest ground on either side of it.
+    banks = np.minimum(np.maximum.accumulate(heights), np.maximum.accumulate(heights[::-1])[::-1])
+    return bool(np.any(heights < banks - VALLEY))
+
+
+def overlap(first: np.ndarray, second: np.ndarray, gaussian: Gaussian) -> bool:
+    """Return whether two sets of points mingle, along every axis and the line between them."""
+    white = gaussian.whiten(first), gaussian.whiten(second)
+    line = white[0].mean(axis=0) - white[1].mean(axis=0)
+    a, b = (np.column_stack([x, w @ line]) for x, w in zip((first, second), white, strict=True))
+    return bool(np.all(abs(a.mean(axis=0) - b.mean(axis=0)) <= 2 * (a.std(axis=0) + b.std(axis=0))))
+
+
+def nearest(gaussians: Sequence[Gaussian], at: np.ndarray) -> np.ndarray:
+    """Return the index of the Gaussian with the highest density at each point."""
+    scores = [(g.whiten(at) ** 2).sum(axis=-1) / 2 + g.log_volume for g in gaussians]
+    return np.argmin(scores, axis=0)
+
+
+def proposal_weights(log_masses: np.ndarray) -> tuple[float, ...]:
+    """Propose each mode by its mass, and a share evenly in case the masses are wrong."""
+    return tuple(0.7 * softmax(log_masses) + 0.3 / len(log_masses))

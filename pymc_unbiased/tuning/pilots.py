@@ -1,0 +1,139 @@
+"""Running pilot chains on a run's workers, and counting what they cost."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.core.sweep import Gaussian, Sweep
+from pymc_unbiased.core.target import Problem, points
+from pymc_unbiased.execution.run import Run
+from pymc_unbiased.execution.seeds import stream
+from pymc_unbiased.kernels.chains import evaluate_states, run_chain, run_lagged_pairs
+from pymc_unbiased.kernels.iteration import NOISE_TERMS
+from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
+
+_NO_ROWS = np.empty((0, 0))
+
+
+class Trace(NamedTuple):
+    """What chains did. Every array has the chains along its first axis."""
+
+    states: np.ndarray
+    sums: np.ndarray  # each row's mean terms; see `accumulate`
+    moves: np.ndarray  # as adapted by the end
+    tally: np.ndarray
+    tries: np.ndarray
+    successes: np.ndarray
+
+    @property
+    def last(self) -> np.ndarray:
+        return self.states[:, -1].copy()
+
+    @property
+    def evaluations(self) -> int:
+        return int(self.tally[:, EVALUATIONS].sum())
+
+    def acceptance(self, index: int) -> float:
+        """Return the mean acceptance probability of a move, or NaN if it was never tried."""
+        tries = self.tries[:, index].sum()
+        return float(self.successes[:, index].sum() / tries) if tries else math.nan
+
+
+class Pilots:
+    """Advances chains, each time with fresh random streams, within a budget of evaluations."""
+
+    def __init__(self, run: Run, budget: float = math.inf, phase: str = "Tuning") -> None:
+        self.run, self.budget, self.phase = run, budget, phase
+        self.problem: Problem = run.shared
+        self.tally = np.zeros(TALLY_SIZE, np.int64)
+        self._streams = 0
+
+    @property
+    def spent(self) -> int:
+        return int(self.tally[EVALUATIONS])
+
+    def rng(self) -> np.random.Generator:
+        self._streams += 1
+        return stream(self.run.seed, self.phase, self._streams)
+
+    def advance(
+        self,
+        sweeps: Sweep | Sequence[Sweep],
+        states: np.ndarray,
+        rows: int,
+        thin: int = 1,
+        *,
+        adaptation: float = 0.0,
+        with_sums: bool = False,
+    ) -> Trace:
+        """Run a chain from each of `states`, under one sweep or one each."""
+        each = [sweeps] * len(states) if isinstance(sweeps, Sweep) else sweeps
+        tasks = [
+            (sweep, state, self.rng(), rows, thin, adaptation, with_sums)
+            for sweep, state in zip(each, states, strict=True)
+        ]
+        chains = self.run.map(self.phase, _run_one, tasks)
+        trace = Trace(*(np.stack(part) for part in zip(*chains, strict=True)))
+        self.charge(trace.tally.sum(axis=0))
+        return trace
+
+    def charge(self, tally: np.ndarray) -> None:
+        self.tally += tally
+        if self.spent > self.budget:
+            raise InvalidInputError(
+                f"Tuning used up `max_evaluations`={self.budget:,.0f} before any replicate could "
+                f"run. Raise it to {4 * self.spent:,} or more."
+            )
+
+    def evaluate(self, at: np.ndarray) -> np.ndarray:
+        """Return the evaluated states at the points `at`."""
+        target = self.problem.target
+        states = np.zeros((len(at), target.state_size))
+        points(states, target.dimension)[:] = at
+        sampler = _idle_sampler(self.problem)
+        evaluate_states(sampler, states, _NO_ROWS)
+        self.charge(sampler.tally)
+        return states
+
+
+def quantities_at(problem: Problem, states: np.ndarray) -> np.ndarray:
+    """Return the quantities of evaluated states, along the last axis."""
+    rows = np.array(states.reshape(-1, states.shape[-1]), order="C")
+    values = np.empty((len(rows), problem.quantities.size))
+    if len(rows):
+        evaluate_states(_idle_sampler(problem), rows, values)
+    return values.reshape(*states.shape[:-1], problem.quantities.size)
+
+
+def load_kernels(problem: Problem) -> None:
+    """Compile the model and the kernels now, so that forked workers inherit them."""
+    sampler, counts = _idle_sampler(problem), np.empty(0, np.int64)
+    evaluate_states(sampler, _NO_ROWS, _NO_ROWS)
+    run_chain(sampler, 1, 0.0, _NO_ROWS, _NO_ROWS)
+    run_lagged_pairs(sampler, _NO_ROWS, 0, 1, 1, 1, _NO_ROWS, counts, counts)
+
+
+def _idle_sampler(problem: Problem) -> Sampler:
+    unit = Gaussian.diagonal(np.zeros(problem.continuous), np.ones(problem.continuous))
+    return Sampler(problem.target, Sweep.build([], problem.sites, [unit]), np.random.default_rng(0))
+
+
+def _run_one(
+    problem: Problem,
+    sweep: Sweep,
+    state: np.ndarray,
+    rng: np.random.Generator,
+    rows: int,
+    thin: int,
+    adaptation: float,
+    with_sums: bool,
+) -> Trace:
+    sampler = Sampler(problem.target, sweep, rng)
+    sampler.state()[:] = state
+    states = np.empty((rows, len(state)))
+    sums = np.zeros((rows * with_sums, problem.estimated + NOISE_TERMS * problem.continuous))
+    run_chain(sampler, thin, adaptation, states, sums)
+    return Trace(states, sums, sampler.moves, sampler.tally, sampler.tries, sampler.successes)
