@@ -193,7 +193,7 @@ def estimate(
     mcse = standard_errors(found["values"], sizing, count * plan.length, problem.stepped)
     ess = float(effective_sizes(sizing, mcse).min())
     evaluations = sizing.spent + int(found["cost"].sum())
-    attrs = {
+    attrs: dict[str, int | float | str] = {
         "method": method,
         "seed": run.seed,
         "start": "pilot" if given is None else "initvals",

@@ -41,7 +41,7 @@ class Plan(NamedTuple):
 
 def to_arrays(record: Any, prefix: str = "") -> dict[str, np.ndarray]:
     """Flatten nested named tuples to arrays of numbers, under dotted names."""
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for name, value in record._asdict().items():
         if isinstance(value, tuple):
             arrays |= to_arrays(value, f"{prefix}{name}.")

@@ -19,7 +19,7 @@ def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -
     sampler = Sampler(problem.target, plan.sweep, stream(seed, phase, index))
     sums = np.zeros((plan.block_size, problem.estimated + NOISE_TERMS * problem.continuous))
     times, costs = np.full(plan.block_size, -1), np.zeros(plan.block_size, np.int64)
-    starts = np.require(plan.starts, requirements="CW")
+    starts = np.require(plan.starts, requirements=["C", "W"])
     run_lagged_pairs(
         sampler, starts, plan.burn_in, plan.lag, plan.length, plan.limit, sums, times, costs
     )

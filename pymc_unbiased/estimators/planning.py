@@ -118,7 +118,7 @@ def _measure(pilots: Pilots, found: Survey, plan: Plan, values: np.ndarray, cost
     varies = found.variance > 0
     spread = values[:, varies].var(axis=0, ddof=1)
     # The worst of many variances from few replicates is partly chance; the survey's is steadier.
-    chance = 1 + np.sqrt(2 * np.log(max(varies.sum(), 1)) * 2 / len(values))
+    chance = 1 + np.sqrt(2 * np.log(max(len(spread), 1)) * 2 / len(values))
     ratios = np.sort(spread / found.variance[varies])
     worst = max(found.slowness / plan.length, ratios.max(initial=0) / chance, 1e-12)
     # Cochran's rule, on the skewness left after averaging over a replicate.

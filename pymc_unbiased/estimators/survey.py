@@ -48,12 +48,14 @@ def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: 
     # A quantity that is nearly always the same gives too rough a measure of mixing.
     changes = np.count_nonzero(np.diff(values[..., : problem.estimated], axis=1), axis=(0, 1))
     seen = (variance > 0) & (changes >= min(20, changes.max()))
-    slowness = [
+    slowness, plain_slowness = [
         thin * float((each[seen] / variance[seen]).max()) if seen.any() else 1.0
         for each in (controlled, plain)
     ]
     cost = trace.evaluations / (len(trace.states) * rows * thin)
-    return Survey(kernel, trace.states, values, thin, controls, variance, *slowness, cost)
+    return Survey(
+        kernel, trace.states, values, thin, controls, variance, slowness, plain_slowness, cost
+    )
 
 
 def check_finite(problem: Problem, values: np.ndarray) -> None:

@@ -1,7 +1,7 @@
 """Everything that a running chain, or a coupled pair of chains, reads and writes."""
 
 from collections import namedtuple
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,8 @@ class Workspace(NamedTuple):
     successes: np.ndarray  # the sum of their acceptance probabilities
 
 
-_Fields = namedtuple("_Fields", Target._fields + Sweep._fields + Workspace._fields)  # type: ignore[misc]
+_NAMES = Target._fields + Sweep._fields + Workspace._fields
+_Fields: Any = namedtuple("_Fields", _NAMES)  # type: ignore[misc]
 
 
 class Sampler(Bundle):

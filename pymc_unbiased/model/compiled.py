@@ -112,7 +112,8 @@ class CompiledModel:
         guarded = [terms[rv] for rv in (model.free_RVs if self.calls_python else unbounded)]
         guarded = [term for term in guarded if not graphs.calls_python([term])]
         if guarded:
-            self._outputs["support"] = [(*graphs.freeze([_total(guarded)], inputs), LOG_PRIOR, 1)]
+            (prior,) = graphs.freeze([_total(guarded)], inputs)
+            self._outputs["support"] = [(prior, LOG_PRIOR, 1)]
         self._outputs["site_scores"] = scores
 
     def _read_quantities(
