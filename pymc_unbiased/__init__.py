@@ -8,7 +8,9 @@ from pymc_unbiased.core.errors import (
     UnbiasedError,
     UnreliableEstimateError,
 )
+from pymc_unbiased.debiasing import debias
 from pymc_unbiased.estimation import estimate
+from pymc_unbiased.report.levels import level_summary
 from pymc_unbiased.report.summary import summary
 
 __all__ = [
@@ -17,7 +19,9 @@ __all__ = [
     "ModelError",
     "UnbiasedError",
     "UnreliableEstimateError",
+    "debias",
     "estimate",
+    "level_summary",
     "markov",
     "summary",
 ]

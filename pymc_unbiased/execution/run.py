@@ -45,7 +45,8 @@ class Run:
         with ExitStack() as resources:
             self._dispatcher = resources.enter_context(closing(Dispatcher(shared, cores, executor)))
             if checkpoint is not None:
-                facts = {name: str(fact) for name, fact in identity().items()}
+                with one_thread():
+                    facts = {name: str(fact) for name, fact in identity().items()}
                 facts["pymc_unbiased"] = version("pymc-unbiased")
                 opened = Checkpoint(checkpoint, facts, self.seed, random_seed is not None)
                 self._checkpoint = resources.enter_context(closing(opened))
@@ -70,15 +71,20 @@ class Run:
         *,
         common: tuple[Any, ...] = (),
         save_as: str | None = None,
+        early: Sequence[int] = (),
     ) -> list[T]:
         """Return ``function(shared, *common, *task)`` for each task, in order.
 
         `label` names the row of the progress bar. `common` is sent once to each worker. With
         `save_as`, results are dicts of arrays, and each is saved under that name and its position
-        as it finishes, and is not run again.
+        as it finishes, and is not run again. Tasks at the positions `early` are known to be slow,
+        and begin as soon as one ordinary task has been timed.
         """
         results: dict[int, Any] = {} if save_as is None else self._records(save_as)
-        missing = {number: task for number, task in enumerate(tasks) if number not in results}
+        slow = set(early)
+        ordinary = [n for n in range(len(tasks)) if n not in results and n not in slow]
+        order = [*ordinary[:1], *(n for n in early if n not in results), *ordinary[1:]]
+        missing = {number: tasks[number] for number in order}
         if self._progress and missing:
             self._progress.extend(label, len(missing))
         with one_thread(), closing(self._dispatcher.finish(function, common, missing)) as finished:
@@ -104,7 +110,13 @@ class Run:
         return records[0]
 
     def blocks(
-        self, phase: str, function: Callable[..., Arrays], plan: Any, count: int
+        self,
+        phase: str,
+        function: Callable[..., Arrays],
+        plan: Any,
+        count: int,
+        *,
+        early: Sequence[int] = (),
     ) -> list[Arrays]:
         """Return ``function(shared, plan, seed, phase, index)`` for each index below `count`.
 
@@ -112,7 +124,9 @@ class Run:
         """
         tasks = [(index,) for index in range(count)]
         common = (plan, self.seed, phase)
-        return self.map(phase, function, tasks, common=common, save_as=f"{phase} blocks")
+        return self.map(
+            phase, function, tasks, common=common, save_as=f"{phase} blocks", early=early
+        )
 
     def _records(self, name: str) -> dict[int, Arrays]:
         if name not in self._saved:

@@ -1,0 +1,132 @@
+"""Drawing increments: for the pilot, and as blocks of replicates."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.errors import ModelError, UnbiasedError
+from pymc_unbiased.core.layout import Layout
+from pymc_unbiased.estimators.truncation.laws import draw_levels
+from pymc_unbiased.execution.run import Arrays
+from pymc_unbiased.execution.seeds import stream
+
+PHASE = "replicates"
+
+
+class Increments(NamedTuple):
+    """A source of increments, which travels to the workers.
+
+    ``draw(shared, plan, level, count, rng)`` returns `count` independent draws of the increment
+    at `level`, as "value", shaped (count, layout.size). It may add "cost", what each draw really
+    cost, counted without a clock, and other statistics shaped (count,), of which a replicate
+    reports the largest.
+    """
+
+    draw: Callable[[Any, Any, int, int, np.random.Generator], Arrays]
+    plan: Any
+    layout: Layout
+    finest_level: int | None = None
+
+
+class Design(NamedTuple):
+    """All that fixes the replicates of a seed."""
+
+    increments: Increments
+    scheme: str
+    survival: np.ndarray
+    block_sizes: tuple[int, int]
+
+    def block_size(self, index: int) -> int:
+        """Blocks grow, so that a short run has many and a long one spends little on each."""
+        smallest, largest = self.block_sizes
+        return min(smallest + index // 8, largest)
+
+    def levels(self, seed: int, index: int) -> tuple[np.ndarray, np.random.Generator]:
+        """Return a block's truncation levels, and the generator of its increments."""
+        rng = stream(seed, PHASE, index)
+        return draw_levels(self.survival, self.block_size(index), rng), rng
+
+
+def pilot_chunk(
+    shared: Any, increments: Increments, scheme: str, seed: int, level: int, start: int, stop: int
+) -> Arrays:
+    """Make draws `start` to `stop` of a level. Coupled draws with one number share a path."""
+    paths = _paths(stream(seed, "pilot"), stop)[start:] if scheme == "coupled_sum" else None
+    return _draw(
+        shared, increments, level, stop - start, stream(seed, "pilot", level, start), paths
+    )
+
+
+def replicate_block(shared: Any, design: Design, seed: int, phase: str, index: int) -> Arrays:
+    """Return a block's unweighted increments, with the level and the replicate of each."""
+    levels, rng = design.levels(seed, index)
+    paths = _paths(rng, len(levels)) if design.scheme == "coupled_sum" else None
+    parts = []
+    for level in range(levels.max() + 1):
+        (owners,) = np.nonzero(
+            levels == level if design.scheme == "single_term" else levels >= level
+        )
+        if len(owners):
+            own_paths = None if paths is None else paths[owners]
+            part = _draw(shared, design.increments, level, len(owners), rng, own_paths)
+            parts.append({**part, "replicate": owners})
+    return joined(parts)
+
+
+def joined(parts: Sequence[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _paths(rng: np.random.Generator, count: int) -> np.ndarray:
+    """Return one 128-bit generator state for each path."""
+    return rng.integers(2**64, size=(count, 2), dtype=np.uint64)
+
+
+def _draw(
+    shared: Any,
+    increments: Increments,
+    level: int,
+    count: int,
+    rng: np.random.Generator,
+    paths: np.ndarray | None,
+) -> Arrays:
+    start = time.perf_counter()
+    try:
+        if paths is None:
+            drawn = increments.draw(shared, increments.plan, level, count, rng)
+        else:
+            drawn = joined(
+                [increments.draw(shared, increments.plan, level, 1, _on(rng, p)) for p in paths]
+            )
+    except MemoryError as error:
+        raise UnbiasedError(
+            f"Level {level} does not fit in memory, and cannot be left out without bias. Use a "
+            "`law` that falls faster, or a method that converges faster."
+        ) from error
+    except Exception as error:
+        error.add_note(f"This happened at level {level}, which cannot be left out without bias.")
+        raise
+    seconds = (time.perf_counter() - start) / count
+    # Beyond this size, the moments that give the error bar would overflow.
+    usable = np.abs(drawn["value"]) < 1e100
+    if not usable.all():
+        row, column = np.argwhere(~usable)[0]
+        raise ModelError(
+            f"The increment of `{increments.layout.label(column)}` at level {level} was "
+            f"{drawn['value'][row, column]}. It must be finite and below 1e100 at every level: no "
+            "draw can be dropped without bias."
+        )
+    return {**drawn, "level": np.full(count, level), "seconds": np.full(count, seconds)}
+
+
+def _on(rng: np.random.Generator, path: np.ndarray) -> np.random.Generator:
+    """Put `rng` at the start of a path."""
+    rng.bit_generator.state = {
+        "bit_generator": "PCG64",
+        "state": {"state": int(path[0]) << 64 | int(path[1]), "inc": 0x9E3779B97F4A7C15},
+        "has_uint32": 0,
+        "uinteger": 0,
+    }
+    return rng

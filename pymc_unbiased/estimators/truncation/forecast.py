@@ -1,0 +1,142 @@
+"""The variance that a law would give, and the law that gives the least for its cost."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.estimators.truncation import laws
+from pymc_unbiased.estimators.truncation.moments import Moments, ratio
+
+EXTRAPOLATED_LEVELS = 48
+# A level's estimate counts against the trend of earlier levels as its draws do against these.
+TREND_DRAWS = 2.0
+REWEIGHTINGS = 12
+
+
+class Forecast(NamedTuple):
+    """Arrays shaped (level, quantity), from which any law's variance follows."""
+
+    terms: np.ndarray  # each is divided by the probability that its level is drawn
+    second: np.ndarray
+    means: np.ndarray  # the square of their sum is then taken off; zero unless single-term
+
+    def variance(self, used: np.ndarray, replicates: float = 1e300) -> np.ndarray:
+        """Return a replicate's variance, given the probability that it draws each level.
+
+        With `replicates`, a level that they are unlikely to reach counts as missing instead.
+        """
+        depth = min(len(used), len(self.terms))
+        used, terms, means = used[:depth], self.terms[:depth], self.means[:depth]
+        reached = used * replicates >= 1
+        total = (1 / used[reached]) @ terms[reached] - means[reached].sum(axis=0) ** 2
+        lost = means[~reached]
+        missing = terms[~reached].sum(axis=0) + lost.sum(axis=0) ** 2 - (lost**2).sum(axis=0)
+        return np.maximum(total, 0) + replicates * np.maximum(missing, 0)
+
+
+def forecast(
+    moments: Moments,
+    rates: np.ndarray,
+    correlations: np.ndarray,
+    scheme: str,
+    finest_level: int | None,
+) -> Forecast:
+    """Smooth the levels that were seen, and continue each quantity at its rate."""
+    seen = len(moments.draws)
+    depth = min(seen + EXTRAPOLATED_LEVELS, np.inf if finest_level is None else finest_level + 1)
+    mean, variance = np.zeros((2, int(depth), len(rates)))
+    mean[0], variance[0] = moments.mean[0], moments.variance[0]
+    is_sparse = moments.is_sparse
+    for level in range(1, len(mean)):
+        mean[level] = mean[level - 1] * 2.0 ** (-rates / 2)
+        variance[level] = variance[level - 1] * 2.0**-rates
+        if level < seen and (count := moments.draws[level]):
+            is_zero = moments.second[level] == 0
+            spread = np.where(is_zero, is_sparse * count, moments.kurtosis[level] - 1)
+            # One or two draws say nothing of their own spread.
+            doubt = TREND_DRAWS * (np.maximum(spread, 0) if count > 2 else 2.0)
+            trust = count / (count + doubt) if level > 1 else 1.0
+            # The square of a noisy mean is partly variance.
+            noise = np.minimum(moments.variance[level] / count, moments.mean[level] ** 2)
+            signal = np.sign(moments.mean[level]) * np.sqrt(moments.mean[level] ** 2 - noise)
+            second = mean[level] ** 2 + variance[level]
+            second += trust * (moments.second[level] - second)
+            mean[level] += trust * (signal * ~is_zero - mean[level])
+            variance[level] = np.maximum(second - mean[level] ** 2, 0)
+    second = variance + mean**2
+    if scheme == "single_term":
+        return Forecast(second, second, mean)
+
+    # Each term is E Δ² + 2 E[Δ · later increments], with the limit's square taken off level 0.
+    terms = np.empty_like(second)
+    later_mean, later_sd = np.zeros((2, len(rates)))
+    for level in reversed(range(len(mean))):
+        sd = np.sqrt(variance[level])
+        later_sd *= correlations[min(level, 1)]
+        from_mean = mean[level] * (mean[level] + 2 * later_mean) if level else -(later_mean**2)
+        terms[level] = variance[level] + 2 * sd * later_sd + from_mean
+        later_mean += mean[level]
+        later_sd += sd
+    return Forecast(terms, second, np.zeros_like(mean))
+
+
+def expected_cost(used: np.ndarray, costs: np.ndarray, growth: float) -> float:
+    """Return the mean cost of a replicate, with `costs` continued at their rate of growth."""
+    beyond = np.arange(1, len(used) - len(costs) + 1)
+    log_costs = np.append(np.log2(costs), np.log2(costs[-1]) + growth * beyond)[: len(used)]
+    return float(np.exp2(np.minimum(np.log2(used) + log_costs, 900)).sum())
+
+
+def best_law(
+    predicted: Forecast,
+    costs: np.ndarray,
+    growth: float,
+    tail_rate: float,
+    scheme: str,
+    finest_level: int | None,
+    scale: np.ndarray | None,
+) -> np.ndarray:
+    """Return the law with the least cost × variance of the worst quantity.
+
+    Variances are relative to `scale`, or else to the least that each quantity could have.
+    """
+    beyond = np.arange(1, len(predicted.terms) - len(costs) + 1)
+    all_costs = np.append(costs, costs[-1] * 2.0 ** (growth * beyond)) / costs[0]
+    if scale is None:
+        scale = (np.sqrt(all_costs) @ np.sqrt(np.abs(predicted.terms))) ** 2
+
+    def law_for(weights: np.ndarray) -> np.ndarray:
+        terms, second = predicted.terms @ weights, predicted.second @ weights
+        # Estimates that cancel must not starve a level.
+        terms[1:] = np.maximum(terms[1:], 0.1 * second[1:])
+        terms[0] = max(terms[0], -0.5 * terms[1:2].sum())
+        terms = _without_zeros(terms, all_costs)
+        if scheme != "single_term":
+            survival = laws.optimal_sum_law(terms, all_costs)[: len(costs)]
+            return laws.continued(survival, tail_rate, finest_level)
+        used = laws.optimal_single_term_law(
+            terms, all_costs, predicted.means.sum(axis=0) ** 2 @ weights
+        )
+        survival = laws.continued(used[: len(costs)], tail_rate, finest_level)[::-1].cumsum()[::-1]
+        return survival / survival[0]
+
+    candidates = []
+    weights = ratio(np.ones(len(scale)), scale)
+    for _ in range(REWEIGHTINGS if len(scale) > 1 else 1):
+        survival = law_for(weights)
+        used = laws.use_probabilities(survival, scheme)
+        relative = ratio(predicted.variance(used), scale)
+        candidates.append((relative.max() * expected_cost(used, costs, growth), survival))
+        weights = weights * np.sqrt(ratio(relative, relative.max()))
+    return min(candidates, key=lambda candidate: candidate[0])[1]
+
+
+def _without_zeros(terms: np.ndarray, costs: np.ndarray) -> np.ndarray:
+    """Give levels that seemed exactly zero a share of the work, falling eightfold each time."""
+    terms = terms.copy()
+    if terms[0] == 0:
+        terms[0] = 1e-4 * terms.max() or 1.0
+    for level in range(1, len(terms)):
+        if terms[level] <= 0:
+            terms[level] = abs(terms[level - 1]) * min(1, costs[level - 1] / costs[level]) / 64
+    return np.maximum(terms, 1e-200, where=terms >= 0, out=terms)

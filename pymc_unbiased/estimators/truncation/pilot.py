@@ -1,0 +1,135 @@
+"""A separate run that measures each level. It depends on the seed, never on the run's size."""
+
+import itertools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.estimators.truncation.draws import Increments, joined, pilot_chunk
+from pymc_unbiased.estimators.truncation.evidence import MARGIN, REMEDIES, STANDARD_ERRORS, Evidence
+from pymc_unbiased.estimators.truncation.laws import OUT_OF_REACH
+from pymc_unbiased.execution.run import Arrays, Run
+
+# Each round may spend four times as much on a level as the last, and go this deep.
+DEEPEST_BY_ROUND = (5, 11, 23, 47, 47)
+FEWEST_LEVELS = 4
+FEWEST_DRAWS = 8
+CHUNKS_PER_LEVEL = 8
+
+
+class Pilot(NamedTuple):
+    draws: list[Arrays]  # by level
+    evidence: Evidence
+    refusal: str | None
+
+    @property
+    def cost(self) -> float:
+        return float(self.evidence.costs @ self.evidence.moments.draws)
+
+
+def run_pilot(
+    run: Run,
+    increments: Increments,
+    cost: Callable[[int], float],
+    scheme: str,
+    survival: np.ndarray | None,
+    first_draws: int,
+    max_cost: float,
+) -> Pilot:
+    """Add levels and draws until the rates are clear. `survival` is the user's law, if any."""
+    finest = increments.finest_level
+    last = min(
+        DEEPEST_BY_ROUND[-1] if finest is None else finest,
+        DEEPEST_BY_ROUND[-1] if survival is None else len(survival) - 1,
+    )
+    required = min(FEWEST_LEVELS - 1, last)
+    budget = max(first_draws * cost(0), FEWEST_DRAWS * cost(required))
+    draws: list[Arrays] = []
+    spent, fewest = 0.0, FEWEST_DRAWS
+    for round_, limit in enumerate(DEEPEST_BY_ROUND):
+        counts: list[int] = []
+        for level in range(min(limit, last) + 1):
+            affordable = int(budget * 4**round_ / cost(level))
+            if affordable < fewest and level > max(required, len(draws) - 1):
+                break
+            counts.append(min(max(affordable, FEWEST_DRAWS), first_draws * 2**round_))
+        if spent >= max_cost:
+            raise InvalidInputError(
+                f"The budget of {max_cost:,.0f} ran out before the pilot had measured how fast the "
+                "levels converge. Raise it."
+            )
+        draws = _topped_up(run, increments, scheme, draws, counts, round_)
+        costs = [d["cost"].mean() if "cost" in d else cost(level) for level, d in enumerate(draws)]
+        evidence = Evidence([d["value"] for d in draws], np.array(costs, float), increments.layout)
+        # Only the last look may settle for less, since every look is a chance to err.
+        proof = STANDARD_ERRORS if round_ < len(DEEPEST_BY_ROUND) - 1 else 2.0
+        pilot = Pilot(draws, evidence, _objection(evidence, survival, proof))
+        spent = pilot.cost
+        if len(draws) - 1 == finest:
+            break
+        is_unsettled = evidence.is_slowing() or (round_ < 2 and evidence.may_hide_events())
+        if pilot.refusal is None and not is_unsettled:
+            break
+        # Increments may begin to shrink late, so even clear failure is given deeper rounds.
+        fails = evidence.rate_refusal(evidence.growth) is not None
+        if pilot.refusal and round_ >= (2 if fails else 3) and evidence.rate < _needed(evidence):
+            break
+        fewest *= 1 if fails or is_unsettled else 2
+    if finest is not None:  # A finite sum has finite variance and cost at any rates.
+        return pilot._replace(refusal=None)
+    if pilot.refusal is not None:
+        tails = evidence.tail_refusal(np.ones(len(draws)))
+        return pilot._replace(refusal=tails or pilot.refusal)
+    if survival is None and evidence.deepest > DEEPEST_BY_ROUND[2] and evidence.is_slowing():
+        return pilot._replace(
+            refusal=f"The increments shrink ever more slowly, at rate {evidence.rate:.2f} by level "
+            f"{evidence.deepest}, with cost growing at rate {evidence.growth:.2f}, so no geometric "
+            f"law gives a finite variance. Let each level double the work of the last. {REMEDIES}"
+        )
+    return pilot
+
+
+def law_objection(evidence: Evidence, survival: np.ndarray) -> str | None:
+    """Object if the increments clearly shrink more slowly than the cost grows or the law falls."""
+    return evidence.rate_refusal(evidence.growth) or evidence.rate_refusal(
+        law_rate(survival), from_law=True
+    )
+
+
+def law_rate(survival: np.ndarray) -> float:
+    """Return r in P(N ≥ level) ∝ 2**(-r·level), as deep as any run could go."""
+    level = max(1, int(np.sum(survival > OUT_OF_REACH)) - 1)
+    return float(np.log2(survival[level - 1] / survival[level])) if len(survival) > 1 else 0.0
+
+
+def _needed(evidence: Evidence) -> float:
+    return (1 + MARGIN) * evidence.growth + 0.01
+
+
+def _objection(evidence: Evidence, survival: np.ndarray | None, proof: float) -> str | None:
+    if survival is None:
+        return evidence.rate_refusal(_needed(evidence), proof=proof)
+    return law_objection(evidence, survival)
+
+
+def _topped_up(
+    run: Run,
+    increments: Increments,
+    scheme: str,
+    draws: list[Arrays],
+    counts: list[int],
+    round_: int,
+) -> list[Arrays]:
+    parts = [[level] for level in draws] + [[] for _ in counts[len(draws) :]]
+    tasks = []
+    for level, count in enumerate(counts):
+        done = len(draws[level]["value"]) if level < len(draws) else 0
+        edges = np.unique(np.linspace(done, max(count, done), CHUNKS_PER_LEVEL + 1).astype(int))
+        tasks += [(level, *chunk) for chunk in itertools.pairwise(edges.tolist())]
+    common = (increments, scheme, run.seed)
+    chunks = run.map("Pilot", pilot_chunk, tasks, common=common, save_as=f"pilot {round_}")
+    for (level, *_), chunk in zip(tasks, chunks, strict=True):
+        parts[level].append(chunk)
+    return [joined(level) for level in parts]
