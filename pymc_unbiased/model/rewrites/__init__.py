@@ -1,5 +1,13 @@
-"""A PyTensor mode that compiles log densities and their gradients to faster Numba code."""
+"""A PyTensor mode that compiles log densities and their gradients to vectorised kernels.
+
+`partition` finds the pieces of a graph that `operations`, `scalars` and `recurrences` can
+restate as `arrays` of `expressions`. `schedule` fuses those into loops, `emitter` writes the
+loops as LLVM `assembly`, and `kernel` calls it from Numba. The rest is left to PyTensor.
+Nothing is registered with PyTensor's own modes.
+"""
 
 from pytensor.compile.mode import NUMBA
 
-FAST_MODE = NUMBA
+from pymc_unbiased.model.rewrites.partition import POSITION, KernelRewriter
+
+FAST_MODE = NUMBA.register((KernelRewriter(), POSITION))

@@ -1,0 +1,82 @@
+"""Time the log density and its gradient under `FAST_MODE` and under PyTensor's Numba mode.
+
+    python -m tests.benchmarks.density POSTERIORDB_ROOT [MODEL ...]
+
+Both are called from a Numba loop, as the samplers call them. For cold compile times, set
+PYTENSOR_FLAGS=base_compiledir=EMPTY_FOLDER and name one model.
+"""
+
+import argparse
+import time
+from functools import partial
+from pathlib import Path
+
+import numba
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile.mode import NUMBA
+
+from pymc_unbiased.model.rewrites import FAST_MODE
+from tests.benchmarks.models import FURTHER_MODELS, POSTERIORDB_MODELS
+
+
+def density_graph(model):
+    """The flat point, the log density and gradient at it, and its initial value."""
+    logp = pm.pytensorf.rewrite_pregrad(model.logp())
+    gradient = pt.concatenate([part.ravel() for part in pytensor.grad(logp, model.value_vars)])
+    start = model.initial_point()
+    outputs, point = pm.pytensorf.join_nonshared_inputs(start, [logp, gradient], model.value_vars)
+    return point, outputs, np.concatenate([start[v.name].ravel() for v in model.value_vars])
+
+
+def measure(point, outputs, value, mode):
+    """Seconds to compile, microseconds for a call, and the results as one vector."""
+    began = time.process_time()
+    function = pm.pytensorf.compile([point], outputs, mode=mode)
+    results = np.append(*function(value))
+    compiling = time.process_time() - began
+    compiled = function.vm.jit_fn
+
+    @numba.njit
+    def repeat(x, calls):
+        for _ in range(calls):
+            compiled(x)
+
+    def seconds(calls):
+        began = time.process_time()
+        repeat(value, calls)
+        return (time.process_time() - began) / calls
+
+    seconds(1)
+    calls = 1 + int(0.03 / seconds(20))
+    return compiling, 1e6 * min(seconds(calls) for _ in range(5)), results
+
+
+def compare(name, model):
+    point, outputs, start = density_graph(model)
+    value = start + np.random.default_rng(0).normal(0, 0.1, start.size)
+    ours, theirs = (measure(point, outputs, value, mode) for mode in (FAST_MODE, NUMBA))
+    difference = np.max(abs(ours[2] - theirs[2]) / (1 + abs(theirs[2])))
+    print(
+        f"| {name} | {theirs[1]:.3g} | {ours[1]:.3g} | {theirs[1] / ours[1]:.1f} "
+        f"| {theirs[0]:.1f} | {ours[0]:.1f} | {difference:.0e} |",
+        flush=True,
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("names", nargs="*")
+    arguments = parser.parse_args()
+    builders = {f.__name__: partial(f, arguments.root) for f in POSTERIORDB_MODELS}
+    builders |= {f.__name__: f for f in FURTHER_MODELS}
+    print("| model | stock µs | µs | speed-up | stock compile s | compile s | difference |")
+    for name in arguments.names or builders:
+        compare(name, builders[name]())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,165 @@
+"""Kernels against PyTensor's Python implementations, either side of the vector's length."""
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from pytensor.compile.mode import NUMBA, Mode
+from pytensor.raise_op import Assert
+from pytensor.scan import until
+
+from pymc_unbiased.model.rewrites import FAST_MODE
+from pymc_unbiased.model.rewrites.kernel import Kernel
+
+PYTHON = Mode("py", "minimum_compile")
+LENGTHS = st.sampled_from([1, 2, 3, 7, 8, 9, 16, 21])
+
+
+def operations(function):
+    return [node.op for node in function.maker.fgraph.toposort()]
+
+
+def compare(build, *values, whole=True):
+    """With `whole`, all arithmetic must have gone into one kernel."""
+    inputs = [pt.tensor(dtype=value.dtype.name, shape=value.shape) for value in values]
+    outputs = build(*inputs)
+    function = pytensor.function(inputs, outputs, mode=FAST_MODE, on_unused_input="ignore")
+    if whole:
+        names = [str(op) for op in operations(function)]
+        assert [name for name in names if name != "DeepCopyOp"] == ["Kernel"]
+    reference = pytensor.function(inputs, outputs, mode=PYTHON, on_unused_input="ignore")
+    originals = [value.copy() for value in values]
+    with np.errstate(all="ignore"):
+        expected = reference(*values)
+    for i, (ours, theirs) in enumerate(zip(function(*values), expected, strict=True)):
+        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-11, atol=1e-12, err_msg=f"output {i}")
+    for value, original in zip(values, originals, strict=True):
+        np.testing.assert_array_equal(value, original)
+
+
+def normal(*shape):
+    return np.random.default_rng([0, *shape]).normal(size=shape)
+
+
+def with_gradients(outputs, *inputs):
+    cost = sum(pt.sin(output).sum() for output in outputs)
+    return [*outputs, *pytensor.grad(cost, inputs)]
+
+
+@settings(derandomize=True, max_examples=6, deadline=None)
+@given(LENGTHS, LENGTHS, LENGTHS)
+def test_reductions_and_products(rows, columns, depth):
+    def build(x, y):
+        cube = x[:, :, None] * y
+        return [
+            *(x.sum(0), x.sum(1), x.max(0), x.min(1), x.max(), x.prod(1), cube.sum((0, 2))),
+            *((x > -1).all(0), (x > 1).any(), (x > 0).sum(1), x.cumsum(0), x.cumprod(1)),
+            *(x @ y, x.T @ x[:, 0], pt.logsumexp(x, 1), pt.special.softmax(x, axis=0)),
+        ]
+
+    compare(build, normal(rows, columns), normal(columns, depth))
+
+
+@settings(derandomize=True, max_examples=6, deadline=None)
+@given(LENGTHS, LENGTHS, st.sampled_from([3, 8, 203]))
+def test_indexing(rows, columns, picks):
+    rng = np.random.default_rng(picks)
+    i, j = rng.integers(-rows, rows, picks), rng.integers(columns, size=picks)
+
+    def build(x):
+        outputs = [
+            *(x[i], x[i, j], x[:, j], x[::-1, ::2], x[-1], x.T.ravel(), x.diagonal()),
+            *(x[::2].set(x[::-2] ** 2), x[:, -1].inc(x[:, 0]), x[i].inc(x[0])),
+            x[rng.permutation(rows)[:9]].set(x[0]),
+            *(pt.concatenate([x, 2 * x[:1]]), pt.stack([x, -x], -1), x.reshape((columns, -1))),
+        ]
+        return with_gradients(outputs, x)
+
+    compare(build, normal(rows, columns))
+
+
+@pytest.mark.parametrize("length", [5, 19])
+def test_types_and_special_values(length):
+    def build(x, n, flag, single):
+        return [
+            *(pt.maximum(x, 0), pt.minimum(0, x), x.max(), x.min(), pt.sign(x), pt.clip(x, -1, 1)),
+            *(pt.isnan(x), pt.isinf(x), pt.neq(x, x[::-1]), x >= n, pt.switch(x, n, -np.inf)),
+            *(n * n, -n, abs(n), n / 3, pt.sign(n), n.sum(), pt.floor(x), (n / 2).astype("int32")),
+            *(~flag, flag ^ (n > 0), flag * flag, flag + flag, flag * x, pt.maximum(flag, n > 0)),
+            *(single * single, single + x, n.astype("uint8") * x, ~n, n & 5, pt.erf(x)),
+        ]
+
+    x = np.resize([np.inf, -1.5, np.nan, 0, -np.inf, 2.5], length)
+    n = np.resize([100, -7, 0, 3], length).astype("int8")
+    compare(build, x, n, normal(length) > 0, normal(length).astype("float32"))
+
+
+def scan(*arguments, **options):
+    return pytensor.scan(*arguments, **options, return_updates=False)
+
+
+@pytest.mark.parametrize("state", [(), (2,), (11,)])
+def test_scans_and_their_gradients(state):
+    def build(shocks, start, weight):
+        def step(shock, older, old, total, weight):
+            new = pt.tanh(weight * old - 0.3 * older + shock)
+            return new, total + old.sum(), new * older
+
+        initial = [{"initial": start, "taps": [-3, -1]}, pt.zeros(()), None]
+        path, total, products = scan(step, shocks, initial, weight)
+        return with_gradients([path, total[-1], products], shocks, start, weight)
+
+    compare(build, normal(13, *state), normal(3, *state), normal(*state))
+
+
+def test_scans_that_keep_few_steps_swap_states_or_nest():
+    def build(x):
+        taps = {"initial": x[:3], "taps": [-3, -1]}
+        ring = scan(lambda a, b: pt.sin(a) + b / 2, outputs_info=[taps], n_steps=11)
+        first, second = scan(lambda a, b: (b, a + b[::-1]), outputs_info=[x, x**2], n_steps=5)
+        nested = scan(lambda u, a: scan(lambda b: pt.cos(b * u), None, a, n_steps=4)[-1], x, x[0])
+        return [ring[-2:], first[-1], second[-1], *with_gradients([nested], x)]
+
+    compare(build, normal(10))
+
+
+def test_unknown_operations_run_between_kernels():
+    def build(x):
+        stopped = scan(lambda a: (2 * a, until(a > 9)), None, x[0] ** 2, n_steps=40)
+        return [pt.exp(pt.sort(x**2)).sum() + x, pt.log(stopped).sum(), (x[x > 0] + 1).sum()]
+
+    compare(build, normal(12), whole=False)
+
+
+def test_strided_inputs():
+    compare(lambda x, y: [x * y], normal(9, 10).T, normal(20, 9)[::-2])
+
+
+def test_errors_are_still_raised():
+    x = pt.vector(shape=(9,))
+    checked = pytensor.function([x], Assert("positive")(pt.exp(x), (x > 0).all()), mode=FAST_MODE)
+    np.testing.assert_allclose(checked(np.ones(9)), np.e)
+    with pytest.raises(AssertionError, match="positive"):
+        checked(-np.ones(9))
+    checked.trust_input = True
+    with pytest.raises(ValueError, match=r"shape \(9,\)"):
+        checked(np.ones(3))
+
+
+def test_other_modes_are_untouched():
+    x = pt.vector(shape=(9,))
+    for mode in (None, NUMBA):
+        function = pytensor.function([x], pt.exp(x), mode=mode)
+        assert not any(isinstance(op, Kernel) for op in operations(function))
+
+
+def test_code_depends_on_the_graph_but_not_on_long_data():
+    def kernel(data, factor):
+        x = pt.vector(shape=(9,))
+        output = pt.exp(factor * x + data).sum()
+        return operations(pytensor.function([x], output, mode=FAST_MODE))
+
+    assert kernel(normal(9), 2.0) == kernel(normal(9) + 1, 2.0) != kernel(normal(9), 3.0)
