@@ -44,16 +44,16 @@ class Memory:
 
 
 class Place(NamedTuple):
-    """The element at each position of `loop`. An `index` is added to its address."""
+    """The element at each position of `loop`. A `lookup` is added to its address."""
 
     memory: Memory
     offset: int
     loop: Shape
     strides: Shape
-    index: Expression | None = None
+    lookup: Expression | None = None
 
     def span(self) -> tuple[float, float]:
-        if self.index is not None:
+        if self.lookup is not None:
             return -inf, inf
         reach = [(n - 1) * stride for n, stride in zip(self.loop, self.strides, strict=True)]
         return (
@@ -102,7 +102,7 @@ def read(place: Place) -> Expression:
     last = writers[-1] if writers else None
     if isinstance(last, Write) and last.place == place and last.reduction is None:
         return last.value
-    indices = [] if place.index is None else [place.index]
+    indices = [] if place.lookup is None else [place.lookup]
     if not indices and not any(place.strides):
         if memory.data is not None:
             return number(memory.data[place.offset], memory.dtype)
@@ -120,7 +120,7 @@ def write(place: Place, value: Expression, reduction: Reduction | None = None) -
         for w in place.writers()
         if not (reduction and isinstance(w, Write) and w.reduction == reduction)
     ]
-    needs = value.needs.union(earlier, place.index.needs if place.index else ())
+    needs = value.needs.union(earlier, place.lookup.needs if place.lookup else ())
     value = cast(value, place.memory.dtype)
     place.memory.writers.append(
         Write(place, value, reduction, needs=needs, loop=place.loop, span=place.span())

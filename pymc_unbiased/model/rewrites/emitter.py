@@ -81,7 +81,7 @@ class Emitter:
             # A reduction along the vector's axis stays in a register until the loop ends.
             totals = {}
             for task in batch.writes:
-                if task.reduction and not task.place.strides[axis] and task.place.index is None:
+                if task.reduction and not task.place.strides[axis] and task.place.lookup is None:
                     start = self._operand(task.reduction.identity, LANES)
                     totals[task] = self.code.at_entry(f"alloca {start.type}")
                     self.code.lines.append(f"store {start}, ptr {totals[task]}")
@@ -160,7 +160,7 @@ class Emitter:
 
     def _load(self, place: Place, position: Position) -> Value:
         element, lanes = LLVM_TYPES[place.memory.dtype], position.lanes
-        if lanes > 1 and place.index is None and abs(stride := place.strides[position.axis]) <= 1:
+        if lanes > 1 and place.lookup is None and abs(stride := place.strides[position.axis]) <= 1:
             first = self._address(place, position, min(0, stride * (lanes - 1)))
             loaded = self.code.splat(self.code.load(first, element, lanes if stride else 1), lanes)
             return self.code.permute(loaded, reversed(range(lanes))) if stride < 0 else loaded
@@ -185,10 +185,10 @@ class Emitter:
         """The address of each lane."""
         first, lanes = self._address(place, position), range(position.lanes)
         distances: Sequence[str | int]
-        if place.index is None:
+        if place.lookup is None:
             distances = [i and i * place.strides[position.axis] for i in lanes]
         else:
-            distances = [self.code.lane(self._values[place.index], i).name for i in lanes]
+            distances = [self.code.lane(self._values[place.lookup], i).name for i in lanes]
         return [self._advance(first, place.memory, distance) for distance in distances]
 
     def _address(self, place: Place, position: Position, extra: int = 0) -> str:

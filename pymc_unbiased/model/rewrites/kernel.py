@@ -9,7 +9,8 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import binding, ir
-from numba.core import cgutils, types
+from numba import types
+from numba.core import cgutils
 from numba.np.arrayobj import _empty_nd_impl
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.op import Op

@@ -20,8 +20,8 @@ from pymc_unbiased.model.rewrites.expressions import (
     library,
     maximum,
     minimum,
-    wide,
     where,
+    wide,
 )
 
 # Folded over two or more arguments, and the operations of reductions.

@@ -43,7 +43,7 @@ def schedule(goals: list[Task]) -> list[Batch]:
 
 
 def _collect(batch: Batch, homes: dict[Expression, Batch]) -> None:
-    roots = [x for task in batch.writes for x in (task.value, task.place.index) if x is not None]
+    roots = [x for task in batch.writes for x in (task.value, task.place.lookup) if x is not None]
     batch.expressions = list(postorder(roots, lambda x: () if x in homes else x.arguments))
     for x in batch.expressions:
         if x not in homes:
