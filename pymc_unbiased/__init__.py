@@ -1,6 +1,6 @@
 """Unbiased posterior means for PyMC models, from coupled Markov chains."""
 
-from pymc_unbiased import markov
+from pymc_unbiased import markov, problems
 from pymc_unbiased.core.errors import (
     CheckpointError,
     InvalidInputError,
@@ -23,5 +23,6 @@ __all__ = [
     "estimate",
     "level_summary",
     "markov",
+    "problems",
     "summary",
 ]
