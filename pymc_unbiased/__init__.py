@@ -1,6 +1,7 @@
 """Unbiased posterior means for PyMC models, from coupled Markov chains."""
 
-from pymc_unbiased import markov, problems
+from pymc_unbiased import explicit, markov, problems
+from pymc_unbiased.budget import kl_between, kl_from_log_density_error, kl_to_reach
 from pymc_unbiased.core.errors import (
     CheckpointError,
     InvalidInputError,
@@ -10,8 +11,12 @@ from pymc_unbiased.core.errors import (
 )
 from pymc_unbiased.debiasing import debias
 from pymc_unbiased.estimation import estimate
+from pymc_unbiased.report.bounds import misspecification_bounds
 from pymc_unbiased.report.levels import level_summary
+from pymc_unbiased.report.plots.meetings import plot_meeting_times, plot_total_variation
+from pymc_unbiased.report.plots.misspecification import plot_bounds, plot_errors, plot_worst_case
 from pymc_unbiased.report.summary import summary
+from pymc_unbiased.report.worst_case import worst_case_weights
 
 __all__ = [
     "CheckpointError",
@@ -21,8 +26,19 @@ __all__ = [
     "UnreliableEstimateError",
     "debias",
     "estimate",
+    "explicit",
+    "kl_between",
+    "kl_from_log_density_error",
+    "kl_to_reach",
     "level_summary",
     "markov",
+    "misspecification_bounds",
+    "plot_bounds",
+    "plot_errors",
+    "plot_meeting_times",
+    "plot_total_variation",
+    "plot_worst_case",
     "problems",
     "summary",
+    "worst_case_weights",
 ]

@@ -50,7 +50,7 @@ def _solve(values: np.ndarray, kl: float, baseline: np.ndarray) -> Tilt:
     slope = math.sqrt(2 * kl / (baseline @ (gaps - baseline @ gaps) ** 2))
     low, high = 0.0, math.inf
     # Newton's method on the root of the divergence, which is linear in the slope for a normal.
-    for _ in range(200):
+    for _ in range(500):
         weights = np.exp(slope * gaps)
         weights *= baseline
         total = weights.sum()

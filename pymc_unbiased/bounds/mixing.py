@@ -14,7 +14,7 @@ def autocorrelation_time(series: np.ndarray) -> float:
     if spread == 0 or series.shape[1] < MIN_DRAWS_PER_CHAIN:
         return 1.0
     # ArviZ takes any series with a small absolute range for a constant.
-    return series.size / float(array_stats.ess(series / spread, method="mean"))
+    return series.size / float(array_stats.ess((series - series.flat[0]) / spread, method="mean"))
 
 
 def standard_error(series: np.ndarray) -> float:

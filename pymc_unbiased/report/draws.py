@@ -62,12 +62,15 @@ def as_dataset(data: Any, group: str) -> xr.Dataset:
     if isinstance(data, xr.Dataset):
         return data
     if isinstance(data, Mapping | pd.DataFrame):
-        return xr.Dataset({name: _as_array(values) for name, values in data.items()})
-    array = _as_array(data)
+        try:
+            return xr.Dataset({name: _as_array(values, name) for name, values in data.items()})
+        except xr.AlignmentError as error:
+            raise InvalidInputError(f"The variables' draws do not line up: {error}") from error
+    array = _as_array(data, UNNAMED)
     return array.to_dataset(name=UNNAMED if array.name is None else array.name)
 
 
-def _as_array(values: Any) -> xr.DataArray:
+def _as_array(values: Any, name: Hashable) -> xr.DataArray:
     if isinstance(values, xr.DataArray):
         return values
     try:
@@ -78,7 +81,7 @@ def _as_array(values: Any) -> xr.DataArray:
         raise InvalidInputError(
             f"Expected a DataTree, Dataset or array of draws, not {type(values).__name__}."
         )
-    rest = [f"dim_{axis}" for axis in range(array.ndim - 2)]
+    rest = [f"{name}_dim_{axis}" for axis in range(array.ndim - 2)]
     dims = ["draw"] if array.ndim == 1 else [*SAMPLE_DIMS, *rest]
     return xr.DataArray(array, dims=dims, name=getattr(values, "name", None))
 
@@ -115,6 +118,24 @@ def select_draws(data: Any, var_names: Names, group: str) -> dict[Hashable, xr.D
     if not dataset:
         raise InvalidInputError("There are no variables with draws in `data`.")
     return {name: by_chain(dataset[name]) for name in choose_names(var_names, list(dataset))}
+
+
+def select_coords(data: Any, group: str, coords: Mapping[str, Any] | None) -> Any:
+    """Keep the labels in `coords`, in the draws and in any unbiased estimates."""
+    if not coords:
+        return data
+    draws = as_dataset(data, group)
+    nodes = dict(zip(("estimate", "mcse"), unbiased_estimates(data, group), strict=True))
+    # Lists keep the dimension, and with it the label.
+    kept = {dim: at if isinstance(at, slice) else np.atleast_1d(at) for dim, at in coords.items()}
+    try:
+        nodes = {
+            name: each.sel({dim: at for dim, at in kept.items() if dim in each.dims})
+            for name, each in nodes.items()
+        }
+        return xr.DataTree.from_dict(nodes | {group: draws.sel(kept)})
+    except (KeyError, IndexError, ValueError) as error:
+        raise InvalidInputError(f"`coords` does not match the draws: {error}") from error
 
 
 def element_template(array: xr.DataArray) -> xr.DataArray:

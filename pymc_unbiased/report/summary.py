@@ -1,6 +1,5 @@
 """One row for each scalar quantity: its mean, Monte Carlo error, spread and model error."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +9,12 @@ import xarray as xr
 from arviz_base import rcParams
 from arviz_stats.base import array_stats
 
+from pymc_unbiased.bounds.arguments import one_budget
+from pymc_unbiased.bounds.means import mean_bounds
 from pymc_unbiased.bounds.mixing import standard_error
+from pymc_unbiased.bounds.quantity import Bounds
 from pymc_unbiased.core.checks import positive_number
+from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import (
     Names,
     as_dataset,
@@ -21,9 +24,9 @@ from pymc_unbiased.report.draws import (
     element_template,
     elements,
     node,
-    slowest_mixing,
     unbiased_estimates,
 )
+from pymc_unbiased.report.source import Source, Support
 from pymc_unbiased.report.table import SummaryTable
 
 
@@ -33,8 +36,42 @@ def summary(
     *,
     group: str = "posterior",
     ci_prob: float | None = None,
+    kl: float | None = None,
+    support: Support = None,
 ) -> pd.DataFrame:
-    """Tabulate means with their Monte Carlo errors."""
+    """Tabulate each quantity's mean, with its Monte Carlo error and its model error.
+
+    Parameters
+    ----------
+    data : DataTree, Dataset or DataArray
+        A result of this package or of ``pm.sample``, or draws such as ``draws > 4.7``.
+    var_names : str or list of str, optional
+        By default, all that an estimator estimated, or else all in `group`. A leading ``~``
+        leaves a variable out.
+    group : str
+        The group that holds the draws.
+    ci_prob : float, optional
+        Probability of the credible interval. Its default and its kind follow ``az.rcParams``.
+    kl : float, optional
+        A budget in nats, as in `misspecification_bounds`.
+    support : pair or dict of pairs, optional
+        Known limits of the variables, as in `misspecification_bounds`.
+
+    Returns
+    -------
+    pandas.DataFrame
+        ``mean`` and ``mcse`` are the unbiased ones where there are any, and otherwise those of
+        the draws. ``sd`` and the credible interval need draws. With `kl`, ``worst_lb`` and
+        ``worst_ub`` bound the mean; the reason for a side that the draws cannot support is
+        printed below the table, and kept in ``attrs["notes"]``. Values are rounded for display
+        only.
+
+    Examples
+    --------
+    >>> draws = np.random.default_rng(0).normal(size=(4, 1000))
+    >>> list(summary({"mu": draws}, kl=0.05).columns)
+    ['mean', 'mcse', 'sd', 'eti89_lb', 'eti89_ub', 'worst_lb', 'worst_ub']
+    """
     ci_prob = positive_number(
         "ci_prob", rcParams["stats.ci_prob"] if ci_prob is None else ci_prob, 1
     )
@@ -44,12 +81,14 @@ def summary(
     names = choose_names(var_names, available)
     if estimates and var_names is None:
         names = [name for name in names if name in estimates]
-    mixing = functools.cache(lambda: slowest_mixing(data, group))
+    source = Source(data, group, support)
+    budget = None if kl is None else one_budget(kl)
 
     blocks = []
+    notes: dict[str, str] = {}
     for name in names:
         draws = by_chain(dataset[name]) if name in dataset else None
-        columns = {} if draws is None else _describe(draws, ci_prob, mixing)
+        columns = {} if draws is None else _describe(draws, ci_prob, source.mixing)
         if name in estimates:
             template = estimates[name]
             if draws is not None and draws.shape[2:] != template.shape:
@@ -57,8 +96,30 @@ def summary(
             columns |= {"mean": template.to_numpy().ravel(), "mcse": errors[name].values.ravel()}
         else:
             template = element_template(dataset[name])
-        blocks.append(pd.DataFrame(columns, element_labels(template), dtype=float))
-    return SummaryTable(pd.concat(blocks))
+        labels = element_labels(template)
+        if budget is not None:
+            if draws is None or "sd" not in columns:
+                raise InvalidInputError(
+                    f"Bounds need draws, and this result has none to match {name!r}. Leave out "
+                    "`kl`, or use the forms in `pymc_unbiased.explicit`."
+                )
+            found = [mean_bounds(quantity, budget) for quantity in source.quantities(draws)]
+            columns["worst_lb"] = [bounds.lower.value for bounds in found]
+            columns["worst_ub"] = [bounds.upper.value for bounds in found]
+            notes |= {
+                label: note for label, b in zip(labels, found, strict=True) if (note := _note(b))
+            }
+        blocks.append(pd.DataFrame(columns, labels, dtype=float))
+    table = SummaryTable(pd.concat(blocks))
+    table.attrs["notes"] = notes
+    return table
+
+
+def _note(bounds: Bounds) -> str:
+    sides = {"worst_lb": bounds.lower, "worst_ub": bounds.upper}
+    if bounds.lower.reason == bounds.upper.reason:
+        sides = {"worst_lb and worst_ub": bounds.lower}
+    return " ".join(f"For {name}, {side.reason}." for name, side in sides.items() if side.reason)
 
 
 def _describe(draws: xr.DataArray, ci_prob: float, mixing: Callable[[], float]) -> dict[str, Any]:

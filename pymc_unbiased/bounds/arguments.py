@@ -1,0 +1,82 @@
+"""Checks of budgets and supports."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from pymc_unbiased.bounds.events import RenyiBudgets
+from pymc_unbiased.core.errors import InvalidInputError
+
+
+def real_array(name: str, value: Any) -> np.ndarray:
+    """Return `value` as an array of floats with no NaN."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError):
+        array = np.asarray(None)
+    if array.dtype.kind not in "iuf" or np.isnan(array).any():
+        raise InvalidInputError(f"`{name}` must be made of real numbers, not {value!r}.")
+    return array.astype(float)
+
+
+def real_number(name: str, value: Any, minimum: float = -np.inf) -> float:
+    """Return `value` as one finite float."""
+    array = real_array(name, value)
+    if array.ndim or not np.isfinite(array) or array < minimum:
+        limit = f" of {minimum:g} or more" if minimum > -np.inf else ""
+        raise InvalidInputError(f"`{name}` must be one finite number{limit}, not {value!r}.")
+    return float(array)
+
+
+def one_budget(kl: Any) -> float:
+    """Return one budget in nats."""
+    return real_number("kl", kl, 0)
+
+
+def budgets(kl: Any) -> np.ndarray:
+    """Return one budget, or a sequence of them, as an array of no or one dimension."""
+    array = real_array("kl", kl)
+    if array.ndim > 1 or not array.size or not np.all((array >= 0) & (array < np.inf)):
+        raise InvalidInputError(
+            f"`kl` must be a finite number of nats, 0 or more, or a list of them, not {kl!r}."
+        )
+    return array
+
+
+def probabilities(prob: Any) -> np.ndarray:
+    """Return the levels of one or more quantiles."""
+    array = np.array(np.nan) if prob is None else real_array("prob", prob)
+    if array.ndim > 1 or not array.size or not np.all((array > 0) & (array < 1)):
+        raise InvalidInputError(f"A quantile needs `prob` strictly between 0 and 1, not {prob!r}.")
+    return array
+
+
+def renyi_budgets(renyi: Any) -> RenyiBudgets:
+    """Read ``{order: budget}`` or ``{order: (forward, reverse)}``."""
+    if not isinstance(renyi, Mapping) or not renyi:
+        raise InvalidInputError(
+            f"`renyi` must map each order to its budget, such as {{2: 0.1}}, not {renyi!r}."
+        )
+    checked = {}
+    for order, budget in renyi.items():
+        pair = real_array("renyi", budget)
+        if real_number("renyi", order) <= 1 or pair.shape not in ((), (2,)) or (pair < 0).any():
+            raise InvalidInputError(
+                "`renyi` needs orders above 1, each with one budget of 0 or more or a pair of "
+                f"them, not {order!r}: {budget!r}."
+            )
+        forward, reverse = np.broadcast_to(pair, 2).tolist()
+        checked[float(order)] = (forward, reverse)
+    return checked
+
+
+def support_edges(support: Any) -> tuple[Any, Any]:
+    """Unpack ``(low, high)``, where None stands for no limit."""
+    try:
+        low, high = (None, None) if support is None else support
+    except (TypeError, ValueError):
+        raise InvalidInputError(
+            f"`support` must be a pair (low, high), with None for no limit, not {support!r}."
+        ) from None
+    return -np.inf if low is None else low, np.inf if high is None else high

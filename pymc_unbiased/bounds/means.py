@@ -1,0 +1,61 @@
+"""Bounds on a mean, from draws."""
+
+import math
+
+from pymc_unbiased.bounds.events import event_bounds
+from pymc_unbiased.bounds.gibbs import worst_tilt
+from pymc_unbiased.bounds.mixing import standard_error
+from pymc_unbiased.bounds.quantity import Bounds, Quantity, Side
+from pymc_unbiased.bounds.reliability import FEW_DRAWS, MIN_WEIGHTED_DRAWS, judge
+
+SATURATED = "the budget puts all the mass on the most extreme value seen, taken as the edge"
+CONSTANT = "it never varied, and is taken to be a constant"
+
+
+def mean_bounds(quantity: Quantity, kl: float) -> Bounds:
+    """The sharp range of the mean."""
+    if quantity.is_event:
+        return event_bounds(quantity, kl)
+    lower = upper_mean(quantity.mirror, kl).negated()
+    return Bounds(quantity.mean, lower, upper_mean(quantity, kl))
+
+
+def upper_mean(quantity: Quantity, kl: float, tail_allowance: float = 0.0) -> Side:
+    """The largest mean, centred on the unbiased estimate if there is one."""
+    draws, unbiased = quantity.draws, quantity.unbiased
+    if kl == 0:
+        error = unbiased[1] if unbiased else standard_error(draws)
+        return Side(quantity.mean, error, ess=draws.size / quantity.time)
+    if quantity.is_constant:
+        return constant_side(quantity, quantity.mean, quantity.high)
+
+    tilt = worst_tilt(quantity.values, kl)
+    side = judge(quantity, tilt, kl, tail_allowance)
+    if not side.reliable:
+        return side
+    # A shift to the unbiased estimate must not carry the bound past an edge that the draws show.
+    edge = max(quantity.top, quantity.mean) if quantity.piles_up_at_top else quantity.high
+    if tilt.slope == math.inf:
+        return side._replace(value=min(edge, quantity.high), mcse=0.0, reason=SATURATED)
+
+    # To first order the bound is the average of this. It cancels badly for a tiny budget.
+    influence = (
+        tilt.weights.reshape(draws.shape) * (draws.size / tilt.slope) if kl > 1e-18 else draws
+    )
+    if unbiased:
+        error = math.hypot(standard_error(influence - draws), unbiased[1])
+    else:
+        error = standard_error(influence)
+    shift = max(tilt.mean - quantity.draws_mean, 0.0)
+    return side._replace(value=min(quantity.mean + shift, edge), mcse=error)
+
+
+def constant_side(quantity: Quantity, value: float, edge: float) -> Side:
+    """A side for draws that never vary: `edge` if they might have, otherwise `value`."""
+    side = Side(value, 0.0, reason=CONSTANT)
+    if quantity.values.size < MIN_WEIGHTED_DRAWS:
+        return side.refused(edge, FEW_DRAWS, MIN_WEIGHTED_DRAWS)
+    has_support = math.isfinite(quantity.low) or math.isfinite(quantity.high)
+    if has_support or (quantity.unbiased and not math.isclose(quantity.mean, quantity.top)):
+        return side.refused(edge, "it can vary, but never did in these draws")
+    return side

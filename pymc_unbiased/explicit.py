@@ -1,0 +1,161 @@
+"""Misspecification bounds from stated constants, with no draws.
+
+Each function returns ``(lower, upper)`` for every distribution Q with KL(Q ‖ P) ≤ `kl`, where the
+constants describe the baseline P. All but `small_kl_approximation` are theorems, provided that
+the constants are true. A `support` is ``(low, high)``, with None for no limit.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from pymc_unbiased.bounds.arguments import (
+    one_budget,
+    real_array,
+    real_number,
+    renyi_budgets,
+    support_edges,
+)
+from pymc_unbiased.bounds.concentration import (
+    bennett_shift,
+    bernstein_shift,
+    expansion_shift,
+    hoeffding_shift,
+)
+from pymc_unbiased.bounds.events import probability_bound, renyi_probability_bound
+from pymc_unbiased.bounds.gibbs import cumulant_bound
+from pymc_unbiased.core.errors import InvalidInputError
+
+__all__ = [
+    "bennett",
+    "bernstein",
+    "event",
+    "from_cgf",
+    "hoeffding",
+    "small_kl_approximation",
+    "sub_gaussian",
+]
+
+type Interval = tuple[float, float]
+
+
+def hoeffding(kl: float, *, mean: float, support: Sequence[float | None]) -> Interval:
+    """Bound the mean of a bounded quantity, by Hoeffding's lemma or Pinsker's inequality.
+
+    Examples
+    --------
+    >>> round(hoeffding(0.1, mean=0.2, support=(0, 1))[1], 4)
+    0.4236
+    """
+    budget = one_budget(kl)
+    return _within(mean, support, lambda _, width: hoeffding_shift(width, budget))
+
+
+def sub_gaussian(kl: float, *, mean: float, scale: float) -> Interval:
+    """Bound the mean when log E exp(c (f - mean)) ≤ scale² c² / 2. It is sharp for a normal.
+
+    Examples
+    --------
+    >>> sub_gaussian(0.125, mean=0, scale=2)
+    (-1.0, 1.0)
+    """
+    shift = real_number("scale", scale, 0) * bernstein_shift(1, 0, one_budget(kl))
+    return _within(mean, None, lambda *_: shift)
+
+
+def bernstein(kl: float, *, mean: float, sd: float, support: Sequence[float | None]) -> Interval:
+    """Bound the mean from an upper bound on the sd. Each side needs that edge of the support.
+
+    Examples
+    --------
+    >>> round(bernstein(0.1, mean=0.2, sd=0.4, support=(0, 1))[1], 4)
+    0.4056
+    """
+    budget, variance = one_budget(kl), real_number("sd", sd, 0) ** 2
+    return _within(mean, support, lambda room, _: bernstein_shift(variance, room / 3, budget))
+
+
+def bennett(kl: float, *, mean: float, sd: float, support: Sequence[float | None]) -> Interval:
+    """As `bernstein`, from the same constants, and never wider.
+
+    Examples
+    --------
+    >>> round(bennett(0.1, mean=0.2, sd=0.4, support=(0, 1))[1], 4)
+    0.4039
+    """
+    budget, variance = one_budget(kl), real_number("sd", sd, 0) ** 2
+    return _within(mean, support, lambda room, _: bennett_shift(variance, room, budget))
+
+
+def from_cgf(kl: float, cgf: Callable[[float], float]) -> Interval:
+    """Bound the mean from ``cgf(c) = log E exp(c f)``, or from a convex upper bound on it.
+
+    With the exact function the bound is sharp. `cgf` is called with either sign of c. Outside its
+    domain it may return infinity or NaN, or raise an arithmetic error. If it is the function of
+    the centred quantity, the answer bounds the change in the mean.
+
+    Examples
+    --------
+    >>> import math
+    >>> [round(side, 4) for side in from_cgf(0.1, lambda c: -math.log(1 - c))]
+    [0.6168, 1.5162]
+    """
+    budget = one_budget(kl)
+    if not callable(cgf) or not abs(real_number("cgf(0)", cgf(0.0))) < 1e-12:
+        raise InvalidInputError("`cgf` must be a function log E exp(c f), which is 0 at c = 0.")
+    offset = cgf(0.0)
+    lower = -cumulant_bound(lambda c: cgf(-c) - offset, budget)
+    return lower, cumulant_bound(lambda c: cgf(c) - offset, budget)
+
+
+def event(
+    kl: float | None = None, *, probability: float, renyi: Mapping[float, Any] | None = None
+) -> Interval:
+    """Bound the probability of an event: sharply under `kl`, or under `renyi` budgets.
+
+    `renyi` is as in `misspecification_bounds`, and is far tighter for a rare event.
+
+    Examples
+    --------
+    >>> round(event(0.1, probability=1e-6)[1], 4)
+    0.0119
+    >>> round(event(renyi={2: 0.1}, probability=1e-6)[1], 4)
+    0.0011
+    """
+    probability = real_number("probability", probability, 0)
+    if probability > 1:
+        raise InvalidInputError(f"`probability` must be at most 1, not {probability}.")
+    if (kl is None) == (renyi is None):
+        raise InvalidInputError("Give one budget: either `kl`, in nats, or `renyi`.")
+    lower, upper = (
+        probability_bound(probability, one_budget(kl), sign)[0]
+        if renyi is None
+        else renyi_probability_bound(probability, renyi_budgets(renyi), sign)[0]
+        for sign in (-1, 1)
+    )
+    return lower, upper
+
+
+def small_kl_approximation(kl: float, *, mean: float, sd: float, skewness: float = 0) -> Interval:
+    """Approximate the sharp range of the mean, to order `kl`. **This is not a bound.**
+
+    It can be too narrow, and is finite even where a heavy tail makes the true range infinite.
+
+    Examples
+    --------
+    >>> [round(side, 2) for side in small_kl_approximation(0.1, mean=1, sd=1, skewness=2)]
+    [0.62, 1.51]
+    """
+    budget, mean, sd = one_budget(kl), real_number("mean", mean), real_number("sd", sd, 0)
+    skewness = real_number("skewness", skewness)
+    down, up = (max(expansion_shift(1, sign * skewness, budget), 0) for sign in (-1, 1))
+    return mean - sd * down, mean + sd * up
+
+
+def _within(mean: float, support: Any, shift: Callable[[float, float], float]) -> Interval:
+    """Apply ``shift(distance to that edge, width of the support)`` each way, up to the edge."""
+    mean, edges = real_number("mean", mean), real_array("support", support_edges(support))
+    if edges.shape != (2,) or not edges[0] <= mean <= edges[1]:
+        raise InvalidInputError(f"`support` must be two numbers around {mean}, not {support!r}.")
+    low, high = edges.tolist()
+    width = high - low
+    return max(mean - shift(mean - low, width), low), min(mean + shift(high - mean, width), high)

@@ -1,0 +1,1 @@
+"""Plots on arviz-plots. `canvas` holds what they share."""

@@ -1,0 +1,58 @@
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy import stats
+from scipy.special import logsumexp
+
+from pymc_unbiased.bounds.gibbs import cumulant_bound, divergence, tilt_to_mean, worst_tilt
+from pymc_unbiased.bounds.tails import exceedances, pareto_shape
+
+quick = settings(derandomize=True, deadline=None, max_examples=100)
+samples = st.lists(st.floats(-1e6, 1e6).map(lambda x: round(x, 6)), min_size=2, max_size=30).map(
+    np.array
+)
+seeds = st.integers(0, 2**32 - 1)
+
+
+def slack(values):
+    return 1e-7 * np.ptp(values) + 1e-9
+
+
+@quick
+@given(samples, seeds)
+def test_every_alternative_within_the_budget_is_below_the_bound(values, seed):
+    baseline, alternative = np.random.default_rng(seed).dirichlet(np.ones(values.size), 2)
+    tilt = worst_tilt(values, stats.entropy(alternative, baseline), baseline)
+    assert alternative @ values <= tilt.mean + slack(values)
+
+
+@quick
+@given(samples, st.floats(1e-10, 5))
+def test_the_tilt_attains_the_bound_and_spends_the_budget(values, kl):
+    tilt = worst_tilt(values, kl)
+    affordable = min(kl, -math.log(np.mean(values == values.max())))
+    assert divergence(tilt.weights) == pytest.approx(affordable, rel=1e-6, abs=1e-13)
+    assert tilt.weights @ values == pytest.approx(tilt.mean, abs=slack(values))
+    assert tilt.mean <= worst_tilt(values, 2 * kl).mean + slack(values)
+
+
+@pytest.mark.parametrize("kl", [1e-6, 0.1, 2, 10])
+def test_the_primal_the_dual_and_the_inverse_agree(kl):
+    values = np.random.default_rng(0).gamma(2, size=50)
+    tilt = worst_tilt(values, kl)
+    assert cumulant_bound(lambda c: logsumexp(c * values, b=1 / 50), kl) == pytest.approx(tilt.mean)
+    assert tilt_to_mean(values, tilt.mean).weights == pytest.approx(tilt.weights, abs=1e-9)
+
+
+def test_impossible_values_get_no_weight():
+    assert worst_tilt(np.array([0.0, 1, 9]), 5, np.array([0.5, 0.5, 0])).mean == 1
+
+
+@pytest.mark.parametrize("shape", [-0.5, 0, 0.5, 1])
+def test_the_tail_fit_recovers_a_known_shape(shape):
+    values = stats.genpareto(shape).rvs(20_000, random_state=0)
+    error = (1 + max(shape, 0)) / math.sqrt(4000)
+    assert pareto_shape(exceedances(values, 4000)) == pytest.approx(shape, abs=4 * error)
