@@ -62,7 +62,7 @@ class Sampler(Bundle):
         # Adaptation changes the moves, and arrays that came from another process are read-only.
         sweep = sweep._replace(moves=sweep.moves.copy())
         arrays = [array if array.flags.writeable else array.copy() for array in sweep]
-        super().__init__(_Fields(*target, *arrays, *workspace))
+        super().__init__(_Fields._make([*target, *arrays, *workspace]))
 
     def state(self, chain: int = 0) -> np.ndarray:
         """Return a view of a chain's current state."""

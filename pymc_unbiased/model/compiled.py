@@ -57,7 +57,7 @@ class CompiledModel:
         self.sites = read_sites(model, discrete, self.layout, point)
         self.bracketed = False
 
-        inputs = {x: pt.tensor(x.name, dtype="float64", shape=point[x].shape) for x in values}
+        inputs = {x: pt.TensorType("float64", point[x].shape)(x.name) for x in values}
         self._inputs = {inputs[x]: POINT + self.layout.slices[x.name].start for x in values}
         terms = _log_density_terms(model)
         self.calls_python = graphs.calls_python(list(terms.values()))

@@ -107,8 +107,10 @@ def _store(result: np.ndarray, address: int, size: int) -> None:
     if result.size != size:
         raise ModelError("A variable changes its shape from draw to draw. Give it a fixed shape.")
     destination = numba.carray(pointer(address), size, np.float64)
-    for index, value in enumerate(result.flat):
-        destination[index] = value
+    # Not `.flat`, which Numba leaves empty for a scalar array of unknown layout.
+    values = result.ravel()
+    for index in range(size):
+        destination[index] = values[index]
 
 
 _compiled_store = numba.njit(_store, no_cpython_wrapper=True, no_cfunc_wrapper=True, cache=True)
