@@ -1,6 +1,5 @@
 """`estimate`: unbiased posterior means for a PyMC model."""
 
-import math
 import os
 import time
 import warnings
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.core.checks import one_of, positive_number, whole_number
+from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
@@ -22,26 +21,23 @@ from pymc_unbiased.estimators.planning import (
     Sizing,
     count_replicates,
     make_plan,
-    survey_kernel,
 )
-from pymc_unbiased.estimators.survey import CHAINS, Survey
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.model.reading import Reading, data_groups, find_model, read_model
-from pymc_unbiased.model.starts import no_density_error, read_initvals
-from pymc_unbiased.report.result import build_result, labelled
-from pymc_unbiased.tuning.adapt import default_kernel, tune
+from pymc_unbiased.model.starts import read_initvals
+from pymc_unbiased.report.result import build_result
+from pymc_unbiased.stages import (
+    Draws,
+    chain_groups,
+    check_draws,
+    check_request,
+    fingerprint,
+    posterior_draws,
+    tune_and_survey,
+)
 from pymc_unbiased.tuning.pilots import Pilots, load_kernels, quantities_at
-from pymc_unbiased.tuning.starts import finite_starts
-
-MOST_DRAWN_VALUES = 1_000_000_000
-
-
-class Draws(NamedTuple):
-    values: np.ndarray
-    log_density: np.ndarray
-    thin: int
 
 
 class Tuning(NamedTuple):
@@ -140,7 +136,7 @@ def estimate(
     >>> round(float(fit.estimate["rate"]), 1)
     2.0
     """
-    request = _check_request(
+    request = check_request(
         target_ess, replicates, max_evaluations, draws, burn_in, lag, length, max_meeting_time
     )
     one_of("method", method, ("lagged",))
@@ -149,11 +145,7 @@ def estimate(
     model, started = find_model(model), time.process_time()
     reading = read_model(model, var_names, quantities)
     problem = reading.problem
-    if CHAINS * request.draws * problem.quantities.size > MOST_DRAWN_VALUES:
-        raise InvalidInputError(
-            f"`draws`={request.draws:,} would store more than {MOST_DRAWN_VALUES:,} values. "
-            "Lower it, or choose fewer `var_names`."
-        )
+    check_draws(problem, request)
     given = None if initvals is None else read_initvals(model, problem.layout, initvals)
     load_kernels(problem)
     compile_seconds = time.process_time() - started
@@ -162,7 +154,7 @@ def estimate(
     def identity() -> dict[str, str]:
         settings = {"draws": request.draws, "burn_in": burn_in, "lag": lag, "length": length}
         return {
-            **_fingerprint(reading),
+            **fingerprint(reading),
             **{name: str(value) for name, value in settings.items()},
             "method": method,
             "initvals": "" if given is None else given.tobytes().hex(),
@@ -187,7 +179,7 @@ def estimate(
             found = replicate(run, "Replicates", plan._replace(limit=request.limit), count)
         except UnreliableEstimateError as error:
             seen = Draws(quantities_at(problem, error.result), log_densities(error.result), 1)
-            error.result = xr.DataTree.from_dict(groups | _chains(problem, seen, coords))
+            error.result = xr.DataTree.from_dict(groups | chain_groups(problem, seen, coords))
             raise
 
     mcse = standard_errors(found["values"], sizing, count * plan.length, problem.stepped)
@@ -219,95 +211,17 @@ def estimate(
         )
     estimated = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
     stats = {name: found[name] for name in ("meeting_time", "cost")}
-    groups = groups | _chains(problem, drawn, coords) if request.draws else {}
+    groups = groups | chain_groups(problem, drawn, coords) if request.draws else {}
     return build_result(
         estimated, found["values"], stats, attrs, coords=coords, mcse=mcse, groups=groups
-    )
-
-
-def _check_request(
-    target_ess: float,
-    replicates: int | None,
-    max_evaluations: int | None,
-    draws: int,
-    burn_in: int | None,
-    lag: int | None,
-    length: int | None,
-    max_meeting_time: int,
-) -> Request:
-    def optional(name: str, value: int | None, minimum: int) -> int | None:
-        return None if value is None else whole_number(name, value, minimum, 10**15)
-
-    if replicates is not None and max_evaluations is not None:
-        raise InvalidInputError("`replicates` and `max_evaluations` each size the run. Give one.")
-    return Request(
-        target_ess=positive_number("target_ess", target_ess),
-        replicates=optional("replicates", replicates, 2),
-        budget=optional("max_evaluations", max_evaluations, 1) or math.inf,
-        draws=whole_number("draws", draws),
-        burn_in=optional("burn_in", burn_in, 0),
-        lag=optional("lag", lag, 1),
-        length=optional("length", length, 1),
-        limit=whole_number("max_meeting_time", max_meeting_time, 1, 10**15),
     )
 
 
 def _tune(
     run: Run, model: Any, reading: Reading, request: Request, given: np.ndarray | None
 ) -> Tuning:
-    problem, pilots = reading.problem, Pilots(run, request.budget)
-    layout = problem.layout
-    anchors = layout.flatten(reading.starts.default)[None]
-    starts = None
-    if given is not None:
-        starts, anchors = pilots.evaluate(given), np.vstack([anchors, given])
-        for point in given[~np.isfinite(log_densities(starts))]:
-            raise no_density_error(model, layout, point, "at `initvals`")
-
-    def find_starts(count: int) -> np.ndarray:
-        states = finite_starts(pilots, reading.starts.dispersed, anchors, count)
-        if states is None:
-            raise no_density_error(model, layout, anchors[0], "at any start that was tried")
-        return states
-
-    patience = max(request.limit, 10_000)
-    kernel, states = tune(pilots, default_kernel(problem), find_starts, patience)
-    found = survey_kernel(pilots, kernel, states, request)
-    return Tuning(*make_plan(pilots, found, request, starts), _draw(run, found, request.draws))
-
-
-def _draw(run: Run, found: Survey, draws: int) -> Draws:
-    """Take the survey's chains as the posterior draws, and continue them if they are short."""
-    values, heights = [found.values[:, :draws]], [log_densities(found.states[:, :draws])]
-    pilots, states, sweep = Pilots(run, phase="Draws"), found.states[:, -1], found.kernel.sweep()
-    stretch = max(1, 2**20 // states.shape[-1])
-    for done in range(found.states.shape[1], draws, stretch):
-        trace = pilots.advance(sweep, states, min(stretch, draws - done), found.thin)
-        values.append(quantities_at(run.shared, trace.states))
-        heights.append(log_densities(trace.states))
-        states = trace.last
-    return Draws(np.concatenate(values, axis=1), np.concatenate(heights, axis=1), found.thin)
-
-
-def _chains(problem: Any, draws: Draws, coords: Mapping[str, Any]) -> dict[str, xr.Dataset]:
-    dims = ("chain", "draw")
-    posterior = labelled(problem.quantities, draws.values, dims, coords, restore_dtypes=True)
-    stats = xr.Dataset({"lp": (dims, draws.log_density)}, {dim: posterior[dim] for dim in dims})
-    return {"posterior": posterior, "sample_stats": stats}
-
-
-def _fingerprint(reading: Reading) -> dict[str, str]:
-    """Identify a model by its data and by what it computes, which covers a solver's code too."""
-    problem = reading.problem
-    probes = reading.starts.dispersed(problem.layout, 4, np.random.default_rng(0))
-    probes[0] = problem.layout.flatten(reading.starts.default)
-    with Run(problem) as run:
-        states = Pilots(run).evaluate(probes)
-    heights = log_densities(states)
-    totals = quantities_at(problem, states[np.isfinite(heights)]).sum(axis=1)
-    return {
-        "model": " ".join(f"{value:.9g}" for value in heights),
-        "data": problem.data_digest(),
-        "variables": repr([(field.name, field.shape) for field in problem.quantities]),
-        "quantities": " ".join(f"{value:.9g}" for value in (problem.estimated, *totals)),
-    }
+    pilots = Pilots(run, request.budget)
+    found, starts = tune_and_survey(pilots, model, reading, request, given)
+    return Tuning(
+        *make_plan(pilots, found, request, starts), posterior_draws(run, found, request.draws)
+    )

@@ -1,0 +1,128 @@
+"""The stages that `estimate` and `estimate_multilevel` share."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pymc_unbiased.core.checks import positive_number, whole_number
+from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.core.target import log_densities
+from pymc_unbiased.estimators.planning import (
+    Request,
+    survey_kernel,
+)
+from pymc_unbiased.estimators.survey import CHAINS, Survey
+from pymc_unbiased.execution.run import Run
+from pymc_unbiased.model.reading import Reading
+from pymc_unbiased.model.starts import no_density_error
+from pymc_unbiased.report.result import labelled
+from pymc_unbiased.tuning.adapt import default_kernel, tune
+from pymc_unbiased.tuning.pilots import Pilots, quantities_at
+from pymc_unbiased.tuning.starts import finite_starts
+
+MOST_DRAWN_VALUES = 1_000_000_000
+
+
+class Draws(NamedTuple):
+    values: np.ndarray
+    log_density: np.ndarray
+    thin: int
+
+
+def check_request(
+    target_ess: float,
+    replicates: int | None,
+    max_evaluations: int | None,
+    draws: int,
+    burn_in: int | None,
+    lag: int | None,
+    length: int | None,
+    max_meeting_time: int,
+) -> Request:
+    def optional(name: str, value: int | None, minimum: int) -> int | None:
+        return None if value is None else whole_number(name, value, minimum, 10**15)
+
+    if replicates is not None and max_evaluations is not None:
+        raise InvalidInputError("`replicates` and `max_evaluations` each size the run. Give one.")
+    return Request(
+        target_ess=positive_number("target_ess", target_ess),
+        replicates=optional("replicates", replicates, 2),
+        budget=optional("max_evaluations", max_evaluations, 1) or math.inf,
+        draws=whole_number("draws", draws),
+        burn_in=optional("burn_in", burn_in, 0),
+        lag=optional("lag", lag, 1),
+        length=optional("length", length, 1),
+        limit=whole_number("max_meeting_time", max_meeting_time, 1, 10**15),
+    )
+
+
+def check_draws(problem: Any, request: Request) -> None:
+    if CHAINS * request.draws * problem.quantities.size > MOST_DRAWN_VALUES:
+        raise InvalidInputError(
+            f"`draws`={request.draws:,} would store more than {MOST_DRAWN_VALUES:,} values. "
+            "Lower it, or choose fewer `var_names`."
+        )
+
+
+def tune_and_survey(
+    pilots: Pilots, model: Any, reading: Reading, request: Request, given: np.ndarray | None
+) -> tuple[Survey, np.ndarray | None]:
+    """Return the survey of a tuned kernel, and the evaluated states at the `given` points."""
+    problem = reading.problem
+    layout = problem.layout
+    anchors = layout.flatten(reading.starts.default)[None]
+    starts = None
+    if given is not None:
+        starts, anchors = pilots.evaluate(given), np.vstack([anchors, given])
+        for point in given[~np.isfinite(log_densities(starts))]:
+            raise no_density_error(model, layout, point, "at `initvals`")
+
+    def find_starts(count: int) -> np.ndarray:
+        states = finite_starts(pilots, reading.starts.dispersed, anchors, count)
+        if states is None:
+            raise no_density_error(model, layout, anchors[0], "at any start that was tried")
+        return states
+
+    patience = max(request.limit, 10_000)
+    kernel, states = tune(pilots, default_kernel(problem), find_starts, patience)
+    return survey_kernel(pilots, kernel, states, request), starts
+
+
+def posterior_draws(run: Run, found: Survey, draws: int) -> Draws:
+    """Take the survey's chains as the posterior draws, and continue them if they are short."""
+    values, heights = [found.values[:, :draws]], [log_densities(found.states[:, :draws])]
+    pilots, states, sweep = Pilots(run, phase="Draws"), found.states[:, -1], found.kernel.sweep()
+    stretch = max(1, 2**20 // states.shape[-1])
+    for done in range(found.states.shape[1], draws, stretch):
+        trace = pilots.advance(sweep, states, min(stretch, draws - done), found.thin)
+        values.append(quantities_at(run.shared, trace.states))
+        heights.append(log_densities(trace.states))
+        states = trace.last
+    return Draws(np.concatenate(values, axis=1), np.concatenate(heights, axis=1), found.thin)
+
+
+def chain_groups(problem: Any, draws: Draws, coords: Mapping[str, Any]) -> dict[str, xr.Dataset]:
+    dims = ("chain", "draw")
+    posterior = labelled(problem.quantities, draws.values, dims, coords, restore_dtypes=True)
+    stats = xr.Dataset({"lp": (dims, draws.log_density)}, {dim: posterior[dim] for dim in dims})
+    return {"posterior": posterior, "sample_stats": stats}
+
+
+def fingerprint(reading: Reading) -> dict[str, str]:
+    """Identify a model by its data and by what it computes, which covers a solver's code too."""
+    problem = reading.problem
+    probes = reading.starts.dispersed(problem.layout, 4, np.random.default_rng(0))
+    probes[0] = problem.layout.flatten(reading.starts.default)
+    with Run(problem) as run:
+        states = Pilots(run).evaluate(probes)
+    heights = log_densities(states)
+    totals = quantities_at(problem, states[np.isfinite(heights)]).sum(axis=1)
+    return {
+        "model": " ".join(f"{value:.9g}" for value in heights),
+        "data": problem.data_digest(),
+        "variables": repr([(field.name, field.shape) for field in problem.quantities]),
+        "quantities": " ".join(f"{value:.9g}" for value in (problem.estimated, *totals)),
+    }
