@@ -2,7 +2,7 @@
 
 import difflib
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ import pymc as pm
 import xarray as xr
 from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
+from pymc.initial_point import make_initial_point_fn
 from pymc.model.core import BaseModel
 from pytensor.graph import Variable, graph_inputs
 
@@ -27,6 +28,7 @@ class Reading(NamedTuple):
 
 
 _LATEST: weakref.WeakKeyDictionary[Any, tuple[Any, Reading]] = weakref.WeakKeyDictionary()
+_CONDITIONALS: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
 def find_model(model: Any) -> Any:
@@ -56,16 +58,32 @@ def read_model(
     if not estimated:
         raise InvalidInputError("There is nothing to estimate: give `var_names` or `quantities`.")
     drawn = {rv.name: rv for rv in model.free_RVs if rv.name not in estimated}
-    everything = [*model.named_vars.values(), *model.rvs_to_values.values(), *estimated.values()]
-    # Holding the objects keeps their ids their own.
-    held = [*everything, *model.rvs_to_transforms.values(), *model.rvs_to_initial_values.values()]
-    key = (tuple(estimated), gradient, [id(x) for x in held], graphs.data_digest(everything))
+    held, contents = _contents(model, estimated.values())
+    key = (tuple(estimated), gradient, contents)
     if model not in _LATEST or _LATEST[model][0][0] != key:
         starts = Starts(model)
         expressions = _in_values(model, estimated), _in_values(model, drawn)
         problem = CompiledModel(model, starts.default, *expressions, gradient=gradient)
         _LATEST[model] = (key, held), Reading(problem, starts)
     return _LATEST[model][1]
+
+
+def read_conditional(model: Any, moved: Sequence[Variable], *, gradient: bool) -> CompiledModel:
+    """Prepare to move some value variables given the rest, reusing the last reading if it fits."""
+    held, contents = _contents(model, ())
+    readings = _CONDITIONALS.setdefault(model, {})
+    key = (tuple(value.name for value in moved), gradient)
+    if key not in readings or readings[key][0] != contents:
+        start = make_initial_point_fn(model=model)(0)
+        readings[key] = contents, held, CompiledModel(model, start, moved=moved, gradient=gradient)
+    return readings[key][2]
+
+
+def _contents(model: Any, expressions: Iterable[Variable]) -> tuple[list[Any], tuple[Any, ...]]:
+    """Return objects to hold, which keeps their ids their own, and a key to them and the data."""
+    everything = [*model.named_vars.values(), *model.rvs_to_values.values(), *expressions]
+    held = [*everything, *model.rvs_to_transforms.values(), *model.rvs_to_initial_values.values()]
+    return held, ([id(x) for x in held], graphs.data_digest(everything))
 
 
 def _select(model: Any, var_names: str | Iterable[str] | None) -> dict[str, Variable]:

@@ -1,0 +1,1 @@
+"""Step methods for `pm.sample`, over the kernels that `estimate` uses."""

@@ -1,0 +1,291 @@
+"""Everything that `pm.sample` asks of a step method, for steps that run compiled kernels."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+from pymc.step_methods.compound import BlockedStep, StepMethodState
+from pymc.step_methods.state import dataclass_state
+from pymc.util import get_random_generator, get_value_vars_from_user_vars
+from rich.progress import TextColumn
+from rich.table import Column
+
+from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.core.plan import from_arrays, to_arrays
+from pymc_unbiased.core.sweep import Gaussian, Sweep
+from pymc_unbiased.core.target import LOG_PRIOR, POINT
+from pymc_unbiased.kernels.chains import evaluate_states
+from pymc_unbiased.kernels.sampler import EVALUATIONS, FAILURES, Sampler
+from pymc_unbiased.model.compiled import CompiledModel
+from pymc_unbiased.model.reading import find_model, read_conditional
+from pymc_unbiased.model.starts import no_density_error
+
+type Point = dict[str, np.ndarray]
+
+NO_ROWS = np.empty((0, 0))
+FIRST_WINDOW, MOST_WINDOW_VALUES = 25, 4_000_000
+_BOOKKEEPING = ("tune_draws", "iteration", "_ends", "_window", "_sent")
+COMMON_STATS: dict[str, tuple[type, list[int]]] = {
+    "n_evaluations": (np.int64, []),
+    "n_failures": (np.int64, []),
+}
+
+
+@dataclass_state
+class ChainState(StepMethodState):
+    tune: bool
+    chain: dict[str, Any]
+
+
+class _CompileFirst:
+    """`pm.sample` reads `stats_dtypes` before it forks, so chains can inherit one compilation."""
+
+    def __get__(self, step: Any, owner: type) -> list[dict[str, type]]:
+        if step is None:
+            return []
+        step._load()
+        return step._stats_dtypes
+
+    def __set__(self, step: Any, value: list[dict[str, type]]) -> None:
+        step._stats_dtypes = value
+
+
+class CompiledStep(BlockedStep):
+    """A step method whose chain is the first chain of a `Sampler`.
+
+    A subclass writes `begin` and `advance`, and `adapt` if it tunes. It lists its own stats in
+    `stats_dtypes_shapes`, beside `COMMON_STATS`, and whatever it keeps from draw to draw in
+    `chain_attributes`. It draws random numbers from `self.rng`, which the sampler shares.
+    """
+
+    _state_class = ChainState
+    stats_dtypes = _CompileFirst()
+    stats_dtypes_shapes = COMMON_STATS
+    uses_gradient: ClassVar[bool] = False
+    moves_discrete: ClassVar[bool] = False
+    chain_attributes: ClassVar[tuple[str, ...]] = ()
+    # The stats that the progress bar shows: the heading and the format of each.
+    progress_stats: ClassVar[Mapping[str, tuple[str, str]]] = {}
+
+    problem: CompiledModel
+    sampler: Sampler
+    tune: bool
+    iteration: int  # draws made so far, of which the first `tune_draws` tune
+    _ends: list[int]
+    _window: list[np.ndarray]
+    _sent: list[bytes]  # the point as last returned; empty before the first draw
+
+    def __new__(cls, vars: Any = None, **options: Any) -> Any:
+        model = options["model"] = find_model(options.get("model"))
+        return super().__new__(cls, cls._own(model, vars), **options)
+
+    def __init__(
+        self,
+        vars: Any = None,
+        *,
+        model: Any = None,
+        initial_point: Point | None = None,
+        compile_kwargs: Mapping[str, Any] | None = None,
+        rng: Any = None,
+        blocked: bool = True,
+    ) -> None:
+        self.model = find_model(model)
+        self.vars = self._own(self.model, vars)
+        self.rng = get_random_generator(rng)
+        self._reset(0)
+
+    # What a subclass writes.
+
+    def prepare(self) -> None:
+        """Check and compile what depends on `self.problem`, which follows the model's data."""
+
+    def begin(self) -> None:
+        """Start a chain, by calling `use`. Its first state is `self.sampler.state()`."""
+        raise NotImplementedError
+
+    def advance(self) -> dict[str, Any]:
+        """Make one draw, adapting if `self.tune`, and return the subclass's stats."""
+        raise NotImplementedError
+
+    def adapt(self, states: np.ndarray) -> None:
+        """Learn from evenly spaced states of the tuning window that has just ended."""
+
+    def freeze(self) -> None:
+        """Fix the kernel, as tuning has ended."""
+
+    def condition(self) -> None:
+        """Bring the chain up to date after another step has changed its point."""
+        self.evaluate(self.sampler.state()[None])
+
+    def window_ends(self, tune: int) -> list[int]:
+        """Return the draws after which to adapt: doubling, with a last stretch for the step."""
+        ends = [int(0.85 * tune)]
+        while ends[0] >= 2 * FIRST_WINDOW:
+            ends.insert(0, ends[0] // 2)
+        return [end for end in ends if end >= 10]
+
+    # What a subclass calls.
+
+    def use(self, sweep: Sweep) -> None:
+        """Continue the chain under another sweep."""
+        old, self.sampler = self.sampler, Sampler(self.problem.target, sweep, self.rng)
+        for name in ("states", "slot", "tally"):
+            getattr(self.sampler, name)[:] = getattr(old, name)
+
+    def evaluate(self, states: np.ndarray) -> None:
+        """Evaluate rows of states in place, without their gradients."""
+        evaluate_states(self.sampler, states, NO_ROWS)
+
+    @property
+    def sweep(self) -> Sweep:
+        """The sampler's sweep, as adapted so far."""
+        return Sweep(*(getattr(self.sampler, name) for name in Sweep._fields))
+
+    # What PyMC calls.
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        super().setup_chain(rng, tune, draws)
+        self._reset(tune)
+        self._load()
+
+    def stop_tuning(self) -> None:
+        if self.tune and self._sent:
+            self.freeze()
+        self.tune, self._window = False, []
+
+    def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
+        if not self._sent:
+            self._start(point)
+        elif (received := [point[name].tobytes() for name in self._names]) != self._sent:
+            self._receive(point, received)
+        stats = self.advance()
+        if self.tune and self._ends:
+            self._observe()
+        self.iteration += 1
+        state, point = self.sampler.state(), dict(point)
+        for name, place, shape, dtype in self._moved:
+            point[name] = state[place].reshape(shape).astype(dtype)
+        self._sent = [point[name].tobytes() for name in self._names]
+        tally = self.sampler.tally.tolist()
+        stats["n_evaluations"], stats["n_failures"] = tally[EVALUATIONS], tally[FAILURES]
+        self.sampler.tally.fill(0)
+        return point, [stats]
+
+    @property
+    def chain(self) -> dict[str, Any]:
+        """All that the step knows of its chain, for `sampling_state`."""
+        saved = {name: getattr(self, name) for name in _BOOKKEEPING}
+        if self._sent:
+            saved |= {name: getattr(self, name) for name in self.chain_attributes}
+            saved["sampler"] = to_arrays(self.sweep), self.sampler.states, self.sampler.slot
+        return saved
+
+    @chain.setter
+    def chain(self, saved: dict[str, Any]) -> None:
+        if "sampler" in saved:
+            self._load()
+            sweep, states, slot = saved.pop("sampler")
+            self.sampler = Sampler(self.problem.target, from_arrays(Sweep, sweep), self.rng)
+            self.sampler.states[:], self.sampler.slot[:] = states, slot
+        self.__dict__.update(saved)
+
+    def _progressbar_config(self, n_chains: int = 1) -> tuple[list[Any], dict[str, list[int]]]:
+        columns = [
+            TextColumn(f"{{task.fields[{name}]:{style}}}", table_column=Column(heading, ratio=1))
+            for name, (heading, style) in self.progress_stats.items()
+        ]
+        return columns, {name: [0] * n_chains for name in self.progress_stats}
+
+    def _make_progressbar_update_functions(self) -> tuple[Callable[[Any], dict[str, Any]]]:
+        return (lambda stats: {name: stats[name] for name in self.progress_stats},)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the machine code, which belongs to this process."""
+        dropped = ("sampler", "problem", *self.chain_attributes)
+        kept = {name: value for name, value in self.__dict__.items() if name not in dropped}
+        return kept | {"_sent": []}
+
+    @classmethod
+    def _own(cls, model: Any, given: Any) -> list[Any]:
+        """Return the value variables to move, in the model's order."""
+        usable = model.value_vars if cls.moves_discrete else model.continuous_value_vars
+        if given is None:
+            if not usable:
+                raise ModelError(f"{cls.__name__} needs a continuous variable. Use another step.")
+            return list(usable)
+        listed = list(given) if isinstance(given, list | tuple | set) else [given]
+        named = [model.named_vars.get(x, x) if isinstance(x, str) else x for x in listed]
+        known = [*model.free_RVs, *model.value_vars]
+        strangers = [x for x in named if not any(x is variable for variable in known)]
+        if strangers or not named:
+            raise InvalidInputError(
+                f"`vars` must list free variables of the model, unlike {strangers or given}."
+            )
+        values = get_value_vars_from_user_vars(named, model)
+        for value in values:
+            if value not in usable:
+                raise ModelError(
+                    f"{cls.__name__} moves continuous variables, and {value.name!r} is discrete. "
+                    "Leave it out of `vars`, and PyMC will give it a step of its own."
+                )
+        return [value for value in usable if value in values]
+
+    def _reset(self, tune: int) -> None:
+        self.tune, self.tune_draws, self.iteration = tune > 0, tune, 0
+        self._ends = self.window_ends(tune)
+        self._window, self._sent = [], []
+
+    def _load(self) -> None:
+        problem = read_conditional(self.model, self.vars, gradient=self.uses_gradient)
+        if problem is getattr(self, "problem", None):
+            return
+        size = problem.continuous
+        idle = Sweep.build([], problem.sites, [Gaussian.diagonal(np.zeros(size), np.ones(size))])
+        self.sampler = Sampler(problem.target, idle, self.rng)
+        self.evaluate(NO_ROWS)
+        self._names = list(problem.layout.fields)
+        self._places = [
+            slice(POINT + x.start, POINT + x.stop) for x in problem.layout.slices.values()
+        ]
+        self._moved = [
+            (field.name, place, field.shape, np.dtype(field.dtype))
+            for field, place in zip(problem.layout, self._places[: len(self.vars)], strict=False)
+        ]
+        self.problem = problem
+        try:
+            self.prepare()
+        except BaseException:
+            del self.problem
+            raise
+
+    def _start(self, point: Point) -> None:
+        if not hasattr(self, "problem"):
+            self._load()
+        layout = self.problem.layout
+        self.sampler.states.fill(0)
+        self.sampler.tally.fill(0)
+        self.sampler.slot[:] = 0, 2
+        self.use(self.sweep)
+        state, flat = self.sampler.state(), layout.flatten(point)
+        state[POINT : POINT + layout.size] = flat
+        self.evaluate(state[None])
+        if state[LOG_PRIOR] == -np.inf:
+            raise no_density_error(self.model, layout, flat, "at the start of the chain")
+        self.begin()
+
+    def _receive(self, point: Point, received: list[bytes]) -> None:
+        state = self.sampler.state()
+        for name, place, new, old in zip(
+            self._names, self._places, received, self._sent, strict=True
+        ):
+            if new != old:
+                state[place] = point[name].ravel()
+        self.condition()
+
+    def _observe(self) -> None:
+        state, left = self.sampler.state(), self._ends[0] - self.iteration - 1
+        if left % (1 + self._ends[0] * len(state) // MOST_WINDOW_VALUES) == 0:
+            self._window.append(state.copy())
+        if left == 0:
+            states, self._window, self._ends = np.array(self._window), [], self._ends[1:]
+            self.adapt(states)
