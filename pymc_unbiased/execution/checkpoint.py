@@ -21,6 +21,7 @@ FORMAT_VERSION = 1
 SECONDS_BETWEEN_WRITES = 1.0
 # SQLite refuses a row of a gigabyte, so a record is cut into parts.
 PART_BYTES = 2**28
+DRAFT = "draft "
 SCHEMA = {
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT)",
     "CREATE TABLE records (name TEXT, position INTEGER, part INTEGER, header TEXT, "
@@ -43,7 +44,7 @@ class Checkpoint:
         self.path = Path(path).expanduser().absolute()
         self._unwritten: list[tuple[str, int, Arrays]] = []
         self._last_write = time.monotonic()
-        self._has_warned = False
+        self._has_warned = self._drafts_are_obsolete = False
         try:
             if self.path.exists() and not self.path.is_file():
                 raise self._not_a_checkpoint()
@@ -72,6 +73,11 @@ class Checkpoint:
     def add(self, name: str, position: int, arrays: Arrays) -> None:
         self._unwritten.append((name, position, arrays))
 
+    def discard_drafts(self) -> None:
+        """Have the next write delete the drafts, as it saves what they led to."""
+        self._unwritten = [record for record in self._unwritten if not record[0].startswith(DRAFT)]
+        self._drafts_are_obsolete = True
+
     def write_if_due(self) -> None:
         if time.monotonic() - self._last_write >= SECONDS_BETWEEN_WRITES:
             self.write()
@@ -84,8 +90,11 @@ class Checkpoint:
         try:
             with self._database:
                 self._database.execute("BEGIN")
+                if self._drafts_are_obsolete:
+                    self._database.execute(f"DELETE FROM records WHERE name GLOB '{DRAFT}*'")
                 self._database.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
             self._unwritten.clear()
+            self._drafts_are_obsolete = False
         except sqlite3.Error as error:
             if not self._has_warned:
                 self._has_warned = True

@@ -1,15 +1,17 @@
 """One run: where its work is done, what is saved, and what the user sees meanwhile."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import ExitStack, closing
 from importlib.metadata import version
 from typing import Any, Self
 
 import numpy as np
 
+from pymc_unbiased.core.plan import from_arrays, to_arrays
 from pymc_unbiased.execution.checkpoint import Arrays, Checkpoint
 from pymc_unbiased.execution.dispatch import Dispatcher
+from pymc_unbiased.execution.drafts import Drafts
 from pymc_unbiased.execution.progress import ProgressBar
 from pymc_unbiased.execution.seeds import RandomSeed, resolve_seed
 from pymc_unbiased.execution.worker import one_thread
@@ -42,6 +44,8 @@ class Run:
         self._saved: dict[str, dict[int, Arrays]] = {}
         self._checkpoint: Checkpoint | None = None
         self._progress: ProgressBar | None = None
+        self._drafts: Drafts | None = None
+        self._is_drafting = False
         with ExitStack() as resources:
             self._dispatcher = resources.enter_context(closing(Dispatcher(shared, cores, executor)))
             if checkpoint is not None:
@@ -71,29 +75,46 @@ class Run:
         *,
         common: tuple[Any, ...] = (),
         save_as: str | None = None,
+        record: type[T] | None = None,
         early: Sequence[int] = (),
     ) -> list[T]:
         """Return ``function(shared, *common, *task)`` for each task, in order.
 
-        `label` names the row of the progress bar. `common` is sent once to each worker. With
-        `save_as`, results are dicts of arrays, and each is saved under that name and its position
-        as it finishes, and is not run again. Tasks at the positions `early` are known to be slow,
-        and begin as soon as one ordinary task has been timed.
+        Parameters
+        ----------
+        label
+            The row of the progress bar.
+        common
+            Arguments that are sent once to each worker.
+        save_as
+            The results are dicts of arrays. Each is saved under this name and its position as it
+            finishes, and is not run again.
+        record
+            The results are this named tuple of arrays. Within `remember`, they are saved until
+            it finishes.
+        early
+            The positions of slow tasks, which begin as soon as an ordinary one has been timed.
         """
-        results: dict[int, Any] = {} if save_as is None else self._records(save_as)
-        slow = set(early)
-        ordinary = [n for n in range(len(tasks)) if n not in results and n not in slow]
-        order = [*ordinary[:1], *(n for n in early if n not in results), *ordinary[1:]]
-        missing = {number: tasks[number] for number in order}
+        results: dict[int, Any] = {}
+        draft = None
+        if self._drafts and self._checkpoint and (save_as or record):
+            draft = self._drafts.name((function.__qualname__, common, tasks))
+            for number, arrays in self._checkpoint.load(draft).items():
+                results[number] = from_arrays(record, arrays) if record else arrays
+        elif save_as and not self._is_drafting:
+            results = self._records(save_as)
+
+        missing = {number: tasks[number] for number in _order(len(tasks), results, early)}
         if self._progress and missing:
             self._progress.extend(label, len(missing))
         with one_thread(), closing(self._dispatcher.finish(function, common, missing)) as finished:
             for batch in finished:
-                if save_as is None:
-                    results.update(batch)
-                else:
-                    for number, arrays in batch.items():
-                        self._save(save_as, number, arrays)
+                for number, result in batch.items():
+                    results[number] = result = _plain(result) if save_as else result
+                    if self._drafts and draft:
+                        self._drafts.add(draft, number, to_arrays(result) if record else result)
+                    elif self._checkpoint and save_as:
+                        self._checkpoint.add(save_as, number, result)
                 if self._checkpoint:
                     self._checkpoint.write_if_due()
                 if self._progress:
@@ -101,12 +122,25 @@ class Run:
         return [results[number] for number in range(len(tasks))]
 
     def remember(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
-        """Return what the checkpoint holds under `name`, or compute and save it."""
+        """Return what the checkpoint holds under `name`, or compute and save it.
+
+        What `compute` saves meanwhile serves only to resume it, and is then deleted.
+        """
         records = self._records(name)
-        if not records:
-            self._save(name, 0, compute())
-            if self._checkpoint:
-                self._checkpoint.write()
+        if records:
+            return records[0]
+        outer = self._is_drafting, self._drafts
+        self._is_drafting = True
+        self._drafts = Drafts(self._checkpoint) if self._checkpoint else None
+        try:
+            records[0] = _plain(compute())
+        finally:
+            self._is_drafting, self._drafts = outer
+        if self._checkpoint:
+            if not self._is_drafting:
+                self._checkpoint.discard_drafts()
+            self._checkpoint.add(name, 0, records[0])
+            self._checkpoint.write()
         return records[0]
 
     def blocks(
@@ -133,11 +167,17 @@ class Run:
             self._saved[name] = self._checkpoint.load(name) if self._checkpoint else {}
         return self._saved[name]
 
-    def _save(self, name: str, position: int, arrays: Arrays) -> None:
-        # Sums round by memory order, so fresh arrays are laid out as loaded ones will be.
-        plain = {key: np.asarray(array, order="C") for key, array in arrays.items()}
-        if any(array.dtype.kind not in "biufcU" for array in plain.values()):
-            raise TypeError(f"Only arrays of numbers or text can be saved, unlike those of {name}.")
-        self._saved[name][position] = plain
-        if self._checkpoint:
-            self._checkpoint.add(name, position, plain)
+
+def _order(count: int, done: Container[int], early: Sequence[int]) -> list[int]:
+    slow = set(early)
+    ordinary = [number for number in range(count) if number not in done and number not in slow]
+    return [*ordinary[:1], *(number for number in early if number not in done), *ordinary[1:]]
+
+
+def _plain(arrays: Arrays) -> Arrays:
+    """Lay fresh arrays out as loaded ones will be, since sums round by memory order."""
+    plain = {key: np.asarray(array, order="C") for key, array in arrays.items()}
+    for key, array in plain.items():
+        if array.dtype.kind not in "biufcU":
+            raise TypeError(f"Only numbers and text can be saved, but {key} is {array.dtype}.")
+    return plain

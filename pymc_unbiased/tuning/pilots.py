@@ -75,7 +75,7 @@ class Pilots:
             (sweep, state, self.rng(), rows, thin, adaptation, with_sums)
             for sweep, state in zip(each, states, strict=True)
         ]
-        chains = self.run.map(self.phase, _run_one, tasks)
+        chains = self.run.map(self.phase, _run_one, tasks, record=Trace)
         trace = Trace(*(np.stack(part) for part in zip(*chains, strict=True)))
         self.charge(trace.tally.sum(axis=0))
         return trace

@@ -2,6 +2,7 @@ import resource
 import signal
 import sqlite3
 from contextlib import closing
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -140,3 +141,32 @@ def test_a_full_disk_loses_neither_the_checkpoint_nor_the_result(path):
     resumed, calls = work(path, 20)
     assert calls == list(range(5, 20))
     np.testing.assert_array_equal(values, resumed)
+
+
+class Step(NamedTuple):
+    x: np.ndarray
+
+
+@pytest.mark.parametrize(("start", "repeated"), [(0.0, [2, 3]), (5.0, [0, 1, 2, 3])])
+def test_an_unfinished_tuning_resumes_only_from_the_same_inputs(path, start, repeated):
+    def step(calls, number, x, rng):
+        calls.append(number)
+        return Step(x + rng.normal())
+
+    def tuned(path, start, fail_at=None):
+        def tune():
+            x = np.full(2, start)
+            for number in range(4):
+                if number == fail_at:
+                    raise KeyboardInterrupt
+                [(x,)] = run.map("Tuning", step, [(number, x, stream(1, "", number))], record=Step)
+            return {"x": x}
+
+        with Run([], checkpoint=path) as run:
+            return run.remember("tuning", tune)["x"].tolist(), run.shared
+
+    with pytest.raises(KeyboardInterrupt):
+        tuned(path, 0.0, fail_at=2)
+    assert tuned(path, start) == (tuned(None, start)[0], repeated)
+    with closing(sqlite3.connect(path)) as database:
+        assert database.execute("SELECT name FROM records").fetchall() == [("tuning",)]

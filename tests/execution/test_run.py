@@ -17,13 +17,6 @@ from pymc_unbiased.execution.seeds import stream
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 
 
-@pytest.fixture
-def free_workers(monkeypatch):
-    """Make any work worth starting processes for."""
-    monkeypatch.setattr(dispatch, "start_up_seconds", lambda size: -1.0)
-    monkeypatch.setattr(dispatch, "SHORTEST_BATCH_SECONDS", 0.0)
-
-
 def draw(shared, plan, seed, phase, index):
     return {"x": shared(stream(seed, phase, index).normal(size=plan)), "pid": os.getpid()}
 

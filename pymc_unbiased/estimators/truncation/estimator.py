@@ -235,7 +235,7 @@ def _attrs(
 ) -> dict[str, int | float | str]:
     return {
         "scheme": scheme,
-        "random_seed": seed,
+        "seed": seed,
         "pilot_cost": pilot.cost,
         "shrink_rate": evidence.rate,
         "shrink_rate_error": evidence.rate_error,

@@ -47,8 +47,10 @@ def forecast(
     mean, variance = np.zeros((2, int(depth), len(rates)))
     mean[0], variance[0] = moments.mean[0], moments.variance[0]
     is_sparse = moments.is_sparse
+    standard = ratio(moments.mean, np.sqrt(moments.second))
+    turn = np.where(moments.draws[2:] @ (standard[1:-1] * standard[2:]) < 0, -1, 1)
     for level in range(1, len(mean)):
-        mean[level] = mean[level - 1] * 2.0 ** (-rates / 2)
+        mean[level] = turn * mean[level - 1] * 2.0 ** (-rates / 2)
         variance[level] = variance[level - 1] * 2.0**-rates
         if level < seen and (count := moments.draws[level]):
             is_zero = moments.second[level] == 0

@@ -70,7 +70,9 @@ def run_pilot(
         if len(draws) - 1 == finest:
             break
         is_unsettled = evidence.is_slowing() or (round_ < 2 and evidence.may_hide_events())
-        if pilot.refusal is None and not is_unsettled:
+        # The nearer the two rates, the more a law loses by an error in them.
+        is_rough = round_ == 0 and 10 * evidence.rate_error > evidence.rate - evidence.growth
+        if pilot.refusal is None and not is_unsettled and not (is_rough and survival is None):
             break
         # Increments may begin to shrink late, so even clear failure is given deeper rounds.
         fails = evidence.rate_refusal(evidence.growth) is not None
