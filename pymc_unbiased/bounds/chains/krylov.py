@@ -21,8 +21,9 @@ class NotConvergedError(UnreliableEstimateError):
 
     def __init__(self) -> None:
         super().__init__(
-            "The chain mixes too slowly, at this size, for the result to be computed accurately. "
-            "Merge or drop states, or use `poincare_guarantee` with a constant that you can prove."
+            "The chain, or its worst case, mixes too slowly at this size for the result to be "
+            "computed accurately. Merge or drop states. If `kl_rate` is large, lower it or use "
+            "`poincare_bounds`."
         )
 
 
@@ -65,16 +66,36 @@ def poisson(chain: Chain, f: np.ndarray, tolerance: float = TOLERANCE) -> np.nda
     return g - g.mean()
 
 
+def lifetime(chain: Chain, loss: np.ndarray, tolerance: float) -> np.ndarray:
+    """How long the chain lasts from each state, if it is killed at rate `loss`."""
+    holding = 1 / (chain.leaving + loss)
+    times = _solve(lambda y: y - holding * (chain.jumps @ y), holding, holding, tolerance)
+    # Sweeps restore the small entries, which the solver's tolerance does not protect.
+    for _ in range(10):
+        times = holding * (1 + chain.jumps @ np.maximum(times, 0))
+    return times
+
+
 def rough_law(chain: Chain, guess: np.ndarray, tolerance: float = TOLERANCE) -> np.ndarray:
     """The stationary law, to a small absolute error."""
     holding = _holding_times(chain)
-    border, arriving = holding / holding.sum(), chain.jumps.T
-    visits = _solve(
-        lambda v: v - arriving @ (holding * v) + border @ v,
-        np.ones(chain.size),
-        guess / holding / (border @ (guess / holding)),
-        tolerance,
-    )
+    arriving, visits = chain.jumps.T, guess / holding / np.mean(guess / holding)
+    try:
+        visits = _solve(
+            lambda v: v - arriving @ (holding * v) + v.mean(),
+            np.ones(chain.size),
+            visits,
+            tolerance,
+        )
+    except NotConvergedError:
+        # A chain that mostly runs round short cycles defeats the solver, but soon settles.
+        for _ in range(MAX_SWEEPS):
+            change = arriving @ (holding * visits) - visits
+            visits += change / 2
+            if np.abs(change).mean() <= tolerance:
+                break
+        else:
+            raise
     law = visits * holding
     return np.maximum(law / law.sum(), np.finfo(float).tiny)
 

@@ -12,6 +12,7 @@ from pymc_unbiased.bounds.chains.equilibrium import Equilibrium
 from pymc_unbiased.bounds.chains.krylov import NotConvergedError
 from pymc_unbiased.bounds.chains.tilting import (
     Tilt,
+    holding_tilt,
     log_ratios,
     tilt_by_elimination,
     tilt_by_iteration,
@@ -86,18 +87,33 @@ def _next_price(tilts: list[Tilt], blend: Blend, budget: float, stalled: bool) -
     return last.price * math.exp(np.clip(math.log(budget / last.rate) / power, -4, 4))
 
 
+def _likeliest_paths(chain: Chain, f: np.ndarray, tilt: Tilt) -> tuple[float, np.ndarray]:
+    """Follow each state's likeliest move. Return the mean round the cycle, and sums above it."""
+    home, ratios = np.argmax(tilt.log_law), log_ratios(chain, tilt.potential)
+    likeliest = np.lexsort((ratios + np.log(chain.moves.data), chain.source))
+    following = chain.target[likeliest[chain.moves.indptr[1:] - 1]]
+    first, sums = following[home], np.stack([f, np.ones(f.size)])
+    following[home], sums[:, home] = home, 0
+    for _ in range(f.size.bit_length()):
+        sums, following = sums + sums[:, following], following[following]
+    if (following != home).any():
+        return tilt.mean, tilt.potential / tilt.price
+    mean = (f[home] + sums[0, first]) / (1 + sums[1, first])
+    return mean, sums[0] - mean * sums[1]
+
+
 def _cycle_ceiling(chain: Chain, f: np.ndarray, tilt: Tilt) -> float:
     """Bound the mean of f round any cycle, which in discrete time bounds every alternative.
 
     Any potential gives such a bound. Bellman-Ford sweeps make it exact, if `tilt` already runs
     round the best cycle; the price would have to grow without limit to show as much.
     """
-    potential = tilt.potential / tilt.price
+    mean, potential = _likeliest_paths(chain, f, tilt)
     for _ in range(MAX_SWEEPS):
         gains = f + np.maximum.reduceat(chain.change(potential), chain.moves.indptr[:-1])
-        if gains.max() <= tilt.mean + ABSOLUTE_TOLERANCE:
+        if gains.max() <= mean + ABSOLUTE_TOLERANCE * (1 + np.abs(potential).max()):
             break
-        potential = potential + np.maximum(gains - tilt.mean, 0)
+        potential = potential + np.maximum(gains - mean, 0)
     return float(gains.max())
 
 
@@ -118,7 +134,12 @@ def _search(
         accuracy = price * max(loose, RELATIVE_TOLERANCE * gap / 100, ABSOLUTE_TOLERANCE / 10)
         best = max(tilts, key=lambda tilt: tilt.profit(price))
         if plan is None:
-            growth, tilt = tilt_by_iteration(chain, f, price, best, accuracy)
+            try:
+                growth, tilt = tilt_by_iteration(chain, f, price, best, accuracy)
+            except NotConvergedError:
+                if len(tilts) == 1:
+                    raise
+                break
         else:
             growth, tilt = tilt_by_elimination(chain, plan, f, price, best, accuracy)
         ceiling = min(ceiling, (growth + budget) / price)
@@ -138,6 +159,8 @@ def _search(
             price = (
                 _next_price(tilts, blend, budget, stalled=True) if blend.share > 0 else 10 * last
             )
+        if plan is None and not chain.continuous:
+            price = min(price, 3 * max(last, 1.0))  # Iteration needs a start from nearby.
     if not abs(gap) <= LARGEST_GAP:
         raise NotConvergedError
     return max(ceiling, blend.mean), blend
@@ -149,7 +172,12 @@ def largest_mean(equilibrium: Equilibrium, f: np.ndarray, budget: float) -> tupl
     mean, span = equilibrium.mean(f), float(np.ptp(f))
     if budget == 0 or mean == f.max():
         return mean, Blend(baseline, baseline, 0.0)
-    scaled = equilibrium.centred(f) / span
+    chain, scaled = equilibrium.chain, equilibrium.centred(f) / span
+    holding_costs = np.where(f == f.max(), -chain.log_staying, np.inf)
+    # Iteration is slow to reach this limit, since the tilts on the way are full of traps.
+    if equilibrium.elimination is None and holding_costs.min() <= budget:
+        held = holding_tilt(chain, scaled, int(holding_costs.argmin()))
+        return float(f.max()), Blend(held, held, 0.0)
     try:
         shift, blend = _search(equilibrium, scaled, budget, baseline)
     except NotConvergedError:

@@ -8,6 +8,7 @@ proved upper bound on λ(c) with a real chain, so the caller can see how far apa
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.csgraph import dijkstra
 from scipy.special import logsumexp
 
 from pymc_unbiased.bounds.chains import krylov
@@ -16,6 +17,8 @@ from pymc_unbiased.bounds.chains.elimination import Elimination, Factors, log_of
 from pymc_unbiased.bounds.chains.entropy import move_costs
 
 MAX_STEPS = 200
+# A log weight that makes a move all but certain, or all but impossible.
+STEEP = 100.0
 EPSILON = float(np.finfo(float).eps)
 
 
@@ -59,6 +62,12 @@ def _measure(
     law /= law.sum()
     costs = chain.row_sums(move_costs(chain.moves.data, log_ratios(chain, potential)))
     return Tilt(price, potential, log_law, float(law @ f), float(law @ costs))
+
+
+def holding_tilt(chain: Chain, f: np.ndarray, state: int) -> Tilt:
+    """The chain that runs straight to `state` and stays there: the limit of an infinite price."""
+    potential = -STEEP * dijkstra(chain.moves.T, indices=state, unweighted=True)
+    return _measure(chain, f, np.inf, potential, 2 * potential)
 
 
 def _factor(chain: Chain, plan: Elimination, surplus: np.ndarray) -> Factors:
@@ -118,27 +127,53 @@ def tilt_by_elimination(
 
 
 def _tilted_chain(chain: Chain, potential: np.ndarray) -> Chain:
-    values = chain.moves.data * np.exp(log_ratios(chain, potential))
+    # The floor keeps a deep trap from becoming absorbing.
+    values = chain.moves.data * np.exp(np.maximum(log_ratios(chain, potential), -STEEP))
     return Chain(chain.with_values(values), chain.continuous)
+
+
+def _newton_step(
+    tilted: Chain, growth: np.ndarray, price: float, accuracy: float
+) -> np.ndarray | None:
+    """None if the step would overshoot, as it does when the tilted chain starts to form traps."""
+    spread = np.ptp(growth)
+    tolerance = min(max(spread / price, 0.01 * accuracy / spread), 1e-2)
+    try:
+        step = krylov.poisson(tilted, growth - np.median(growth), tolerance)
+    except krylov.NotConvergedError:
+        return None
+    steepest = np.abs(tilted.change(step)).max()
+    return step / max(1.0, steepest / 2) if steepest < 6 else None
+
+
+def _inverse_iteration_step(tilted: Chain, growth: np.ndarray) -> np.ndarray:
+    """Noda's iteration: slower than Newton's, but it never raises the largest local growth."""
+    surplus = growth.max() + 1e-3 * np.ptp(growth) - growth
+    loss = surplus if tilted.continuous else np.expm1(np.minimum(surplus, 100))
+    step = np.log(krylov.lifetime(tilted, loss, tolerance=1e-8))
+    return step - np.median(step)
 
 
 def tilt_by_iteration(
     chain: Chain, f: np.ndarray, price: float, best: Tilt, accuracy: float
 ) -> tuple[float, Tilt]:
     """Newton's method on the log of the Perron vector. Local growth rates bracket λ(c)."""
-    potential = best.potential
+    potential, retry_below = best.potential, np.inf
+    if best.price and not chain.continuous:
+        potential = potential * (price / best.price)  # Nearly exact at both extremes of price.
     for _ in range(MAX_STEPS):
         growth = price * f + _local_growth(chain, chain.change(potential))
         tilted, spread = _tilted_chain(chain, potential), np.ptp(growth)
         if spread <= accuracy:
             break
-        tolerance = np.clip(min(spread / price, 1e-2), 0.01 * accuracy / spread, 1e-2)
-        step = krylov.poisson(tilted, growth - np.median(growth), tolerance)
-        steepest = np.abs(chain.change(step)).max()
-        if steepest < 10 * EPSILON * (1 + np.abs(potential).max()):
+        step = None
+        if spread < retry_below and (step := _newton_step(tilted, growth, price, accuracy)) is None:
+            retry_below = spread / 100
+        if step is None:
+            step = _inverse_iteration_step(tilted, growth)
+        if np.ptp(step) < 10 * EPSILON * (1 + np.abs(potential).max()):
             break
-        # Rates are exponential in the potential, so a long step overshoots.
-        potential = potential + step * min(1.0, np.log1p(steepest) / (np.log(2) * steepest))
+        potential = potential + step
     else:
         raise krylov.NotConvergedError
     law = krylov.rough_law(tilted, np.exp(best.log_law), max(1e-2 * accuracy / price, 1e-13))

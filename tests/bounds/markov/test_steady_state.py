@@ -215,6 +215,37 @@ def test_a_sparse_chain_of_100_000_states():
     assert_allclose(np.ptp(sharp), np.ptp(linear), rtol=1e-4)
 
 
+@pytest.mark.parametrize("continuous", [False, True])
+@pytest.mark.parametrize("rate", [0.5, 20])
+def test_a_large_budget_traps_a_chain_too_tangled_to_factor(continuous, rate):
+    rates, f = ex.tangle(20_000), np.random.default_rng(1).random(20_000)
+    if continuous:
+        upper = markov.steady_state_bounds(ex.generator(rates), f, rate, continuous_time=True).upper
+        # One alternative holds a single state for as long as the budget allows.
+        held = np.minimum(1, rate / rates.sum(axis=1))
+        assert np.max(held * f + (1 - held) * f.mean()) - 0.01 <= upper <= f.max()
+    else:
+        matrix = ex.normalised(rates + sparse.eye_array(f.size))
+        upper = markov.steady_state_bounds(matrix, f, rate).upper
+        assert upper == f.max() if rate == 20 else 0.7 < upper < f.max()
+
+
+@pytest.mark.parametrize("continuous", [False, True])
+def test_a_budget_that_can_hold_any_state_buys_the_whole_range(continuous):
+    rates, f = ex.tangle(700), np.random.default_rng(1).random(700)
+    matrix = ex.generator(rates) if continuous else ex.lazy(rates)
+    assert assert_attained(matrix, f, 10, continuous) == (f.min(), f.max())
+
+
+def test_the_best_cycle_may_be_very_long():
+    size = 5000
+    restarts = sparse.csr_array(
+        (np.full(size, 0.1), (np.arange(size), np.zeros(size, int))), (size, size)
+    )
+    matrix = ex.normalised(ex.line(size, down=0) + restarts)
+    assert_allclose(markov.steady_state_bounds(matrix, np.linspace(0, 1, size), 0.5).upper, 0.5)
+
+
 def weakly_joined(size, strength):
     half = ex.tangle(size) + ex.tangle(size).T
     rates = sparse.block_diag([half, half], format="lil")
