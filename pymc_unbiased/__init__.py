@@ -11,6 +11,7 @@ from pymc_unbiased.core.errors import (
 )
 from pymc_unbiased.debiasing import debias
 from pymc_unbiased.estimation import estimate
+from pymc_unbiased.multilevel import estimate_multilevel
 from pymc_unbiased.report.bounds import misspecification_bounds
 from pymc_unbiased.report.levels import level_summary
 from pymc_unbiased.report.plots.meetings import plot_meeting_times, plot_total_variation
@@ -26,6 +27,7 @@ __all__ = [
     "UnreliableEstimateError",
     "debias",
     "estimate",
+    "estimate_multilevel",
     "explicit",
     "kl_between",
     "kl_from_log_density_error",

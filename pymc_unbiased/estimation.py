@@ -2,13 +2,13 @@
 
 import os
 import time
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 
+from pymc_unbiased.by_levels import Job, doubling_cost, estimate_by_levels
 from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
 from pymc_unbiased.core.layout import Layout
@@ -25,17 +25,22 @@ from pymc_unbiased.estimators.planning import (
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.kernels.sampler import FAILURES
+from pymc_unbiased.model.levels import OneLevel
 from pymc_unbiased.model.reading import Reading, data_groups, find_model, read_model
 from pymc_unbiased.model.starts import read_initvals
 from pymc_unbiased.report.result import build_result
 from pymc_unbiased.stages import (
+    METHODS,
     Draws,
     chain_groups,
     check_draws,
     check_request,
     fingerprint,
+    kernel_attrs,
     posterior_draws,
+    settings_identity,
     tune_and_survey,
+    warn_of_budget,
 )
 from pymc_unbiased.tuning.pilots import Pilots, load_kernels, quantities_at
 
@@ -139,11 +144,22 @@ def estimate(
     request = check_request(
         target_ess, replicates, max_evaluations, draws, burn_in, lag, length, max_meeting_time
     )
-    one_of("method", method, ("lagged",))
+    one_of("method", method, METHODS)
     if step is not None:
         raise InvalidInputError("`step` accepts pmu.PCN, pmu.CoupledIndependence or pmu.ExactMH.")
     model, started = find_model(model), time.process_time()
     reading = read_model(model, var_names, quantities)
+    execution: dict[str, Any] = {
+        "random_seed": random_seed,
+        "cores": cores,
+        "executor": executor,
+        "checkpoint": checkpoint,
+        "progressbar": progressbar,
+    }
+    if method == "truncation":
+        single = OneLevel(model, reading, time.process_time() - started)
+        job = Job(single, request, method, initvals, doubling_cost)
+        return estimate_by_levels(job, **execution)
     problem = reading.problem
     check_draws(problem, request)
     given = None if initvals is None else read_initvals(model, problem.layout, initvals)
@@ -152,23 +168,9 @@ def estimate(
     coords, groups = data_groups(model)
 
     def identity() -> dict[str, str]:
-        settings = {"draws": request.draws, "burn_in": burn_in, "lag": lag, "length": length}
-        return {
-            **fingerprint(reading),
-            **{name: str(value) for name, value in settings.items()},
-            "method": method,
-            "initvals": "" if given is None else given.tobytes().hex(),
-        }
+        return fingerprint(reading) | settings_identity(request, method, given)
 
-    with Run(
-        problem,
-        identity=identity,
-        random_seed=random_seed,
-        cores=cores,
-        executor=executor,
-        checkpoint=checkpoint,
-        progressbar=progressbar,
-    ) as run:
+    with Run(problem, identity=identity, **execution) as run:
         try:
             with np.errstate(all="ignore"):
                 stored = run.remember(
@@ -189,12 +191,7 @@ def estimate(
         "method": method,
         "seed": run.seed,
         "start": "pilot" if given is None else "initvals",
-        "burn_in": plan.burn_in,
-        "lag": plan.lag,
-        "length": plan.length,
-        "step_size": float(plan.sweep.moves["step"][-1]),
-        "trajectory_angle": float(plan.sweep.moves["angle"][-1]),
-        "modes": len(plan.sweep.weight),
+        **kernel_attrs(plan),
         "thin": drawn.thin,
         "ess": ess,
         "evaluations": evaluations,
@@ -202,13 +199,7 @@ def estimate(
         "failure_rate": (sizing.failures + int(found["tally"][FAILURES])) / evaluations,
         "compile_seconds": compile_seconds,
     }
-    if count < wanted and ess < request.target_ess:
-        warnings.warn(
-            f"`max_evaluations` allowed {count:,} of the {wanted:,} replicates that `target_ess`="
-            f"{request.target_ess:,.0f} needs, so the effective sample size is about {ess:,.0f}. "
-            "The estimates are still unbiased, with wider error bars.",
-            stacklevel=2,
-        )
+    warn_of_budget(request, count, wanted, ess, 3)
     estimated = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
     stats = {name: found[name] for name in ("meeting_time", "cost")}
     groups = groups | chain_groups(problem, drawn, coords) if request.draws else {}

@@ -1,6 +1,7 @@
 """The stages that `estimate` and `estimate_multilevel` share."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +10,8 @@ import xarray as xr
 
 from pymc_unbiased.core.checks import positive_number, whole_number
 from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.core.plan import Plan
+from pymc_unbiased.core.sweep import Sweep
 from pymc_unbiased.core.target import log_densities
 from pymc_unbiased.estimators.planning import (
     Request,
@@ -23,6 +26,7 @@ from pymc_unbiased.tuning.adapt import default_kernel, tune
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 from pymc_unbiased.tuning.starts import finite_starts
 
+METHODS = ("lagged", "truncation")
 MOST_DRAWN_VALUES = 1_000_000_000
 
 
@@ -93,15 +97,20 @@ def tune_and_survey(
 
 def posterior_draws(run: Run, found: Survey, draws: int) -> Draws:
     """Take the survey's chains as the posterior draws, and continue them if they are short."""
-    values, heights = [found.values[:, :draws]], [log_densities(found.states[:, :draws])]
-    pilots, states, sweep = Pilots(run, phase="Draws"), found.states[:, -1], found.kernel.sweep()
+    begun = Draws(found.values[:, :draws], log_densities(found.states[:, :draws]), found.thin)
+    return extend_draws(run, found.kernel.sweep(), found.states[:, -1], begun, draws)
+
+
+def extend_draws(run: Run, sweep: Sweep, states: np.ndarray, begun: Draws, draws: int) -> Draws:
+    """Run chains on from `states` until each has `draws` draws."""
+    pilots, values, heights = Pilots(run, phase="Draws"), [begun.values], [begun.log_density]
     stretch = max(1, 2**20 // states.shape[-1])
-    for done in range(found.states.shape[1], draws, stretch):
-        trace = pilots.advance(sweep, states, min(stretch, draws - done), found.thin)
+    for done in range(begun.values.shape[1], draws, stretch):
+        trace = pilots.advance(sweep, states, min(stretch, draws - done), begun.thin)
         values.append(quantities_at(run.shared, trace.states))
         heights.append(log_densities(trace.states))
         states = trace.last
-    return Draws(np.concatenate(values, axis=1), np.concatenate(heights, axis=1), found.thin)
+    return Draws(np.concatenate(values, axis=1), np.concatenate(heights, axis=1), begun.thin)
 
 
 def chain_groups(problem: Any, draws: Draws, coords: Mapping[str, Any]) -> dict[str, xr.Dataset]:
@@ -126,3 +135,30 @@ def fingerprint(reading: Reading) -> dict[str, str]:
         "variables": repr([(field.name, field.shape) for field in problem.quantities]),
         "quantities": " ".join(f"{value:.9g}" for value in (problem.estimated, *totals)),
     }
+
+
+def settings_identity(request: Request, method: str, given: np.ndarray | None) -> dict[str, str]:
+    """Identify the settings that a checkpoint must match. The size of the run may change."""
+    settings = {name: str(getattr(request, name)) for name in ("draws", "burn_in", "lag", "length")}
+    return settings | {"method": method, "initvals": "" if given is None else given.tobytes().hex()}
+
+
+def kernel_attrs(plan: Plan) -> dict[str, int | float]:
+    return {
+        "burn_in": plan.burn_in,
+        "lag": plan.lag,
+        "length": plan.length,
+        "step_size": float(plan.sweep.moves["step"][-1]),
+        "trajectory_angle": float(plan.sweep.moves["angle"][-1]),
+        "modes": len(plan.sweep.weight),
+    }
+
+
+def warn_of_budget(request: Request, count: int, wanted: int, ess: float, stacklevel: int) -> None:
+    if count < wanted and ess < request.target_ess:
+        warnings.warn(
+            f"`max_evaluations` allowed {count:,} of the {wanted:,} replicates that `target_ess`="
+            f"{request.target_ess:,.0f} needs, so the effective sample size is about {ess:,.0f}. "
+            "The estimates are still unbiased, with wider error bars.",
+            stacklevel=stacklevel,
+        )

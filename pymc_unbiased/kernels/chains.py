@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_unbiased.core.jit import call, entry
+from pymc_unbiased.core.jit import call, entry, inner
 from pymc_unbiased.kernels.acceptance import evaluate
 from pymc_unbiased.kernels.iteration import accumulate, iterate
 from pymc_unbiased.kernels.sampler import EVALUATIONS, Sampler, current, same_point
@@ -31,6 +31,14 @@ def run_chain(
             if len(sums):
                 accumulate(sampler, first, 1 / thin, sums[row])
         copy(current(sampler, first), states[row])
+
+
+@inner
+def correction_weight(time: int, burn_in: int, lag: int, last: int) -> int:
+    """Return how many averaged times, from `burn_in` to `last`, are whole lags before `time`."""
+    if time < burn_in + lag:
+        return 0
+    return (time - burn_in) // lag + (-max(lag, time - last)) // lag + 1
 
 
 @entry
@@ -66,9 +74,7 @@ def run_lagged_pairs(
                     return
             coupled = met < 0 and time >= lag
             iterate(sampler, 1 + coupled, coupled, 0.0)
-            correction = 0
-            if coupled and time >= burn_in + lag:
-                correction = (time - burn_in) // lag + (-max(lag, time - last)) // lag + 1
+            correction = correction_weight(time, burn_in, lag, last) if coupled else 0
             weight = correction + (burn_in <= time <= last)
             if weight != 0:
                 accumulate(sampler, leader, weight / length, sums[row])

@@ -93,7 +93,7 @@ class Pilots:
         target = self.problem.target
         states = np.zeros((len(at), target.state_size))
         points(states, target.dimension)[:] = at
-        sampler = _idle_sampler(self.problem)
+        sampler = idle_sampler(self.problem)
         evaluate_states(sampler, states, _NO_ROWS)
         self.charge(sampler.tally)
         return states
@@ -104,19 +104,19 @@ def quantities_at(problem: Problem, states: np.ndarray) -> np.ndarray:
     rows = np.array(states.reshape(-1, states.shape[-1]), order="C")
     values = np.empty((len(rows), problem.quantities.size))
     if len(rows):
-        evaluate_states(_idle_sampler(problem), rows, values)
+        evaluate_states(idle_sampler(problem), rows, values)
     return values.reshape(*states.shape[:-1], problem.quantities.size)
 
 
 def load_kernels(problem: Problem) -> None:
     """Compile the model and the kernels now, so that forked workers inherit them."""
-    sampler, counts = _idle_sampler(problem), np.empty(0, np.int64)
+    sampler, counts = idle_sampler(problem), np.empty(0, np.int64)
     evaluate_states(sampler, _NO_ROWS, _NO_ROWS)
     run_chain(sampler, 1, 0.0, _NO_ROWS, _NO_ROWS)
     run_lagged_pairs(sampler, _NO_ROWS, 0, 1, 1, 1, _NO_ROWS, counts, counts)
 
 
-def _idle_sampler(problem: Problem) -> Sampler:
+def idle_sampler(problem: Problem) -> Sampler:
     unit = Gaussian.diagonal(np.zeros(problem.continuous), np.ones(problem.continuous))
     return Sampler(problem.target, Sweep.build([], problem.sites, [unit]), np.random.default_rng(0))
 

@@ -20,14 +20,16 @@ class Increments(NamedTuple):
 
     ``draw(shared, plan, level, count, rng)`` returns `count` independent draws of the increment
     at `level`, as "value", shaped (count, layout.size). It may add "cost", what each draw really
-    cost, counted without a clock, and other statistics shaped (count,), of which a replicate
-    reports the largest.
+    cost, counted without a clock, and other statistics shaped (count,). A replicate reports the
+    sum of "evaluations" and of "failures", and the largest of any other.
     """
 
     draw: Callable[[Any, Any, int, int, np.random.Generator], Arrays]
     plan: Any
     layout: Layout
     finest_level: int | None = None
+    measured_level: int = 0  # the pilot goes at least this deep
+    prepare: Callable[[Any, int], None] | None = None  # set-up for a level, which is not timed
 
 
 class Design(NamedTuple):
@@ -92,8 +94,10 @@ def _draw(
     rng: np.random.Generator,
     paths: np.ndarray | None,
 ) -> Arrays:
-    start = time.perf_counter()
     try:
+        if increments.prepare is not None:
+            increments.prepare(shared, level)
+        start = time.perf_counter()
         if paths is None:
             drawn = increments.draw(shared, increments.plan, level, count, rng)
         else:

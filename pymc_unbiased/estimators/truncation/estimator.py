@@ -209,8 +209,9 @@ def _stats(main: Arrays, levels: np.ndarray, costs: np.ndarray) -> Arrays:
     spent = main.get("cost", costs[main["level"]])
     stats = {"truncation_level": levels, "cost": np.bincount(main["replicate"], spent)}
     for name in sorted(main.keys() - {"value", "cost", "level", "seconds", "replicate"}):
-        stats[name] = np.full(len(levels), main[name].min())
-        np.maximum.at(stats[name], main["replicate"], main[name])
+        stats[name] = np.zeros(len(levels), main[name].dtype)
+        join = np.add if name in ("evaluations", "failures") else np.maximum
+        join.at(stats[name], main["replicate"], main[name])
     return stats
 
 

@@ -44,13 +44,13 @@ def run_pilot(
         DEEPEST_BY_ROUND[-1] if finest is None else finest,
         DEEPEST_BY_ROUND[-1] if survival is None else len(survival) - 1,
     )
-    required = min(FEWEST_LEVELS - 1, last)
+    required = min(max(FEWEST_LEVELS - 1, increments.measured_level), last)
     budget = max(first_draws * cost(0), FEWEST_DRAWS * cost(required))
     draws: list[Arrays] = []
     spent, fewest = 0.0, FEWEST_DRAWS
     for round_, limit in enumerate(DEEPEST_BY_ROUND):
         counts: list[int] = []
-        for level in range(min(limit, last) + 1):
+        for level in range(min(max(limit, required), last) + 1):
             affordable = int(budget * 4**round_ / cost(level))
             if affordable < fewest and level > max(required, len(draws) - 1):
                 break

@@ -1,0 +1,230 @@
+"""Randomly truncated estimates for PyMC models, from tuning to the result."""
+
+import functools
+import math
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from pymc_unbiased.core.checks import positive_number
+from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
+from pymc_unbiased.core.hierarchy import Seen, at_level, embedding
+from pymc_unbiased.core.layout import Layout
+from pymc_unbiased.core.plan import from_arrays, to_arrays
+from pymc_unbiased.core.target import log_densities
+from pymc_unbiased.core.truncated import Truncated
+from pymc_unbiased.estimators.error_bars import effective_sizes, standard_errors
+from pymc_unbiased.estimators.multilevel.ascent import Ascent, ascend
+from pymc_unbiased.estimators.multilevel.increments import (
+    Ladder,
+    draw_lagged,
+    draw_truncated,
+    load_loops,
+    prepare,
+)
+from pymc_unbiased.estimators.multilevel.level_run import LevelRun
+from pymc_unbiased.estimators.multilevel.rungs import Chains, rung_below
+from pymc_unbiased.estimators.planning import Request
+from pymc_unbiased.estimators.survey import CHAINS, Survey
+from pymc_unbiased.estimators.truncation import Increments, truncate
+from pymc_unbiased.execution.run import Run
+from pymc_unbiased.model.levels import Levels, OneLevel
+from pymc_unbiased.model.reading import data_groups
+from pymc_unbiased.model.starts import read_initvals
+from pymc_unbiased.report.levels import build_truncated_result
+from pymc_unbiased.stages import (
+    Draws,
+    chain_groups,
+    check_draws,
+    extend_draws,
+    fingerprint,
+    kernel_attrs,
+    settings_identity,
+    tune_and_survey,
+    warn_of_budget,
+)
+from pymc_unbiased.tuning.pilots import Pilots, quantities_at
+
+PILOT_DRAWS, PYTHON_PILOT_DRAWS = 64, 32
+# Gaps between levels are products of two draws, so a pilot tends to understate their variance.
+MARGIN = 1.25
+BLOCK_SIZES, PYTHON_BLOCK_SIZES = (16, 256), (2, 32)
+
+
+class Job(NamedTuple):
+    """A checked call."""
+
+    levels: Levels | OneLevel
+    request: Request
+    method: str
+    initvals: Any
+    cost: Callable[[int], float]
+
+
+def doubling_cost(level: int) -> float:
+    return 2.0**level
+
+
+def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
+    """Tune, truncate and report. `execution` holds the keywords of `Run`."""
+    levels, request = job.levels, job.request
+    if job.method == "truncation" and request.lag is not None:
+        raise InvalidInputError('`lag` belongs to method="lagged". Leave it out.')
+    job = job._replace(cost=functools.partial(_checked_cost, job.cost))
+    problem, given = levels.problem(0), _given_points(job, 0)
+    check_draws(problem, request)
+    started = time.process_time()
+    load_loops(problem, job.method)
+    loading = time.process_time() - started
+
+    def identity() -> dict[str, str]:
+        return _levels_identity(job) | settings_identity(request, job.method, given)
+
+    with Run(levels, identity=identity, **execution) as run:
+        try:
+            survey = functools.partial(_survey, job)
+            ascent = ascend(run, survey, request, job.method, job.cost)
+            truncated = _truncate(run, job, ascent)
+            level, groups = _posterior(run, job, ascent, truncated)
+        except UnreliableEstimateError as error:
+            if isinstance(error.result, Seen):
+                error.result = _seen_chains(job, error.result)
+            raise
+
+    attrs: dict[str, Any] = {"method": job.method, "seed": run.seed}
+    attrs |= {"start": "pilot" if given is None else "initvals"}
+    attrs |= kernel_attrs(ascent.rungs[0].plan) | _level_attrs(job, ascent, level)
+    attrs["compile_seconds"] = loading + levels.compile_seconds
+    if len(truncated.replicates):
+        truncated, measured = _measured(job, ascent, truncated)
+        attrs |= measured
+    estimated = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
+    coords = data_groups(levels.model(0))[0]
+    return build_truncated_result(estimated, truncated, attrs, coords=coords, groups=groups)
+
+
+def _checked_cost(cost: Callable[[int], float], level: int) -> float:
+    return positive_number(f"cost({level})", cost(level))
+
+
+def _given_points(job: Job, level: int) -> np.ndarray | None:
+    """`initvals` has the shapes of level 0, so later coordinates keep their initial values."""
+    if job.initvals is None:
+        return None
+    first = job.levels.problem(0).layout
+    given = read_initvals(job.levels.model(0), first, job.initvals)
+    points = np.tile(job.levels.default_point(level), (len(given), 1))
+    points[:, embedding(first, job.levels.problem(level).layout)] = given
+    return points
+
+
+def _survey(job: Job, pilots: Pilots, level: int) -> tuple[Survey, np.ndarray | None]:
+    model, reading = job.levels.model(level), job.levels.reading(level)
+    request = job.request._replace(draws=0, budget=pilots.budget)
+    return tune_and_survey(pilots, model, reading, request, _given_points(job, level))
+
+
+def _truncate(run: Run, job: Job, ascent: Ascent) -> Truncated:
+    request, problem, finest = job.request, job.levels.problem(0), job.levels.finest_level
+    ladder = Ladder(ascent.rungs, request, job.cost)
+    layout = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
+    cost: Callable[[int], float] = ladder.lagged_cost
+    increments = Increments(draw_lagged, ladder, layout, finest, ascent.reached, prepare)
+    if job.method == "truncation":
+        cost = functools.partial(ladder.truncated_cost, finest)
+        increments = increments._replace(draw=draw_truncated, finest_level=None)
+    return truncate(
+        run,
+        increments,
+        cost,
+        scale=ascent.variance if ascent.variance.any() else None,
+        replicates=request.replicates,
+        target_mcse=np.sqrt(ascent.variance / (MARGIN * request.target_ess)),
+        max_cost=request.budget * job.cost(0) - ascent.cost,
+        pilot_draws=PYTHON_PILOT_DRAWS if problem.calls_python else PILOT_DRAWS,
+        block_sizes=PYTHON_BLOCK_SIZES if problem.calls_python else BLOCK_SIZES,
+    )
+
+
+def _posterior(
+    run: Run, job: Job, ascent: Ascent, truncated: Truncated
+) -> tuple[int | None, dict[str, xr.Dataset]]:
+    """Draw from the deepest level seen at which that costs no more than the run has."""
+    draws, last = job.request.draws, ascent.rungs[-1]
+    if not draws or truncated.refusal is not None:
+        return None, {}
+    spent = ascent.cost + float(truncated.attrs["pilot_cost"]) + truncated.stats["cost"].sum()
+    evaluations = CHAINS * draws * last.thin * last.iteration_cost
+    finest, seen = job.levels.finest_level, len(truncated.seconds) - 1
+    deeper = range(last.level, 1 + (seen if finest is None else min(seen, finest)))
+    level = max((n for n in deeper if evaluations * job.cost(n) <= spent), default=last.level)
+    problem = job.levels.problem(level)
+    check_draws(problem, job.request)
+    with at_level(job.levels, level), np.errstate(all="ignore"):
+        stored = run.remember(
+            f"draws of level {level}", lambda: to_arrays(_draw(run, ascent, level, draws))
+        )
+    coords, groups = data_groups(job.levels.model(level))
+    return level, groups | chain_groups(problem, from_arrays(Draws, stored), coords)
+
+
+def _draw(run: Run, ascent: Ascent, level: int, draws: int) -> Draws:
+    rung, own = rung_below(ascent.rungs, level), LevelRun(run, level)
+    pilots = Pilots(own, phase="Burn-in")
+    chains, states = Chains(run.shared, rung, level, pilots.rng()), []
+    for _ in range(CHAINS):
+        chains.start(0, rung.draws)
+        states.append(chains.sampler.state(0).copy())
+    settled = pilots.advance(chains.sweep, np.array(states), 1, 100 * rung.thin).last
+    none = np.empty((CHAINS, 0, own.shared.quantities.size))
+    return extend_draws(own, chains.sweep, settled, Draws(none, none[..., 0], rung.thin), draws)
+
+
+def _measured(job: Job, ascent: Ascent, truncated: Truncated) -> tuple[Truncated, dict[str, Any]]:
+    """Allow for what the run cannot have seen, and total its work."""
+    first, stats, count = ascent.rungs[0], truncated.stats, len(truncated.replicates)
+    sizing = first.sizing._replace(variance=ascent.variance)
+    stepped = job.levels.problem(0).stepped
+    floor = standard_errors(truncated.replicates, sizing, count * first.plan.length, stepped)
+    mcse = np.maximum(truncated.mcse, floor)
+    ess = float(effective_sizes(sizing, mcse).min())
+    if truncated.refusal is None:
+        warn_of_budget(job.request, count, int(truncated.attrs.get("replicates_wanted", 0)), ess, 5)
+    tuning = (ascent.cost + float(truncated.attrs["pilot_cost"])) / job.cost(0)
+    return truncated._replace(mcse=mcse), {
+        "ess": ess,
+        "evaluations": math.ceil(tuning + stats["cost"].sum() / job.cost(0)),
+        "tuning_evaluations": math.ceil(tuning),
+        "failure_rate": float(stats["failures"].sum() / stats["evaluations"].sum()),
+    }
+
+
+def _level_attrs(job: Job, ascent: Ascent, posterior_level: int | None) -> dict[str, Any]:
+    attrs: dict[str, Any] = {"thin": ascent.rungs[-1].thin}
+    if isinstance(job.levels, OneLevel):
+        return attrs
+    finest = job.levels.finest_level
+    attrs["target"] = "limit" if finest is None else f"level {finest}"
+    attrs["deepest_tuned_level"] = ascent.rungs[-1].level
+    known = {"finest_level": finest, "posterior_level": posterior_level}
+    return attrs | {name: level for name, level in known.items() if level is not None}
+
+
+def _levels_identity(job: Job) -> dict[str, str]:
+    finest = job.levels.finest_level
+    compared = range(4 if finest is None else min(4, finest + 1))
+    prints = [fingerprint(job.levels.reading(level)) for level in compared]
+    facts = {name: "; ".join(each[name] for each in prints) for name in prints[0]}
+    costs = repr([job.cost(level) for level in compared])
+    return facts | {"finest_level": str(finest), "cost": costs}
+
+
+def _seen_chains(job: Job, seen: Seen) -> xr.DataTree:
+    problem = job.levels.problem(seen.level)
+    coords, groups = data_groups(job.levels.model(seen.level))
+    drawn = Draws(quantities_at(problem, seen.states), log_densities(seen.states), 1)
+    root = {"/": xr.Dataset(attrs={"posterior_level": seen.level})}
+    return xr.DataTree.from_dict(root | groups | chain_groups(problem, drawn, coords))

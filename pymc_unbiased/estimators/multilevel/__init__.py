@@ -1,0 +1,1 @@
+"""Increments from Markov chains, whose level or length grows, for random truncation."""

@@ -1,0 +1,108 @@
+"""Tune level after level, until the posterior has stopped moving."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_unbiased.core.hierarchy import Hierarchy, at_level
+from pymc_unbiased.core.plan import from_arrays, to_arrays
+from pymc_unbiased.core.target import log_densities
+from pymc_unbiased.estimators.multilevel.contraction import plan_contraction
+from pymc_unbiased.estimators.multilevel.level_run import LevelRun
+from pymc_unbiased.estimators.multilevel.rungs import Chains, Rung
+from pymc_unbiased.estimators.planning import Request, make_plan
+from pymc_unbiased.estimators.survey import Survey
+from pymc_unbiased.execution.run import Arrays, Run
+from pymc_unbiased.execution.seeds import stream
+from pymc_unbiased.tuning.pilots import Pilots, quantities_at
+
+# So many levels are always compared, and a finest one too if it is at most so much dearer.
+FEWEST_LEVELS, AFFORDABLE = 4, 64
+PROBES = 64
+# A level inherits a rung's tuning if reweighting the rung's draws leaves this share effective.
+OVERLAP = 0.4
+# Tuning gives up on levels that have come no nearer to each other this many times in a row.
+PATIENCE, DEEPEST = 3, 24
+
+type Surveyor = Callable[[Pilots, int], tuple[Survey, np.ndarray | None]]
+
+
+class Probe(NamedTuple):
+    """How a level looks from a rung's draws."""
+
+    overlap: float
+    distance: float  # the spread of the log ratio of their densities
+    variance: np.ndarray  # of each quantity
+
+
+class Ascent(NamedTuple):
+    rungs: tuple[Rung, ...]
+    reached: int
+    variance: np.ndarray  # of each quantity, at the level reached
+    cost: float
+
+
+def ascend(
+    run: Run, survey: Surveyor, request: Request, method: str, cost: Callable[[int], float]
+) -> Ascent:
+    """Return the tuned levels. `survey(pilots, level)` tunes one, and evaluates given starts."""
+    hierarchy: Hierarchy = run.shared
+    finest, least = hierarchy.finest_level, FEWEST_LEVELS - 1
+    if finest is not None and (finest < least or cost(finest) <= AFFORDABLE * cost(0)):
+        least = finest
+    rungs: list[Rung] = []
+    spent, distances = 0.0, [math.inf]
+    for level in itertools.count():
+        with at_level(hierarchy, level), np.errstate(all="ignore"):
+            probe = None
+            if rungs:
+                probe = _probe(hierarchy, rungs[-1], level, stream(run.seed, "probe", level))
+                spent += PROBES * cost(level)
+                variance = probe.variance
+            inherits = probe is not None and probe.overlap >= OVERLAP
+            if not inherits:
+                left = request._replace(budget=(request.budget * cost(0) - spent) / cost(level))
+                rungs.append(_tuned(run, survey, left, method, level))
+                spent += rungs[-1].sizing.spent * cost(level)
+                variance = rungs[-1].sizing.variance
+                distances += [] if probe is None else [probe.distance]
+        is_stalled = len(distances) > PATIENCE + 1 and distances[-1] > distances[-PATIENCE - 1] / 2
+        if level == finest or (level >= least and (inherits or is_stalled or level >= DEEPEST)):
+            break
+    return Ascent(tuple(rungs), level, variance, spent)
+
+
+def _tuned(run: Run, survey: Surveyor, request: Request, method: str, level: int) -> Rung:
+    def tune() -> Arrays:
+        pilots = Pilots(LevelRun(run, level), request.budget)
+        found, starts = survey(pilots, level)
+        # The pilot across levels sizes the run, so a few replicates will do here.
+        planner = make_plan if method == "lagged" else plan_contraction
+        plan, sizing = planner(pilots, found, request._replace(replicates=2), starts)
+        states = found.states.reshape(-1, found.states.shape[-1])
+        draws = states[np.linspace(0, len(states) - 1, PROBES).astype(int)]
+        return to_arrays(Rung(level, plan, sizing, draws, found.thin, found.cost))
+
+    return from_arrays(Rung, run.remember(f"tuning of level {level}", tune))
+
+
+def _probe(hierarchy: Hierarchy, rung: Rung, level: int, rng: np.random.Generator) -> Probe:
+    chains = Chains(hierarchy, rung, level, rng)
+    states = np.zeros((len(rung.draws), chains.problem.target.state_size))
+    drawn = [chains.lift(below, state) for below, state in zip(rung.draws, states, strict=True)]
+    ratios = log_densities(states) - log_densities(rung.draws) - drawn
+    alive = np.isfinite(ratios)
+    if alive.sum() < 2:
+        return Probe(0.0, math.inf, rung.sizing.variance)
+    before, after = (
+        quantities_at(problem, at[alive])[:, : problem.estimated].var(axis=0)
+        for problem, at in ((hierarchy.problem(rung.level), rung.draws), (chains.problem, states))
+    )
+    known = rung.sizing.variance
+    variance = np.where((before > 0) & (after > 0), known * after / before, np.fmax(known, after))
+    overlap = 1 / (len(ratios) * (softmax(ratios[alive]) ** 2).sum())
+    return Probe(overlap, float(ratios[alive].std()), variance)

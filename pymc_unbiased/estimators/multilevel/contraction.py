@@ -1,0 +1,77 @@
+"""Plan top and bottom chains from how fast shared noise draws two chains together."""
+
+import numpy as np
+
+from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.plan import Plan
+from pymc_unbiased.core.sweep import Sweep
+from pymc_unbiased.core.target import POINT, Problem
+from pymc_unbiased.estimators.multilevel.increments import NO_SWAP
+from pymc_unbiased.estimators.planning import MEETING_PAIRS, POOL, Request, Sizing
+from pymc_unbiased.estimators.survey import Survey
+from pymc_unbiased.kernels.increments import run_top_and_bottom
+from pymc_unbiased.kernels.sampler import FAILURES, Sampler
+from pymc_unbiased.tuning.pilots import Pilots
+
+# A stage is long enough once this share of pairs are within this many standard deviations.
+SHARE, NEAR = 0.9, 0.1
+GROWTH = 1.5
+
+
+def plan_contraction(
+    pilots: Pilots, found: Survey, request: Request, starts: np.ndarray | None
+) -> tuple[Plan, Sizing]:
+    """Choose the burn-in of the first stage, and the length of the average after it."""
+    draws = found.states.reshape(-1, found.states.shape[-1])
+    draws = draws[:: max(1, len(draws) // POOL)].copy()
+    starts = draws if starts is None else starts
+    burn_in = request.burn_in
+    if burn_in is None:
+        burn_in = _contraction_time(pilots, found, draws, starts, request.limit)
+    length = request.length or max(16, 4 * burn_in)
+    plan = Plan(found.kernel.sweep(), found.controls, starts, burn_in, 1, length, request.limit, 1)
+    return plan, Sizing(
+        variance=found.variance,
+        ess=length / max(found.slowness, 1e-12),
+        plain_slowness=found.plain_slowness,
+        cost=found.cost * (burn_in + length),
+        fewest=0,
+        spent=pilots.spent,
+        failures=int(pilots.tally[FAILURES]),
+    )
+
+
+def _contraction_time(
+    pilots: Pilots, found: Survey, draws: np.ndarray, starts: np.ndarray, limit: int
+) -> int:
+    """Couple chains from the starts to chains from the posterior, until most are near."""
+    rng, sweep = pilots.rng(), found.kernel.sweep()
+    pairs = np.stack([rng.choice(pool, MEETING_PAIRS) for pool in (draws, starts)], axis=1)
+    spread = found.states.std(axis=(0, 1))
+    point = slice(POINT, POINT + pilots.problem.layout.size)
+    time = 0
+    while time < limit:
+        steps = min(max(2, round((GROWTH - 1) * time)), limit - time)
+        tasks = [(pair, steps, pilots.rng()) for pair in pairs]
+        ends = pilots.run.map(pilots.phase, _contract, tasks, common=(sweep,))
+        pairs, time = np.array([pair for pair, _ in ends]), time + steps
+        pilots.charge(np.sum([tally for _, tally in ends], axis=0))
+        near = abs(pairs[:, 0] - pairs[:, 1])[:, point] <= NEAR * spread[point]
+        if near.all(axis=1).mean() >= SHARE:
+            return time
+    worst = pilots.problem.layout.label(int(near.mean(axis=0).argmin()))
+    raise UnreliableEstimateError(
+        f"Chains on shared noise were still apart in {worst} after `max_meeting_time`={limit:,} "
+        'iterations, so their increments would not shrink. Use method="lagged", reparametrise a '
+        "funnel or a ridge, or raise `max_meeting_time`.",
+        pairs,
+    )
+
+
+def _contract(
+    problem: Problem, sweep: Sweep, pair: np.ndarray, steps: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    sampler = Sampler(problem.target, sweep, rng)
+    sampler.states[sampler.slot] = pair
+    run_top_and_bottom(sampler, sampler, NO_SWAP, 0, True, steps, 0, np.empty(0))
+    return sampler.states[sampler.slot], sampler.tally

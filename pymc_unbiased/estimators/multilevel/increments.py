@@ -1,0 +1,185 @@
+"""The increments whose means add up to the limit's posterior mean."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.hierarchy import Hierarchy, at_level, embedding
+from pymc_unbiased.core.target import Problem
+from pymc_unbiased.estimators.controls import split_sums
+from pymc_unbiased.estimators.lagged import run_block
+from pymc_unbiased.estimators.multilevel.rungs import Chains, Rung, rung_below
+from pymc_unbiased.estimators.planning import Request
+from pymc_unbiased.estimators.survey import check_finite
+from pymc_unbiased.execution.run import Arrays
+from pymc_unbiased.kernels.increments import Swap, run_lagged_swaps, run_top_and_bottom
+from pymc_unbiased.kernels.iteration import NOISE_TERMS
+from pymc_unbiased.kernels.sampler import EVALUATIONS, FAILURES
+from pymc_unbiased.tuning.pilots import idle_sampler, load_kernels
+
+NO_SWAP = Swap(np.empty(0, np.int64), 1)
+
+
+class Timing(NamedTuple):
+    """The times of a level's chains, in steps of `thin` iterations."""
+
+    thin: int
+    burn_in: int
+    lag: int
+    length: int
+
+    def skipped(self, stage: int) -> int:
+        """Return the steps before the average, which grow as 1, 2, 4, 7, 11, … by stage.
+
+        Under any geometric contraction, such increments shrink faster than any geometric law,
+        while their cost grows more slowly.
+        """
+        return (self.burn_in + 1) * (1 + stage * (stage + 1) // 2) - 1
+
+
+class Ladder(NamedTuple):
+    """Everything that fixes the law of the increments."""
+
+    rungs: tuple[Rung, ...]
+    request: Request
+    cost: Callable[[int], float]  # of one evaluation at a level
+
+    def timing(self, level: int) -> Timing:
+        """A swap costs two evaluations, so slow chains are offered one only now and then."""
+        if level == 0:
+            plan = self.rungs[0].plan
+            return Timing(1, plan.burn_in, plan.lag, plan.length)
+        rungs = [rung_below(self.rungs, each) for each in (level - 1, level)]
+        asked = self.request
+        is_tuned = asked.burn_in is None and asked.lag is None and asked.length is None
+        thin = max(1, round(min(x.sizing.plain_slowness for x in rungs) / 2)) if is_tuned else 1
+        burn_in = math.ceil(max(rung.plan.burn_in for rung in rungs) / thin)
+        # Short increments visit deep levels more often, which steadies the error bar.
+        length = asked.length or math.ceil(max(rung.plan.length for rung in rungs) / (2 * thin))
+        return Timing(thin, burn_in, asked.lag or max(length, burn_in), length)
+
+    def lagged_cost(self, level: int) -> float:
+        """Return roughly what `draw_lagged` costs."""
+        return self._run_cost(level, 1)
+
+    def truncated_cost(self, finest_level: int | None, index: int) -> float:
+        """Return roughly what `draw_truncated` costs."""
+        return sum(self._run_cost(level, index - level) for level in _levels(finest_level, index))
+
+    def _run_cost(self, level: int, stage: int) -> float:
+        iterations = self.timing(0).skipped(stage) + self.timing(0).length
+        return iterations * self.rungs[0].iteration_cost * self.cost(level)
+
+
+def draw_lagged(
+    hierarchy: Hierarchy, ladder: Ladder, level: int, count: int, rng: np.random.Generator
+) -> Arrays:
+    """Draw unbiased gaps between the means of a level and the one before, by chains that meet."""
+    if level == 0:
+        plan = ladder.rungs[0].plan._replace(block_size=count, limit=ladder.request.limit)
+        with at_level(hierarchy, 0):
+            block = run_block(hierarchy.problem(0), plan, int(rng.integers(2**63)), "level 0", 0)
+        failures = np.zeros(count, np.int64)
+        failures[0] = block["tally"][0, FAILURES]
+        spent = {"evaluations": block["cost"], "failures": failures}
+        spent["cost"] = block["cost"] * ladder.cost(0)
+        return {"value": block["values"], "meeting_time": block["meeting_time"], **spent}
+    with at_level(hierarchy, level):
+        pair = _Pair(hierarchy, ladder, level, count, rng)
+        thin, burn_in, lag, length = ladder.timing(level)
+        limit, times = -(-ladder.request.limit // thin), np.empty(count, np.int64)
+        for row in range(count):
+            for chains in pair.levels:
+                chains.start(0)
+                chains.start(1)
+            sums = pair.sums[row]
+            times[row] = thin * run_lagged_swaps(*pair.arguments, burn_in, lag, length, limit, sums)
+            if times[row] < 0:
+                raise UnreliableEstimateError(
+                    f"A pair of chains at level {level} did not meet within `max_meeting_time`="
+                    f"{ladder.request.limit:,} iterations under the tuning of level "
+                    f"{pair.levels[0].rung.level}, and to drop it would bias the estimate. Check "
+                    "that the levels converge, give new modes a non-centred prior, or raise "
+                    "`max_meeting_time`.",
+                    pair.levels[0].states,
+                )
+            pair.charge(row)
+        return {**pair.finish(), "meeting_time": times}
+
+
+def draw_truncated(
+    hierarchy: Hierarchy, ladder: Ladder, index: int, count: int, rng: np.random.Generator
+) -> Arrays:
+    """Draw what one more level, and one more stage of length on each level below it, add."""
+    total: Arrays = {}
+    for level in _levels(hierarchy.finest_level, index):
+        with at_level(hierarchy, level):
+            pair = _Pair(hierarchy, ladder, level, count, rng)
+            timing, stage = ladder.timing(level), index - level
+            burn_in = timing.skipped(stage - 1) if stage else 0
+            times = timing.skipped(stage) - burn_in, stage > 0, burn_in, timing.length
+            for row in range(count):
+                for chains in pair.levels:
+                    chains.start_both()
+                run_top_and_bottom(*pair.arguments, *times, pair.sums[row])
+                pair.charge(row)
+            total = {name: total.get(name, 0) + part for name, part in pair.finish().items()}
+    return total
+
+
+def prepare(hierarchy: Hierarchy, index: int) -> None:
+    """Build and compile the levels that an increment needs."""
+    for level in _levels(hierarchy.finest_level, index):
+        with at_level(hierarchy, level):
+            hierarchy.problem(level)
+
+
+def load_loops(problem: Problem, method: str) -> None:
+    """Compile the loops of a method now, so that forked workers inherit them."""
+    load_kernels(problem)
+    arguments = idle_sampler(problem), idle_sampler(problem), NO_SWAP
+    if method == "lagged":
+        run_lagged_swaps(*arguments, 0, 0, 0, 0, np.empty(0))
+    else:
+        run_top_and_bottom(*arguments, 0, False, 0, 0, np.empty(0))
+
+
+def _levels(finest_level: int | None, index: int) -> range:
+    return range(1 + (index if finest_level is None else min(index, finest_level)))
+
+
+class _Pair:
+    """Chains on a level and on the one before, if there is one, and the rows that they fill."""
+
+    def __init__(
+        self, hierarchy: Hierarchy, ladder: Ladder, level: int, count: int, rng: np.random.Generator
+    ) -> None:
+        numbers = [level, level - 1] if level else [0]
+        self.levels = [Chains(hierarchy, rung_below(ladder.rungs, n), n, rng) for n in numbers]
+        fine, coarse = self.levels[0], self.levels[-1]
+        swap, noise_terms = NO_SWAP, NOISE_TERMS * fine.problem.continuous
+        if level:
+            shared = embedding(coarse.problem.layout, fine.problem.layout)
+            swap, noise_terms = Swap(shared, ladder.timing(level).thin), 0
+        self.arguments = fine.sampler, coarse.sampler, swap
+        self.sums = np.zeros((count, fine.problem.estimated + noise_terms))
+        self._prices = np.array([ladder.cost(number) for number in numbers])
+        self._tallies = np.zeros((count + 1, len(numbers), len(fine.sampler.tally)), np.int64)
+
+    def charge(self, row: int) -> None:
+        for place, chains in enumerate(self.levels):
+            self._tallies[row + 1, place] = chains.sampler.tally
+
+    def finish(self) -> Arrays:
+        fine, spent = self.levels[0], np.diff(self._tallies, axis=0)
+        values, terms = split_sums(self.sums, fine.problem.estimated)
+        check_finite(fine.problem, values)
+        return {
+            "value": values if fine.level else values - fine.rung.plan.controls.noise(terms),
+            "cost": spent[..., EVALUATIONS] @ self._prices,
+            "evaluations": spent[..., EVALUATIONS].sum(axis=1),
+            "failures": spent[..., FAILURES].sum(axis=1),
+        }

@@ -1,0 +1,123 @@
+"""Levels that were tuned, and how the levels above them inherit that tuning."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.errors import ModelError
+from pymc_unbiased.core.hierarchy import Hierarchy, embedding
+from pymc_unbiased.core.plan import Plan
+from pymc_unbiased.core.sweep import RANDOM_WALK, Gaussian, Sweep
+from pymc_unbiased.core.target import LOG_PRIOR, points
+from pymc_unbiased.estimators.planning import Sizing
+from pymc_unbiased.kernels.chains import evaluate_states
+from pymc_unbiased.kernels.sampler import Sampler
+
+START_ATTEMPTS = 200
+_NO_ROWS = np.empty((0, 0))
+
+
+class Rung(NamedTuple):
+    """The frozen tuning of one level."""
+
+    level: int
+    plan: Plan
+    sizing: Sizing
+    draws: np.ndarray  # some evaluated states from its posterior
+    thin: int  # iterations between draws that are reported
+    iteration_cost: float  # in evaluations
+
+
+def rung_below(rungs: Sequence[Rung], level: int) -> Rung:
+    """Return the deepest rung that is no deeper than `level`."""
+    return next(rung for rung in reversed(rungs) if rung.level <= level)
+
+
+class Chains:
+    """A sampler on a level, under a rung's kernel. New coordinates follow their prior."""
+
+    def __init__(
+        self, hierarchy: Hierarchy, rung: Rung, level: int, rng: np.random.Generator
+    ) -> None:
+        self.rung, self.level, self.problem = rung, level, hierarchy.problem(level)
+        tuned, size = hierarchy.problem(rung.level), self.problem.continuous
+        self._shared = embedding(tuned.layout, self.problem.layout)
+        self._default = hierarchy.default_point(level)
+        is_new = np.ones(self.problem.layout.size, bool)
+        is_new[self._shared] = False
+        self.fresh = np.flatnonzero(is_new[:size])
+        self.sweep = rung.plan.sweep
+        if is_new.any():
+            sites = _inherit_sites(self.sweep.sites, self._shared, self.problem.sites)
+            moved = self._shared[: tuned.continuous]
+            self.sweep = _widen(self.sweep, moved, hierarchy.prior(level), sites)
+        self.sampler = Sampler(self.problem.target, self.sweep, rng)
+
+    def lift(self, below: np.ndarray, state: np.ndarray) -> float:
+        """Fill `state` from one of the rung's, and return the log density of what was drawn."""
+        if self.level == self.rung.level:
+            state[:] = below
+            return 0.0
+        noise = self.sampler.rng.standard_normal(len(self.fresh))
+        point = points(state, len(self._default))
+        point[:] = self._default
+        point[self._shared] = points(below, len(self._shared))
+        if len(noise):
+            center, spread = self.sweep.center[0], self.sweep.spread[0]
+            point[self.fresh] = center[self.fresh] + spread[self.fresh] * noise
+        evaluate_states(self.sampler, state[None], _NO_ROWS)
+        return -float(noise @ noise) / 2
+
+    def start(self, chain: int, pool: np.ndarray | None = None) -> None:
+        """Put a chain at a random one of the rung's states; by default, of its starts."""
+        pool = self.rung.plan.starts if pool is None else pool
+        state = self.sampler.state(chain)
+        for _ in range(START_ATTEMPTS):
+            self.lift(pool[int(self.sampler.rng.random() * len(pool))], state)
+            if state[LOG_PRIOR] > -math.inf:
+                return
+        raise ModelError(
+            f"The log density of level {self.level} is NaN or zero at all {START_ATTEMPTS} points "
+            f"that were tried from level {self.rung.level}, and no level can be left out without "
+            "bias. Mend the solver at that level, or set `finest_level` below it."
+        )
+
+    def start_both(self) -> None:
+        """Put both chains at the same start."""
+        self.start(0)
+        self.sampler.state(1)[:] = self.sampler.state(0)
+
+    @property
+    def states(self) -> np.ndarray:
+        """Both chains, as one draw each."""
+        return np.stack([self.sampler.state(0), self.sampler.state(1)])[:, None]
+
+
+def _inherit_sites(old: np.ndarray, shared: np.ndarray, new: np.ndarray) -> np.ndarray:
+    sites = new.copy()
+    places = np.searchsorted(sites["coordinate"], shared[old["coordinate"]])
+    for name in ("center", "scale"):
+        sites[name][places] = old[name]
+    return sites
+
+
+def _widen(sweep: Sweep, moved: np.ndarray, prior: Gaussian, sites: np.ndarray) -> Sweep:
+    """Put the tuned Gaussians on the coordinates `moved` of a longer vector."""
+    gaussians = []
+    for index in range(len(sweep.weight)):
+        center, scale = prior.center.copy(), prior.spread
+        center[moved], scale[moved] = sweep.center[index], sweep.scale[index]
+        basis = np.zeros((sweep.basis.shape[1], len(center)))
+        basis[:, moved] = sweep.basis[index]
+        gaussians.append(Gaussian(center, scale, basis, sweep.stretch[index]))
+    moves = sweep.moves.copy()
+    walks = moves["kind"] == RANDOM_WALK
+    moves["step"][walks] *= math.sqrt(len(moved) / max(len(prior.center), 1))
+    # Each discrete move covers the sites of one variable.
+    discrete = moves["last"] > moves["first"]
+    variables = sweep.sites["variable"][moves["first"][discrete]]
+    moves["first"][discrete] = np.searchsorted(sites["variable"], variables)
+    moves["last"][discrete] = np.searchsorted(sites["variable"], variables, side="right")
+    return Sweep.build(moves.tolist(), sites, gaussians, sweep.weight)

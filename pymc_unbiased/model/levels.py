@@ -1,0 +1,183 @@
+"""A user's models by level: built once, when first needed, and checked against each other."""
+
+import time
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+from pymc.model.core import BaseModel
+
+from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.core.layout import Layout
+from pymc_unbiased.core.sweep import Gaussian
+from pymc_unbiased.model import graphs
+from pymc_unbiased.model.reading import Reading, find_model, read_model
+
+# The default quantities are those that keep their shape over this many levels.
+COMPARED_LEVELS = 4
+
+
+class Levels:
+    """See `Hierarchy`. What has been built stays behind when this is sent to a worker."""
+
+    def __init__(
+        self,
+        model_at_level: Callable[[int], Any],
+        finest_level: int | None,
+        var_names: str | Iterable[str] | None,
+        gradient: bool = True,
+    ) -> None:
+        self._model_at_level, self.finest_level = model_at_level, finest_level
+        self._gradient, self.compile_seconds = gradient, 0.0
+        self._models: dict[int, Any] = {}
+        self._readings: dict[int, Reading] = {}
+        self._names = self._lasting_names() if var_names is None else var_names
+        self._names = self.problem(0).estimated_names
+
+    def model(self, level: int) -> Any:
+        if level not in self._models:
+            self._models[level] = _build(self._model_at_level, level)
+        return self._models[level]
+
+    def reading(self, level: int) -> Reading:
+        if level not in self._readings:
+            coarse = self.problem(level - 1) if level else None
+            started, model = time.process_time(), self.model(level)
+            if level:
+                _check_names(self.model(0), model, self._names, level)
+            reading = read_model(model, self._names, gradient=self._gradient)
+            if reading.problem.bracketed:
+                raise ModelError(
+                    "A bracketed term refines itself, and has no fixed density to compare levels "
+                    "by. Pass that model to `estimate`, or use pmu.Solver here."
+                )
+            if level:
+                _check_shapes(coarse, reading.problem, level)
+            _ = reading.problem.target
+            self.compile_seconds += time.process_time() - started
+            self._readings[level] = reading
+        return self._readings[level]
+
+    def problem(self, level: int) -> Any:
+        return self.reading(level).problem
+
+    def default_point(self, level: int) -> np.ndarray:
+        return self.problem(level).layout.flatten(self.reading(level).starts.default)
+
+    def prior(self, level: int) -> Gaussian:
+        size = self.problem(level).continuous
+        return Gaussian.diagonal(np.zeros(size), np.ones(size))
+
+    def _lasting_names(self) -> list[str]:
+        last = COMPARED_LEVELS - 1 if self.finest_level is None else self.finest_level
+        first, *later = (_shapes(self.model(n)) for n in range(min(COMPARED_LEVELS, last + 1)))
+        names = [x for x, shape in first.items() if all(s.get(x, shape) == shape for s in later)]
+        if not names:
+            raise ModelError(
+                f"Nothing can be estimated: the shape of {next(iter(first))!r}, like every other, "
+                "changes with the level. Add a pm.Deterministic of fixed shape, such as the "
+                "leading coefficients or the field at some points."
+            )
+        return names
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_models": {}, "_readings": {}}
+
+
+class OneLevel:
+    """A single model, as a `Hierarchy`."""
+
+    finest_level: int | None = 0
+
+    def __init__(self, model: Any, reading: Reading, compile_seconds: float) -> None:
+        self.compile_seconds = compile_seconds
+        self._model, self._reading, self._problem = model, reading, reading.problem
+        self._point = reading.problem.layout.flatten(reading.starts.default)
+
+    def model(self, level: int) -> Any:
+        return self._model
+
+    def reading(self, level: int) -> Reading:
+        return self._reading
+
+    def problem(self, level: int) -> Any:
+        return self._problem
+
+    def default_point(self, level: int) -> np.ndarray:
+        return self._point
+
+    def prior(self, level: int) -> Gaussian:
+        raise NotImplementedError("A single level has no new coordinates.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_problem": self._problem, "_point": self._point}
+
+
+def _build(model_at_level: Callable[[int], Any], level: int) -> Any:
+    try:
+        model = model_at_level(level)
+    except Exception as error:
+        raise ModelError(
+            f"`model_at_level` failed at level {level} with {error!r}, and no level can be left "
+            "out without bias. If the levels end, set `finest_level` to the last."
+        ) from error
+    if not isinstance(model, BaseModel):
+        raise ModelError(
+            f"`model_at_level` must return a pm.Model, but at level {level} it returned "
+            f"{model!r:.60}."
+        )
+    if model.parent is not None:
+        raise InvalidInputError(
+            f"The model of level {level} became part of another. Call `estimate_multilevel` "
+            "outside any `with pm.Model():` block."
+        )
+    return find_model(model)
+
+
+def _shapes(model: Any) -> dict[str, tuple[int, ...]]:
+    variables = {x.name: graphs.tensor(x) for x in model.free_RVs + model.deterministics}
+    shapes = {name: x.type.shape for name, x in variables.items()}
+    if unknown := [name for name, shape in shapes.items() if None in shape]:
+        found = graphs.evaluate([variables[name].shape for name in unknown], {})
+        shapes.update(zip(unknown, (tuple(map(int, shape)) for shape in found), strict=True))
+    return shapes
+
+
+def _check_names(first: Any, model: Any, estimated: Any, level: int) -> None:
+    before, now = ({rv.name for rv in each.free_RVs} for each in (first, model))
+    for name in sorted(before ^ now):
+        where = (level, 0) if name in now else (0, level)
+        raise ModelError(
+            f"The free variable {name!r} is in level {where[0]} but not in level {where[1]}. Give "
+            "every level the same free variables; add modes along the leading axis of one."
+        )
+    for name in sorted(set(estimated) - now - {x.name for x in model.deterministics}):
+        raise ModelError(
+            f"{name!r} is missing at level {level}. Define it at every level, or leave it out of "
+            "`var_names`."
+        )
+
+
+def _check_shapes(coarse: Any, fine: Any, level: int) -> None:
+    layout: Layout = fine.layout
+    for before in coarse.layout:
+        now = layout.fields.get(before.name)
+        if now is None or now.dtype[0] != before.dtype[0]:
+            raise ModelError(
+                f"The free value {before.name!r} has another type or transform at level {level}. "
+                "Give each variable the same kind of prior at every level."
+            )
+        is_same_kind = len(now.shape) == len(before.shape) and now.shape[1:] == before.shape[1:]
+        if not is_same_kind or now.size < before.size:
+            raise ModelError(
+                f"The free value {before.name!r} has the shape {now.shape} at level {level}, after "
+                f"{before.shape} at level {level - 1}. It may only grow, along its leading axis."
+            )
+    for name in coarse.estimated_names:
+        before, now = (problem.quantities.fields[name] for problem in (coarse, fine))
+        if now.shape != before.shape:
+            raise ModelError(
+                f"{name!r} has the shape {now.shape} at level {level}, after {before.shape} at "
+                f"level {level - 1}, so it has no limit to estimate. Leave it out of `var_names`, "
+                "and use a pm.Deterministic of fixed shape, such as its leading elements."
+            )
