@@ -18,7 +18,7 @@ def correlation_bounds(first: Quantity, kl: float, second: Quantity) -> Bounds:
     if first.is_constant or second.is_constant:
         reason = "one of the two never varied"
         return Bounds(math.nan, Side(0).refused(-1.0, reason), Side(0).refused(1.0, reason))
-    x, y = ((each.values - each.draws_mean) / each.values.std() for each in (first, second))
+    x, y = first.standardised, second.standardised
     estimate, influence = _correlation(x, y, np.full(x.size, 1 / x.size))
     if kl == 0 or abs(estimate) > 1 - 1e-12:
         side = Side(estimate, standard_error(influence.reshape(first.draws.shape)))

@@ -54,20 +54,20 @@ def _solve(values: np.ndarray, kl: float, baseline: np.ndarray) -> Tilt:
         weights = np.exp(slope * gaps)
         weights *= baseline
         total = weights.sum()
-        mean = weights @ gaps / total
+        mean = float(weights @ gaps / total)
         spent = slope * mean - math.log(total)
-        if abs(spent - kl) <= 1e-11 * kl + 16 * _EPSILON * (1 - slope * mean):
+        if abs(spent - kl) <= 1e-11 * kl + 16 * _EPSILON * (1 - slope * mean) or slope > 1e300:
             break
         low, high = (slope, high) if spent < kl else (low, slope)
-        rate = slope * (weights @ squares / total - mean * mean)
+        rate = slope * (float(weights @ squares / total) - mean * mean)
         step = 2 * (math.sqrt(spent * kl) - spent) / rate if min(rate, spent) > 1e-200 else math.inf
         if low < slope + step < min(high, 100 * slope):
             slope += step
         elif high == math.inf:
             slope *= 100
         else:
-            slope = math.sqrt(low * high) if low else high / 10
-    return Tilt(float(top + spread * mean), float(slope / spread), weights / total)
+            slope = math.sqrt(low) * math.sqrt(high) if low else high / 10
+    return Tilt(float(top + spread * mean), slope / float(spread), weights / total)
 
 
 def tilt_to_mean(values: np.ndarray, mean: float) -> Tilt:
@@ -84,6 +84,8 @@ def tilt_to_mean(values: np.ndarray, mean: float) -> Tilt:
         return worst_tilt(values, 0)
     high = -1 / gaps.min()
     while shortfall(high) > 0:
+        if high > 1e300:
+            return tilt_by(values, high)
         high *= 4
     return tilt_by(values, brentq(shortfall, 0, high, xtol=1e-14 * high))
 

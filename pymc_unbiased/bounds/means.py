@@ -46,8 +46,8 @@ def upper_mean(quantity: Quantity, kl: float, tail_allowance: float = 0.0) -> Si
         error = math.hypot(standard_error(influence - draws), unbiased[1])
     else:
         error = standard_error(influence)
-    shift = max(tilt.mean - quantity.draws_mean, 0.0)
-    return side._replace(value=min(quantity.mean + shift, edge), mcse=error)
+    centred = max(tilt.mean + (quantity.mean - quantity.draws_mean), quantity.mean)
+    return side._replace(value=min(centred, edge), mcse=error)
 
 
 def constant_side(quantity: Quantity, value: float, edge: float) -> Side:

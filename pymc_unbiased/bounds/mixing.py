@@ -21,4 +21,9 @@ def standard_error(series: np.ndarray) -> float:
     """Monte Carlo standard error of the mean."""
     if series.size < 2:
         return math.nan
-    return float(series.std(ddof=1)) * math.sqrt(autocorrelation_time(series) / series.size)
+    unit = float(np.ptp(series)) or 1.0  # Squares must neither overflow nor vanish.
+    return (
+        unit
+        * float((series / unit).std(ddof=1))
+        * math.sqrt(autocorrelation_time(series) / series.size)
+    )

@@ -1,7 +1,8 @@
 """One scalar quantity's draws, and the form of a bound on it."""
 
+import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -49,6 +50,19 @@ class Bounds(NamedTuple):
     upper: Side
 
 
+def widening(found: Sequence[Bounds], budgets: Sequence[float]) -> list[Bounds]:
+    """Carry a side that one budget could not support on to every larger budget."""
+    ordered, result = np.argsort(budgets), list(found)
+    for smaller, larger in itertools.pairwise(ordered):
+        (_, low, high), (estimate, lower, upper) = result[smaller], result[larger]
+        result[larger] = Bounds(
+            estimate,
+            low if not low.reliable and low.value < lower.value else lower,
+            high if not high.reliable and high.value > upper.value else upper,
+        )
+    return result
+
+
 @dataclass
 class Quantity:
     """Finite draws shaped (chain, draw), and what else is known of them.
@@ -79,6 +93,15 @@ class Quantity:
     @cached_property
     def draws_mean(self) -> float:
         return self.top if self.is_constant else float(self.values.mean())
+
+    @cached_property
+    def sd(self) -> float:
+        unit = float(np.ptp(self.values)) or 1.0
+        return unit * float(((self.values - self.draws_mean) / unit).std())
+
+    @cached_property
+    def standardised(self) -> np.ndarray:
+        return (self.values - self.draws_mean) / self.sd
 
     @cached_property
     def mean(self) -> float:

@@ -21,7 +21,8 @@ def variance_bounds(quantity: Quantity, kl: float) -> Bounds:
     """The sharp range of the variance."""
     if quantity.is_event:
         return _event_variance(quantity, kl)
-    variance = float(quantity.values.var())
+    sd = quantity.sd
+    variance = sd * sd
     largest = (quantity.high - quantity.low) ** 2 / 4
     if kl == 0:
         side = Side(variance, standard_error((quantity.draws - quantity.draws_mean) ** 2))
@@ -29,18 +30,21 @@ def variance_bounds(quantity: Quantity, kl: float) -> Bounds:
     if quantity.is_constant:
         return Bounds(0.0, Side(0.0, 0.0), constant_side(quantity, 0.0, largest))
 
-    sd = math.sqrt(variance)
-    values = (quantity.values - quantity.draws_mean) / sd
+    values = quantity.standardised
     low, high = ((edge - quantity.draws_mean) / sd for edge in (quantity.low, quantity.high))
     centre = _widest_centre(values, kl)
     squares = quantity.derived((values - centre) ** 2, 0, max(centre - low, high - centre) ** 2)
     upper = upper_mean(squares, kl, SQUARE_TAIL_ALLOWANCE)
     if np.ptp(squares.values) < 1e-7:  # Two values, and the centre midway between them.
         upper = Side(squares.top, 0.0)
+    # Where the mean can run past the draws, so can the variance.
+    for tail in (quantity, quantity.mirror):
+        if upper.reliable and not (mean := upper_mean(tail, kl)).reliable:
+            upper = mean._replace(value=math.inf)
     squares = quantity.derived(-((values - _narrowest_centre(values, kl)) ** 2), high=0)
     lower = upper_mean(squares, kl).negated()
     lower, upper = (
-        side._replace(value=min(side.value * variance, largest), mcse=side.mcse * variance)
+        side._replace(value=min(side.value * sd * sd, largest), mcse=side.mcse * variance)
         for side in (lower, upper)
     )
     return Bounds(variance, lower, upper)

@@ -8,11 +8,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import replace_rvs_by_values
-from pymc.model.core import BaseModel
 from pymc.pytensorf import collect_default_updates
 from pymc.pytensorf import compile as compile_function
 
-from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.core.errors import ModelError
+from pymc_unbiased.model.graphs import tensor
+from pymc_unbiased.model.reading import find_model
 
 type Point = dict[str, np.ndarray]
 
@@ -31,10 +32,6 @@ class Compared(NamedTuple):
     unvisited: str = ""
 
 
-def _plain(variable: Any) -> Any:
-    return pt.as_tensor(variable, allow_xtensor_conversion=True)
-
-
 class _Density:
     """One model's unnormalised posterior density, with no Jacobians."""
 
@@ -47,7 +44,7 @@ class _Density:
             model.basic_RVs, rvs_to_values=values, rvs_to_transforms=dict.fromkeys(values)
         )
         terms += replace_rvs_by_values(model.potentials, rvs_to_values=values)
-        sums = [_plain(term).sum() for term in terms]
+        sums = [tensor(term).sum() for term in terms]
         prior, likelihood = sum(sums[: len(inputs)]), sum(sums[len(inputs) :], pt.zeros(()))
         if collect_default_updates([prior, likelihood], inputs=inputs):
             raise ModelError("A random density, as with Minibatch or Simulator, has no divergence.")
@@ -59,8 +56,8 @@ class _Density:
             if transform is not None:
                 unconstrained = transform.forward(rv, *rv.owner.inputs)
                 restored = transform.backward(unconstrained, *rv.owner.inputs)
-                reachable.append(pt.isclose(_plain(restored), _plain(rv), 1e-6, 1e-8).all())
-            freedoms.append(_plain(unconstrained).size)
+                reachable.append(pt.isclose(tensor(restored), tensor(rv), 1e-6, 1e-8).all())
+            freedoms.append(tensor(unconstrained).size)
         geometry = replace_rvs_by_values(
             [pt.stack(reachable).all(), pt.stack(freedoms)], rvs_to_values=values
         )
@@ -98,14 +95,8 @@ class Comparison:
     """A baseline model and an alternative with the same free variables."""
 
     def __init__(self, model: Any, alternative: Any, compile_kwargs: Mapping[str, Any]) -> None:
-        for name, given in {"model": model, "alternative": alternative}.items():
-            if not isinstance(given, BaseModel):
-                raise InvalidInputError(
-                    f"`{name}` must be a PyMC model, not {type(given).__name__}."
-                )
+        model, alternative = find_model(model), find_model(alternative)
         self.names = [rv.name for rv in model.free_RVs]
-        if not self.names:
-            raise ModelError("The model has no free variables, so it has no posterior.")
         if unshared := set(self.names) ^ {rv.name for rv in alternative.free_RVs}:
             raise ModelError(
                 f"The models need the same free variables, but only one has {sorted(unshared)}. "

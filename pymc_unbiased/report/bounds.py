@@ -12,7 +12,7 @@ from pymc_unbiased.bounds.correlations import correlation_bounds
 from pymc_unbiased.bounds.events import event_bounds
 from pymc_unbiased.bounds.means import mean_bounds
 from pymc_unbiased.bounds.quantiles import quantile_bounds
-from pymc_unbiased.bounds.quantity import Bounds, Quantity, Side
+from pymc_unbiased.bounds.quantity import Bounds, Quantity, Side, widening
 from pymc_unbiased.bounds.risk import risk_bounds
 from pymc_unbiased.bounds.variances import sd_bounds, variance_bounds
 from pymc_unbiased.core.checks import one_of
@@ -134,7 +134,11 @@ def misspecification_bounds(
     source, draws = Source(data, group, support), select_draws(data, var_names, group)
 
     def bound(quantity: Quantity, extras: Sequence[Sequence[Any]]) -> list[Bounds]:
-        return [compute(quantity, spend, *extra) for extra in extras for spend in spends]
+        found = []
+        for extra in extras:
+            by_budget = [compute(quantity, spend, *extra) for spend in spends]
+            found += widening(by_budget, axes.get("kl", []))
+        return found
 
     if statistic == "correlation":
         variables = [

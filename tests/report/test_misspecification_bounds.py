@@ -133,6 +133,25 @@ def test_the_variance_of_two_values(scale, kl):
     assert found == pytest.approx([scale**2 * least * (1 - least), scale**2 / 4], abs=1e-5)
 
 
+def test_a_pile_at_one_edge_does_not_vouch_for_the_other():
+    counts = np.random.default_rng(5).poisson(0.3, (4, 1000))
+    assert only(pmu.misspecification_bounds(counts, 50, statistic="variance"))[1] == np.inf
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("statistic", ["mean", "variance", "correlation", "risk_sensitive"])
+def test_awkward_draws_give_nested_bounds(statistic):
+    rng = np.random.default_rng(6)
+    awkward = (rng.gamma(0.01, size=1000), np.exp(10 * SMALL[0]), rng.poisson(0.3, 1000))
+    for values in awkward:
+        data = {"x": values, "y": SMALL[1]} if statistic == "correlation" else values
+        lower, upper = only(
+            pmu.misspecification_bounds(data, [1e-8, 0.01, 1, 1e4], statistic=statistic)
+        ).T
+        assert np.all(lower[1:] <= lower[:-1] + 1e-9)
+        assert np.all(upper[1:] >= upper[:-1])
+
+
 def test_heavy_tails_are_infinite_and_normal_ones_are_not():
     rng = np.random.default_rng(1)
     for heavy in (np.exp(normal_chains(rng, 300)), student_chains(rng, 300, 3)):
@@ -254,7 +273,7 @@ def test_draws_are_taken_as_users_hold_them():
         assert only(pmu.misspecification_bounds(held, 0.1)) == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("unit", [1e-100, 1e100])
+@pytest.mark.parametrize("unit", [1e-200, 1e200])
 def test_units_do_not_matter(unit):
     scaled, plain = (pmu.misspecification_bounds(SMALL * each, 0.1) for each in (unit, 1))
     for node in ("bounds", "mcse"):

@@ -82,7 +82,7 @@ def plot_meeting_times(
 def plot_total_variation(
     fit: xr.DataTree,
     *,
-    tolerance: float = 0.01,
+    tolerance: float = 0.05,
     plot_collection: PlotCollection | None = None,
     backend: str | None = None,
     visuals: Visuals = None,
