@@ -97,6 +97,14 @@ class Repeat(Task):
     phases: list[list[Task]]
 
 
+@dataclass(eq=False)
+class Call(Task):
+    """Call an external routine with the address of each view."""
+
+    name: str
+    views: list[View]
+
+
 def read(place: Place) -> Expression:
     memory, writers = place.memory, place.writers()
     last = writers[-1] if writers else None
@@ -176,6 +184,15 @@ class View:
         shape = tuple(1 if isinstance(axis, str) else self.shape[axis] for axis in axes)
         strides = tuple(0 if isinstance(axis, str) else self.strides[axis] for axis in axes)
         return replace(self, shape=shape, strides=strides)
+
+    def transpose(self) -> View:
+        *batch, rows, columns = range(len(self.shape))
+        return self.shuffle([*batch, columns, rows])
+
+    def diagonal(self) -> View:
+        """Of the last two axes."""
+        shape = (*self.shape[:-2], min(self.shape[-2:]))
+        return replace(self, shape=shape, strides=(*self.strides[:-2], sum(self.strides[-2:])))
 
     def broadcast(self, shape: Shape) -> View:
         view = self.shuffle([*"x" * (len(shape) - len(self.shape)), *range(len(self.shape))])

@@ -115,6 +115,10 @@ class Assembly:
             results.append(self.emit("double", 1, f"call double @{name}({listed})"))
         return self.pack(results)
 
+    def call(self, name: str, pointers: Sequence[str]) -> None:
+        self._declarations[f"declare void @{name}({', '.join(['ptr'] * len(pointers))})"] = None
+        self.lines.append(f"call void @{name}({', '.join(f'ptr {p}' for p in pointers)})")
+
     def rarely(self, name: str, condition: Value, usual: Value, *arguments: Value) -> Value:
         n, bits = next(self._serial), f"i{condition.lanes}"
         self._block(f"test{n}")

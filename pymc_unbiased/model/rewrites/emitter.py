@@ -6,7 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.model.rewrites.arrays import LANES, Memory, Place, Reduction, Repeat, Task, Write
+from pymc_unbiased.model.rewrites.arrays import (
+    LANES,
+    Call,
+    Memory,
+    Place,
+    Reduction,
+    Repeat,
+    Task,
+    Write,
+)
 from pymc_unbiased.model.rewrites.assembly import Assembly, Value, integers
 from pymc_unbiased.model.rewrites.expressions import LLVM_TYPES, Expression, expression, postorder
 from pymc_unbiased.model.rewrites.schedule import Batch, schedule
@@ -60,6 +69,9 @@ class Emitter:
             for task in batch.tasks:
                 if isinstance(task, Write):
                     self._store(task.place, self._values[task.value], Position(), task.reduction)
+                elif isinstance(task, Call):
+                    places = [Place(view.memory, view.offset, (), ()) for view in task.views]
+                    self.code.call(task.name, [self._address(p, Position()) for p in places])
                 elif isinstance(task, Repeat):
                     with self.code.loop(task.steps) as step:
                         self._values[task.step] = Value("i64", 1, step)

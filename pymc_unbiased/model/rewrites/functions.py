@@ -1,11 +1,12 @@
 """Elementary and special functions without branches, so that they run on whole vectors."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
+from functools import cache, wraps
 from math import factorial, inf, nan, pi, sqrt
 
 import numpy as np
-from scipy.special import bernoulli, zetac
+from numpy.polynomial.chebyshev import cheb2poly
+from scipy import fft, special
 
 from pymc_unbiased.model.rewrites.expressions import (
     Expression,
@@ -26,10 +27,10 @@ _LOG2_HIGH, _LOG2_LOW = float.fromhex("0x1.62e42feep-1"), 1.9082149292705877e-10
 _ROUNDER = 1.5 * 2.0**52
 _SMALLEST_NORMAL = 2.0**-1022
 # log Γ(2 + t) = t (c₁ + c₂ t + ...), to rounding error for |t| ≤ 1/2.
-_LOG_GAMMA = [1 - np.euler_gamma, *((-1) ** k * zetac(k) / k for k in range(2, 29))]
+_LOG_GAMMA = [1 - np.euler_gamma, *((-1) ** k * special.zetac(k) / k for k in range(2, 29))]
 # Stirling's series reaches rounding error from here on with eight Bernoulli numbers.
 _STIRLING_FROM = 10
-_BERNOULLI = list(enumerate(bernoulli(16)))[2::2]
+_BERNOULLI = list(enumerate(special.bernoulli(16)))[2::2]
 
 
 def _bits(x: float) -> int:
@@ -120,8 +121,8 @@ def _log_terms(k: Expression, f: Expression) -> tuple[Expression, Expression]:
 
 def _finish_log(x: Expression, k: Expression, f: Expression) -> Expression:
     high, low = _log_terms(k, f)
-    special = where(equal(x, 0), -inf, where(x < 0, nan, x))
-    return where((x > 0) & (x < inf), high + (f + low), special)
+    limit = where(equal(x, 0), -inf, where(x < 0, nan, x))
+    return where((x > 0) & (x < inf), high + (f + low), limit)
 
 
 @_library_on_scalars
@@ -170,6 +171,44 @@ def softplus(x: Expression) -> Expression:
 
 def log1mexp(x: Expression) -> Expression:
     return where(x < np.log(0.5), log1p(-exp(x)), log(-expm1(x)))
+
+
+@cache
+def _erfcx_coefficients() -> list[float]:
+    """Fit (x + 1/2) erfcx(x) in t = (x - 4) / (x + 4). Many nodes average SciPy's rounding."""
+    angles = pi * (np.arange(4096) + 0.5) / 4096
+    x = 4 / np.tan(angles / 2) ** 2
+    chebyshev = fft.dct((x + 0.5) * special.erfcx(x))[:24] / 4096
+    chebyshev[0] /= 2
+    return list(cheb2poly(chebyshev))
+
+
+def _erfcx_of_size(x: Expression) -> Expression:
+    size = _clip(abs(x), 0, 1e300)
+    t = _multiply_add(2, size / (size + 4), -1)
+    return _polynomial(t, _erfcx_coefficients()) / (abs(x) + 0.5)
+
+
+def _exp_of_square(x: Expression, sign: int) -> Expression:
+    size = _clip(abs(x), 0, 28)
+    return _exp_of_sum(sign * (size * size), sign * intrinsic("fma", size, size, -(size * size)))
+
+
+def erfcx(x: Expression) -> Expression:
+    return where(x < 0, 2 * _exp_of_square(x, 1) - _erfcx_of_size(x), _erfcx_of_size(x))
+
+
+@_library_on_scalars
+def erfc(x: Expression) -> Expression:
+    tail = _exp_of_square(x, -1) * _erfcx_of_size(x)
+    return where(x < 0, 2 - tail, tail)
+
+
+@_library_on_scalars
+def erf(x: Expression) -> Expression:
+    series = [(-1) ** n * 2 / (sqrt(pi) * factorial(n) * (2 * n + 1)) for n in range(18)]
+    far = intrinsic("copysign", 1 - _exp_of_square(x, -1) * _erfcx_of_size(x), x)
+    return where(abs(x) < 1, x * _polynomial(x * x, series), far)
 
 
 def _split_gamma(x: Expression) -> tuple[Expression, Expression, Expression, Expression]:

@@ -6,7 +6,7 @@ Anything unknown or invalid raises `UnsupportedError`, and PyTensor then runs it
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from math import inf, prod
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -18,26 +18,31 @@ from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor import basic, math, subtensor
+from pytensor.tensor.blas import BatchedDot
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
+from pytensor.tensor.linalg.solvers.general import Solve
+from pytensor.tensor.linalg.solvers.psd import CholeskySolve
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.shape import Reshape, Shape_i, SpecifyShape
 from pytensor.tensor.shape import Shape as ShapeOp
 from pytensor.tensor.type import DenseTensorType
 from pytensor.tensor.type_other import NoneTypeT
 
-from pymc_unbiased.model.rewrites import arrays, recurrences, scalars
-from pymc_unbiased.model.rewrites.arrays import LANES, Reduction, View, constant
+from pymc_unbiased.model.rewrites import arrays, matrices, recurrences, scalars
+from pymc_unbiased.model.rewrites.arrays import Reduction, View, constant
 from pymc_unbiased.model.rewrites.expressions import (
     Expression,
     Shape,
     UnsupportedError,
-    cast,
     number,
     wide,
 )
 
-# A product of matrices with more multiplications than this is faster in BLAS.
-_MAX_MATRIX_PRODUCT = 32**3
+# These take the batch axes of a `Blockwise`.
+_BATCHED = (math.Dot, Cholesky, SolveTriangular, CholeskySolve, Solve)
 # Sums by group go to several tables in turn, so that none waits for the addition before it.
 _TABLES = 4
 
@@ -52,9 +57,13 @@ class Translator:
 
     def node(self, node: Apply, inputs: list[View]) -> list[View]:
         try:
-            return self._node(node, inputs)
-        except (IndexError, ValueError, AssertionError) as error:  # Bad indices or shapes.
+            results = self._node(node, inputs)
+        except Exception as error:  # Such as a bad index, or a constant that fails to fold.
             raise UnsupportedError from error
+        for variable, view in zip(node.outputs, results, strict=True):
+            lengths = zip(getattr(variable.type, "shape", ()), view.shape, strict=True)
+            _require(variable.dtype == view.dtype and all(n in (None, m) for n, m in lengths))
+        return results
 
     def graph(self, outputs: list[Variable], known: dict[Variable, View]) -> list[View]:
         def view(variable: Variable) -> View:
@@ -67,6 +76,13 @@ class Translator:
 
     def _node(self, node: Apply, inputs: list[View]) -> list[View]:
         op = node.op
+        if isinstance(op, Blockwise):
+            batch = op.batch_ndim(node)
+            _require(not batch or isinstance(op.core_op, _BATCHED))
+            target = np.broadcast_shapes(*(x.shape[:batch] for x in inputs))
+            for variable, x in zip(node.inputs, inputs, strict=True):
+                _broadcast(variable, x, target + x.shape[batch:])
+            return self._node(op._create_dummy_core_node(node.inputs), inputs)
         if isinstance(op, Scan | OpFromGraph):
             inner = self.inner_graph(op)
 
@@ -160,15 +176,31 @@ def _reduce(node: Apply, x: View) -> View:
     return total if total.dtype == dtype else arrays.apply(lambda cell: cell, dtype, total)
 
 
-@_translates(math.Dot)
+@_translates(math.Dot, BatchedDot)
 def _dot(node: Apply, a: View, b: View) -> View:
-    sizes = (*a.shape, b.shape[1])
-    _require(node.outputs[0].dtype == "float64" and a.shape[1] == b.shape[0])
-    _require(min(sizes) < LANES or prod(sizes) <= _MAX_MATRIX_PRODUCT)
-    products = arrays.apply(
-        lambda p, q: cast(p, "float64") * cast(q, "float64"), "float64", a.shuffle([0, 1, "x"]), b
-    )
-    return arrays.reduce_axes(products, [1], arrays.summation("float64"))
+    _require(type(node.op) is math.Dot or a.shape[0] == b.shape[0])
+    return matrices.product(a, b)
+
+
+@_translates(Cholesky)
+def _cholesky(node: Apply, a: View) -> View:
+    if node.op.lower:
+        return matrices.cholesky(a)
+    return matrices.cholesky(a.transpose()).transpose()
+
+
+@_translates(SolveTriangular, CholeskySolve, Solve)
+def _solve(node: Apply, a: View, b: View) -> View:
+    op, axes = node.op, range(len(b.shape))
+    x = b.shuffle([*axes, "x"]) if op.b_ndim == 1 else b
+    if isinstance(op, SolveTriangular):
+        return matrices.solve_triangular(a, x, op.lower, op.unit_diagonal).shuffle(axes)
+    factor = a if op.lower else a.transpose()
+    if isinstance(op, Solve):
+        _require(op.assume_a == "pos")
+        factor = matrices.cholesky(factor)
+    x = matrices.solve_triangular(factor, x, lower=True)
+    return matrices.solve_triangular(factor.transpose(), x, lower=False).shuffle(axes)
 
 
 @_translates(CumOp)
@@ -258,10 +290,9 @@ def _split(node: Apply, x: View, sizes: View) -> list[View]:
 @_translates(basic.ExtractDiag)
 def _diagonal(node: Apply, x: View) -> View:
     pair, above = (node.op.axis1, node.op.axis2), node.op.offset
-    x = x.shuffle([*pair, *(axis for axis in range(len(x.shape)) if axis not in pair)])
-    x = x[[slice(max(-above, 0), None), slice(max(above, 0), None)]]
-    strides = (*x.strides[2:], sum(x.strides[:2]))
-    return replace(x, shape=(*x.shape[2:], min(x.shape[:2])), strides=strides)
+    others = [axis for axis in range(len(x.shape)) if axis not in pair]
+    corner = [slice(max(-above, 0), None), slice(max(above, 0), None)]
+    return x.shuffle([*others, *pair])[[slice(None)] * len(others) + corner].diagonal()
 
 
 @_translates(subtensor.Subtensor)

@@ -14,6 +14,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.basic import GraphRewriter, get_active_mode
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
@@ -27,7 +28,9 @@ from pymc_unbiased.model.rewrites.operations import Translator, is_dense, view_o
 # After PyTensor has simplified and stabilised a graph, and before it fuses or overwrites.
 POSITION = 47
 # A stage with none of these only moves data, which PyTensor often does without a copy.
-_ARITHMETIC = (Elemwise, CAReduce, Dot, CumOp, Scan, OpFromGraph)
+_ARITHMETIC = (Elemwise, CAReduce, Dot, CumOp, Scan, OpFromGraph, Blockwise)
+# Above this many instructions LLVM would take longer than PyTensor's own compilation.
+_MAX_INSTRUCTIONS = 50_000
 
 
 @dataclass
@@ -37,6 +40,11 @@ class Stage:
     nodes: dict[Apply, None] = field(default_factory=dict)
     inputs: dict[Variable, View] = field(default_factory=dict)
     results: dict[Variable, View] = field(default_factory=dict)
+
+    def is_worthwhile(self, is_whole_graph: bool) -> bool:
+        """Between its own operations PyTensor passes single numbers faster than a kernel can."""
+        arithmetic = [node for node in self.nodes if isinstance(node.op, _ARITHMETIC)]
+        return any(is_whole_graph or any(x.ndim for x in node.inputs) for node in arithmetic)
 
 
 class KernelRewriter(GraphRewriter):
@@ -52,7 +60,7 @@ class KernelRewriter(GraphRewriter):
                 fgraph.replace(variable, pt.constant(view.value(), dtype=view.dtype), "kernels")
         # Last first, so that each kernel's inputs are still in the graph.
         for _, stage in sorted(partition.stages.items(), reverse=True):
-            if any(isinstance(node.op, _ARITHMETIC) for node in stage.nodes):
+            if stage.is_worthwhile(partition.is_whole):
                 with suppress(UnsupportedError):
                     _replace(fgraph, stage)
 
@@ -63,6 +71,7 @@ class Partition:
     def __init__(self, translator: Translator) -> None:
         self.stages: dict[int, Stage] = defaultdict(Stage)
         self.constants: dict[Variable, View] = {}
+        self.is_whole = True
         self._translator = translator
         self._first_stage: dict[Variable, int] = defaultdict(int)
         self._translated: set[Variable] = set()
@@ -88,6 +97,7 @@ class Partition:
                 self._translated.add(variable)
 
     def _leave(self, node: Apply) -> None:
+        self.is_whole = False
         after = max(
             (self._first_stage[v] + (v in self._translated) for v in node.inputs), default=0
         )
@@ -138,6 +148,8 @@ def _replace(fgraph: FunctionGraph, stage: Stage) -> None:
         return
     variables = {view.memory: variable for variable, view in stage.inputs.items()}
     emitter = Emitter(list(variables), [view.memory for view in outputs.values()])
+    if len(emitter.code.lines) > _MAX_INSTRUCTIONS:
+        raise UnsupportedError
     inputs = [variables[m] if m in variables else pt.constant(m.data) for m in emitter.sources]
     shapes = [stage.inputs[v].shape if v in stage.inputs else v.type.shape for v in inputs]
     signature = Signature(

@@ -20,6 +20,7 @@ from pymc_unbiased.model.rewrites.expressions import (
     library,
     maximum,
     minimum,
+    number,
     where,
     wide,
 )
@@ -74,8 +75,9 @@ _OF_REALS: dict[type, Callable[..., Expression]] = {
     ps.Log1mexp: functions.log1mexp,
     ps.GammaLn: functions.gammaln,
     ps.Psi: functions.digamma,
-    ps.Erf: partial(library, "erf"),
-    ps.Erfc: partial(library, "erfc"),
+    ps.Erf: functions.erf,
+    ps.Erfc: functions.erfc,
+    ps.Erfcx: functions.erfcx,
     ps.Sin: partial(library, "sin"),
     ps.Cos: partial(library, "cos"),
     ps.Tan: partial(library, "tan"),
@@ -93,6 +95,12 @@ _OF_REALS: dict[type, Callable[..., Expression]] = {
 def translate(op: Any, dtype: str, *arguments: Expression) -> Expression:
     """Apply a scalar operation whose result has type `dtype`."""
     kind = type(op)
+    if kind is ps.Composite and op.nout == 1:  # How PyTensor writes integer powers.
+        known = dict(zip(op.fgraph.inputs, arguments, strict=True))
+        for node in op.fgraph.toposort():
+            inputs = [known[x] if x in known else number(x.data, x.dtype) for x in node.inputs]
+            known[node.out] = cast(translate(node.op, node.out.dtype, *inputs), node.out.dtype)
+        return known[op.fgraph.outputs[0]]
     if kind is ps.Cast:
         return cast(arguments[0], dtype)
     if kind is ps.Switch:

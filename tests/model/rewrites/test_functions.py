@@ -1,5 +1,7 @@
 """The vector functions against NumPy's extended precision and SciPy."""
 
+import math
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
@@ -28,6 +30,13 @@ def sigmoid(x):
     return np.exp(np.minimum(x, 0)) / (1 + np.exp(-abs(x)))
 
 
+def erfcx(x):
+    """Below zero, SciPy's rounds the square before it takes the exponential."""
+    return np.where(x < 0, 2 * extended(lambda x: np.exp(x * x))(x), 0) + np.where(
+        x < 0, -1, 1
+    ) * special.erfcx(abs(x))
+
+
 # The function, its reference, the error allowed in units of the last place, and the
 # magnitude below which that unit stops shrinking.
 CASES = {
@@ -40,6 +49,9 @@ CASES = {
     "softplus": (pt.softplus, extended(lambda x: np.logaddexp(x, 0)), 3, 0),
     "log1mexp": (pt.log1mexp, extended(log1mexp), 3, 0),
     # SciPy's own errors are as large as ours. Numbers below 1e-300 have their own test.
+    "erf": (pt.erf, special.erf, 4, 0),
+    "erfc": (pt.erfc, np.vectorize(math.erfc, [float]), 8, 0),
+    "erfcx": (pt.erfcx, erfcx, 10, 0),
     "gammaln": (pt.gammaln, special.gammaln, 8, 1),
     "digamma": (pt.digamma, special.digamma, 8, 4),
 }

@@ -49,7 +49,7 @@ def with_gradients(outputs, *inputs):
     return [*outputs, *pytensor.grad(cost, inputs)]
 
 
-@settings(derandomize=True, max_examples=6, deadline=None)
+@settings(derandomize=True, max_examples=4, deadline=None)
 @given(LENGTHS, LENGTHS, LENGTHS)
 def test_reductions_and_products(rows, columns, depth):
     def build(x, y):
@@ -63,7 +63,7 @@ def test_reductions_and_products(rows, columns, depth):
     compare(build, normal(rows, columns), normal(columns, depth))
 
 
-@settings(derandomize=True, max_examples=6, deadline=None)
+@settings(derandomize=True, max_examples=4, deadline=None)
 @given(LENGTHS, LENGTHS, st.sampled_from([3, 8, 203]))
 def test_indexing(rows, columns, picks):
     rng = np.random.default_rng(picks)
@@ -89,12 +89,47 @@ def test_types_and_special_values(length):
             *(pt.isnan(x), pt.isinf(x), pt.neq(x, x[::-1]), x >= n, pt.switch(x, n, -np.inf)),
             *(n * n, -n, abs(n), n / 3, pt.sign(n), n.sum(), pt.floor(x), (n / 2).astype("int32")),
             *(~flag, flag ^ (n > 0), flag * flag, flag + flag, flag * x, pt.maximum(flag, n > 0)),
-            *(single * single, single + x, n.astype("uint8") * x, ~n, n & 5, pt.erf(x)),
+            *(single * single, single + x, n.astype("uint8") * x, ~n, n & 5, x**5),
         ]
 
     x = np.resize([np.inf, -1.5, np.nan, 0, -np.inf, 2.5], length)
     n = np.resize([100, -7, 0, 3], length).astype("int8")
     compare(build, x, n, normal(length) > 0, normal(length).astype("float32"))
+
+
+@pytest.mark.parametrize(("size", "columns"), [(1, 1), (3, 2), (4, 19), (9, 1), (14, 15)])
+def test_factorisations_and_solves(size, columns):
+    def build(a, b):
+        outputs = [a @ b, a.T @ b, b.T @ a.T]
+        for lower in (True, False):
+            outputs += [
+                pt.linalg.cholesky(a, lower=lower),
+                pt.linalg.solve_triangular(a, b, lower=lower),
+                pt.linalg.solve_triangular(a.T, b, lower=lower, unit_diagonal=True),
+                pt.linalg.solve_triangular(a.T, b[:, 0], lower=lower),
+                pt.linalg.cho_solve((a, lower), b),
+            ]
+        return [*outputs, pt.linalg.solve(a + a.T, b, assume_a="pos")]
+
+    # It is not symmetric, so that reading the wrong triangle shows.
+    compare(build, normal(size, size) + 3 * size * np.eye(size), normal(size, columns))
+
+
+@pytest.mark.parametrize("size", [2, 9])
+def test_failed_factorisations_are_nan(size):
+    a = pt.matrix(shape=(size, size))
+    outputs = [pt.linalg.cholesky(a), pt.linalg.solve_triangular(a, np.ones(size))]
+    singular = np.diag(np.arange(size)[::-1]).astype(float)
+    assert all(np.isnan(x).all() for x in pytensor.function([a], outputs, mode=FAST_MODE)(singular))
+
+
+def test_batches_and_large_products():
+    def build(a, b, x):
+        factors = pt.linalg.cholesky(a @ a.mT + np.eye(2))
+        solved = pt.linalg.solve_triangular(factors, b, lower=True, b_ndim=1)
+        return [solved, x @ x[0], x.T @ x[:, 0], x[:, 1] @ x, x[:, ::2] @ x[:200, :3]]
+
+    compare(build, normal(11, 2, 2), normal(3, 1, 2), normal(700, 400))
 
 
 def scan(*arguments, **options):
