@@ -14,6 +14,7 @@ from pymc_unbiased.estimation import estimate
 from pymc_unbiased.multilevel import estimate_multilevel
 from pymc_unbiased.report.bounds import misspecification_bounds
 from pymc_unbiased.report.levels import level_summary
+from pymc_unbiased.report.plots.levels import plot_levels
 from pymc_unbiased.report.plots.meetings import plot_meeting_times, plot_total_variation
 from pymc_unbiased.report.plots.misspecification import plot_bounds, plot_errors, plot_worst_case
 from pymc_unbiased.report.summary import summary
@@ -37,6 +38,7 @@ __all__ = [
     "misspecification_bounds",
     "plot_bounds",
     "plot_errors",
+    "plot_levels",
     "plot_meeting_times",
     "plot_total_variation",
     "plot_worst_case",

@@ -33,6 +33,7 @@ def debias(
     cost: Callable[[int], float] | None = None,
     law: Law | None = None,
     finest_level: int | None = None,
+    pilot_draws: int = 256,
     cores: int | None = None,
     executor: Any = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -66,6 +67,8 @@ def debias(
         Your own law: ``law(level)`` is P(N ≥ level), and a ratio `q` stands for ``q**level``.
     finest_level : int, optional
         The last level. The target is then that approximation, not the limit.
+    pilot_draws : int
+        The draws at level 0 with which the pilot begins. Lower it if they are expensive.
     cores : int, optional
         The most processes to use; by default one for each core. Small jobs start none.
     executor : concurrent.futures.Executor or dask.distributed.Client, optional
@@ -105,6 +108,7 @@ def debias(
         target_mcse = positive_number("target_mcse", target_mcse)
     if finest_level is not None:
         finest_level = whole_number("finest_level", finest_level, 0, MAX_LEVEL)
+    pilot_draws = whole_number("pilot_draws", pilot_draws, 8, 10**6)
     one_of("scheme", scheme, SCHEMES)
     level_cost = (lambda level: 2.0**level) if cost is None else cost
     for name, function in [("increment", increment), ("cost", level_cost)]:
@@ -113,9 +117,10 @@ def debias(
     survival = None if law is None else tabulate_law(law, scheme, finest_level)
     field, coords = _described(increment(0, stream(0, "shape")))
     layout = Layout([field])
+    levels = range(4 if finest_level is None else min(4, finest_level + 1))
+    _check_repeatable(increment, field.shape, levels[:2])
 
     def identity() -> dict[str, str]:
-        levels = range(4 if finest_level is None else min(4, finest_level + 1))
         return {
             "estimator": f"debias, {scheme}",
             "increment": _digest(*(_probe(increment, field.shape, level) for level in levels)),
@@ -124,6 +129,7 @@ def debias(
             ),
             "law": "optimised" if survival is None else _digest(survival),
             "finest_level": str(finest_level),
+            "pilot_draws": str(pilot_draws),
         }
 
     with Run(
@@ -144,6 +150,7 @@ def debias(
             scale=np.ones(layout.size),
             replicates=replicates,
             target_mcse=target_mcse,
+            pilot_draws=pilot_draws,
         )
     attrs = {} if finest_level is None else {"finest_level": finest_level}
     return build_truncated_result(layout, truncated, attrs, coords=coords)
@@ -190,6 +197,20 @@ def _described(value: Any) -> tuple[Field, dict[str, Any]]:
         return Field("value", array.shape), {}
     dims = tuple(map(str, value.dims))
     return Field("value", array.shape, dims=dims), {dim: value[dim].values for dim in dims}
+
+
+def _check_repeatable(increment: Increment, shape: tuple[int, ...], levels: range) -> None:
+    """Workers would each get a copy of any other generator, and repeat one another's draws."""
+    first, second = (
+        np.vstack([_draw(increment, shape, at, 1, stream(0, "again"))["value"] for at in levels])
+        for _ in range(2)
+    )
+    # An iterative solver that starts from its last solution may differ in the last digits.
+    if np.isfinite([first, second]).all() and np.any(abs(first - second) > 1e-5 * abs(first).max()):
+        raise ModelError(
+            "`increment` gave different values for the same level and the same `rng`. Draw all "
+            "its randomness from `rng`, and none from `np.random` or a generator of its own."
+        )
 
 
 def _probe(increment: Increment, shape: tuple[int, ...], level: int) -> np.ndarray:

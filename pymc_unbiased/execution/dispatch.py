@@ -23,6 +23,8 @@ MAX_CORES = 4096
 # Sending a batch costs milliseconds; a kill loses the batches in hand.
 SHORTEST_BATCH_SECONDS = 0.01
 BATCH_SECONDS = 0.4
+# This process sends about a thousand batches a second, however many workers wait for them.
+SECONDS_TO_SEND = 0.001
 MAX_LOSSES_OF_A_TASK = 5
 
 type Tasks = Mapping[int, tuple[Any, ...]]
@@ -110,7 +112,8 @@ class Dispatcher:
                 assert self._pool is not None
                 # Each worker has a batch to go on with, and an adaptive cluster sees a backlog.
                 while waiting and len(in_hand) < 2 * self._pool.size() + 2:
-                    size = self._batch_size(function, len(waiting), self._pool.size())
+                    seconds = self._task_seconds.get(function, math.inf)
+                    size = batch_size(seconds, len(waiting), self._pool.size())
                     numbers = [waiting.popleft() for _ in range(size)]
                     future = self._submit(job, [tasks[number] for number in numbers], resends > 0)
                     resends = max(0, resends - 1)
@@ -151,18 +154,13 @@ class Dispatcher:
 
     def _submit(self, job: Parcel, batch: list[Any], resend: bool) -> Future[worker.Outcome]:
         assert self._pool is not None
+        limit = 2 * _longest_batch(self._pool.size())
         try:
-            return self._pool.submit([self._shared, job], batch, 2 * BATCH_SECONDS, resend)
+            return self._pool.submit([self._shared, job], batch, limit, resend)
         except BrokenExecutor as error:
             lost: Future[worker.Outcome] = Future()
             lost.set_exception(error)
             return lost
-
-    def _batch_size(self, function: Callable[..., Any], count: int, workers: int) -> int:
-        """Batches shrink towards the end, so that the workers finish together."""
-        seconds = self._task_seconds.get(function, math.inf)
-        share = max(count / (4 * workers), SHORTEST_BATCH_SECONDS / seconds)
-        return max(1, int(min(BATCH_SECONDS / seconds, share, count)))
 
     @staticmethod
     def _abandon(in_hand: dict[Future[worker.Outcome], list[int]]) -> list[int]:
@@ -181,6 +179,17 @@ class Dispatcher:
         self.close()
         job.copies_sent = self._shared.copies_sent = 0
         self._pool = LocalPool(self._cores, self._shared)
+
+
+def batch_size(task_seconds: float, waiting: int, workers: int) -> int:
+    """Batches shrink towards the end, so that the workers finish together."""
+    shortest = max(SHORTEST_BATCH_SECONDS, SECONDS_TO_SEND * workers)
+    share = max(waiting / (4 * workers), min(shortest / task_seconds, waiting / workers + 1))
+    return max(1, int(min(_longest_batch(workers) / task_seconds, share, waiting)))
+
+
+def _longest_batch(workers: int) -> float:
+    return max(BATCH_SECONDS, 2 * SECONDS_TO_SEND * workers)
 
 
 def _count_loss(losses: Counter[int], number: int, error: BaseException) -> None:

@@ -1,5 +1,6 @@
 from functools import partial
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
@@ -244,3 +245,25 @@ def test_a_longer_run_in_other_units_begins_with_the_same_replicates(scheme, cou
         return fit["replicates"]["value"].values / unit
 
     np.testing.assert_allclose(replicates(2.0**power, 200)[:count], replicates(1, count), atol=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["matplotlib", "plotly"])
+def test_the_plot_by_level_draws_the_table(backend):
+    fit = debias(halving, replicates=200)
+    line = pmu.plot_levels(fit, backend=backend).viz["measured"].sel(panel="variance").item()
+    heights = line.y if backend == "plotly" else line.get_ydata()
+    np.testing.assert_allclose(10 ** np.array(heights), pmu.level_summary(fit)["variance"])
+    plt.close("all")
+
+
+def test_randomness_from_elsewhere_is_refused():
+    own = np.random.default_rng(0)
+    with pytest.raises(pmu.ModelError, match="randomness from `rng`"):
+        debias(lambda level, rng: own.normal() / 2**level, replicates=100)
+
+
+def test_a_small_pilot_costs_less():
+    fits = [
+        debias(lambda at, rng: rng.normal() / 8**at, replicates=9, pilot_draws=n) for n in (8, 256)
+    ]
+    assert fits[0].attrs["pilot_cost"] < fits[1].attrs["pilot_cost"] / 4

@@ -13,12 +13,11 @@ import psutil
 import pymc as pm
 import pytest
 import xarray as xr
-from distributed import Client, LocalCluster
 
 import pymc_unbiased as pmu
 from pymc_unbiased.execution import checkpoint, dispatch, worker
 from pymc_unbiased.execution.run import Run
-from tests.execution.interrupted import after, interrupt
+from tests.execution.processes import after, interrupt, local_client
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -50,10 +49,7 @@ def job(request, model):
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
-    options |= {"dashboard_address": None, "local_directory": tmp_path_factory.mktemp("dask")}
-    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(**options) as cluster, Client(cluster) as client:
+    with local_client(tmp_path_factory.mktemp("dask")) as client:
         yield client
 
 

@@ -104,7 +104,7 @@ def test_blas_has_one_thread_in_tasks_and_is_restored():
 
 
 def test_a_large_plan_is_not_sent_with_every_batch(monkeypatch):
-    monkeypatch.setattr(dispatch, "BATCH_SECONDS", 1e-9)
+    monkeypatch.setattr(dispatch, "batch_size", lambda *_: 1)
     sizes = []
 
     class Counting(ProcessPoolExecutor):

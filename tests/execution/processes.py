@@ -1,12 +1,24 @@
-"""Runs that are killed at chosen moments, in a forked process so that nothing is compiled again."""
+"""A Dask cluster on this machine, and runs that are stopped at chosen moments."""
 
 import multiprocessing
 import os
 import time
+from contextlib import contextmanager
+
+from distributed import Client, LocalCluster
+
+
+@contextmanager
+def local_client(folder):
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1"}
+    options |= {"dashboard_address": None, "local_directory": str(folder)}
+    options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(**options) as cluster, Client(cluster) as client:
+        yield client
 
 
 def interrupt(job, signal_number, ready):
-    """Start `job`, signal it once ``ready()``, and return its exit code."""
+    """Fork `job`, signal it once ``ready()``, and return its exit code."""
     process = multiprocessing.get_context("fork").Process(target=job)
     process.start()
     try:
