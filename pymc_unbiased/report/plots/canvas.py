@@ -1,17 +1,21 @@
 """What every plot shares: panels, visuals that users can restyle, legends and safe labels."""
 
+from __future__ import annotations
+
 import html
 from collections.abc import Callable, Collection, Mapping, Sequence
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
 from arviz_base import rcParams
-from arviz_plots import PlotCollection
 
 from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.core.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
 
 PANEL = "panel"
 BACKENDS = ("matplotlib", "plotly", "bokeh", "none")
@@ -76,6 +80,9 @@ class Canvas:
         self._legend: dict[str, dict[str, Any]] = {}
 
     def _wrap(self, backend: str, options: dict[str, Any], size: tuple[float, float]) -> Any:
+        # Importing it takes a second, which no worker process should pay.
+        from arviz_plots import PlotCollection
+
         count = len(self.labels)
         columns = min(options.setdefault("col_wrap", 2 if count == 4 else 3) or 3, count)
         figure = dict(options.pop("figure_kwargs", {}))

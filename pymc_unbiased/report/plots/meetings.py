@@ -1,10 +1,11 @@
 """Plots of how soon the coupled chains met, and what that says about burn-in."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from arviz_plots import PlotCollection
 
 from pymc_unbiased.bounds.total_variation import total_variation_bound
 from pymc_unbiased.core.checks import positive_number
@@ -17,6 +18,9 @@ from pymc_unbiased.report.plots.canvas import (
     histogram_outline,
     whole_bins,
 )
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
 
 _SIZE = (520, 330)
 _MAX_POINTS = 2000

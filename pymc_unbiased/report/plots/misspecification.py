@@ -1,11 +1,12 @@
 """Plots of what a wrong model could change."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from arviz_plots import PlotCollection
 
 from pymc_unbiased.bounds.arguments import budgets, one_budget, real_number
 from pymc_unbiased.bounds.gibbs import worst_tilt
@@ -32,6 +33,9 @@ from pymc_unbiased.report.plots.canvas import (
 )
 from pymc_unbiased.report.source import Source, Support
 from pymc_unbiased.report.summary import summary
+
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
 
 MAX_FOREST_ROWS = 300
 _SIDES = ("lower", "upper")
