@@ -78,10 +78,9 @@ def tune_and_survey(
     problem = reading.problem
     layout = problem.layout
     anchors = layout.flatten(reading.starts.default)[None]
-    starts = None
     if given is not None:
-        starts, anchors = pilots.evaluate(given), np.vstack([anchors, given])
-        for point in given[~np.isfinite(log_densities(starts))]:
+        anchors = np.vstack([anchors, given])
+        for point in given[~np.isfinite(log_densities(pilots.evaluate(given)))]:
             raise no_density_error(model, layout, point, "at `initvals`")
 
     def find_starts(count: int) -> np.ndarray:
@@ -91,7 +90,8 @@ def tune_and_survey(
         return states
 
     patience = max(request.limit, 10_000)
-    kernel, states = tune(pilots, default_kernel(problem), find_starts, patience)
+    kernel, states = tune(pilots, default_kernel(problem), find_starts, patience, request.ambition)
+    starts = None if given is None else pilots.evaluate(given, kernel.chart)
     return survey_kernel(pilots, kernel, states, request), starts
 
 

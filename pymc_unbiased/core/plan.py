@@ -5,10 +5,11 @@ from typing import Any, NamedTuple, get_type_hints
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
+from pymc_unbiased.core.chart import ELEMENT, LAYER
 from pymc_unbiased.core.sweep import MOVE, Sweep
 from pymc_unbiased.core.target import SITE
 
-_RECORDS = {"moves": MOVE, "sites": SITE}
+_RECORDS = {"moves": MOVE, "sites": SITE, "layers": LAYER, "elements": ELEMENT}
 
 
 class Controls(NamedTuple):

@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from pymc_unbiased.core.chart import IDENTITY, Chart
+
 # Continuous moves.
 TRAJECTORY, CRANK_NICOLSON, RANDOM_WALK, INDEPENDENCE = range(4)
 # Discrete moves, each over the sites from `first` to before `last`.
@@ -67,12 +69,14 @@ class Gaussian(NamedTuple):
 class Sweep(NamedTuple):
     """One iteration of a chain makes `moves` in order; the last is the main one.
 
-    The other arrays stack one `Gaussian` for each mode of the posterior. The independence move
-    mixes them by `weight`; every other move uses the first.
+    `layers` and `elements` are a `Chart`. The other arrays stack one `Gaussian` for each mode of
+    the posterior. The independence move mixes them by `weight`; every other move uses the first.
     """
 
     moves: np.ndarray
     sites: np.ndarray
+    layers: np.ndarray
+    elements: np.ndarray
     center: np.ndarray
     scale: np.ndarray
     basis: np.ndarray
@@ -88,6 +92,7 @@ class Sweep(NamedTuple):
         sites: np.ndarray,
         gaussians: Sequence[Gaussian],
         weights: Sequence[float] | np.ndarray = (1.0,),
+        chart: Chart = IDENTITY,
     ) -> Self:
         rank = max(len(gaussian.stretch) for gaussian in gaussians)
         basis = np.zeros((len(gaussians), rank, len(gaussians[0].center)))
@@ -98,6 +103,8 @@ class Sweep(NamedTuple):
         return cls(
             np.array(list(moves), MOVE),
             sites,
+            chart.layers,
+            chart.elements,
             np.array([gaussian.center for gaussian in gaussians], float),
             np.array([gaussian.scale for gaussian in gaussians], float),
             basis,

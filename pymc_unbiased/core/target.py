@@ -3,16 +3,19 @@
 A state is one float64 vector: a header, the point, the gradient there, and whatever else the
 model caches with an evaluation. Copying the vector copies all that is known about the point.
 The point starts with the continuous coordinates to be moved; integers are held as floats.
+Under a `Chart`, the state ends with those coordinates as the kernels see them, and the gradient
+is theirs too; the point is always the model's.
 """
 
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from pymc_unbiased.core.chart import Chart
 from pymc_unbiased.core.layout import Layout
 
 # The header. The log-likelihood lies in [LOWER, UPPER], which is one number for most models.
-LOG_PRIOR, LOWER, UPPER, LEVEL, HAS_GRADIENT, POINT = range(6)
+LOG_PRIOR, LOWER, UPPER, LEVEL, HAS_GRADIENT, LOG_JACOBIAN, POINT = range(7)
 
 SITE = np.dtype(
     [
@@ -68,6 +71,13 @@ def log_densities(states: np.ndarray) -> np.ndarray:
 def points(states: np.ndarray, count: int) -> np.ndarray:
     """Return a view of the first `count` coordinates."""
     return states[..., POINT : POINT + count]
+
+
+def positions(states: np.ndarray, problem: Problem, chart: Chart) -> np.ndarray:
+    """Return a view of the continuous coordinates that the kernels move in."""
+    if len(chart.layers):
+        return states[..., -problem.continuous :]
+    return points(states, problem.continuous)
 
 
 def gradients(states: np.ndarray, problem: Problem) -> np.ndarray:

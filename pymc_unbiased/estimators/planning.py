@@ -10,13 +10,14 @@ from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.estimators.lagged import replicate
 from pymc_unbiased.estimators.survey import CHAINS, Survey, search, survey
 from pymc_unbiased.estimators.tails import check_tails
+from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
 
 # Enough replicates for a normal interval to hold, and the fewest that a budget may force.
 USUAL_REPLICATES, FEWEST_REPLICATES = 128, 20
 MOST_VALUES = 500_000_000
-MARGIN = 1.15
+MARGIN = 1.25
 POOL, MEETING_PAIRS = 256, 48
 # Evaluations in a block: enough to hide the cost of starting one.
 BLOCK_COST, PYTHON_BLOCK_COST = 8000, 400
@@ -34,12 +35,18 @@ class Request(NamedTuple):
     length: int | None
     limit: int
 
+    @property
+    def ambition(self) -> float:
+        """The effective sample size that tuning should expect to serve."""
+        return self.target_ess if self.replicates is None else 0.0
+
 
 class Sizing(NamedTuple):
     """What separate runs found, from which any later request can be sized."""
 
     variance: np.ndarray  # of each quantity under the posterior
-    ess: float  # effective draws per replicate, for the worst quantity
+    ratios: np.ndarray  # a replicate's variance over that, for those that vary
+    excess: np.ndarray  # and their excess kurtosis
     plain_slowness: float
     cost: float  # evaluations per replicate
     fewest: int  # replicates that their skewness calls for
@@ -116,27 +123,35 @@ def _length(found: Survey, request: Request, overhead: float, spent: int) -> int
 
 def _measure(pilots: Pilots, found: Survey, plan: Plan, values: np.ndarray, cost: float) -> Sizing:
     varies = found.variance > 0
-    spread = values[:, varies].var(axis=0, ddof=1)
-    # The worst of many variances from few replicates is partly chance; the survey's is steadier.
-    chance = 1 + np.sqrt(2 * np.log(max(len(spread), 1)) * 2 / len(values))
-    ratios = np.sort(spread / found.variance[varies])
-    worst = max(found.slowness / plan.length, ratios.max(initial=0) / chance, 1e-12)
+    # The worst of many variances from few replicates is partly chance; the survey's are steadier.
+    chance = 1 + 2 * math.sqrt(math.log(max(np.count_nonzero(varies), 1)) / len(values))
+    measured = values[:, varies].var(axis=0, ddof=1) / found.variance[varies] / chance
+    ratios = np.maximum(measured, found.each_slowness[varies] / plan.length)
+    draws = found.values[..., : len(varies)].reshape(-1, len(varies))[:, varies]
+    draws = (draws - draws.mean(axis=0)) / np.sqrt(found.variance[varies])
+    squares = draws**2
+    skew, excess = (squares * draws).mean(axis=0), (squares**2).mean(axis=0) - 3
     # Cochran's rule, on the skewness left after averaging over a replicate.
-    draws = found.values[..., : len(varies)][..., varies]
-    draws = (draws - draws.mean(axis=(0, 1))) / np.sqrt(found.variance[varies])
-    skew = np.einsum("ijk,ijk,ijk->k", draws, draws, draws) / (draws.shape[0] * draws.shape[1])
     skew[np.isin(np.flatnonzero(varies), pilots.problem.stepped)] = 0
     independent = max(1.0, plan.length / found.plain_slowness)
     fewest = max(USUAL_REPLICATES, 50 * min(abs(skew).max(initial=0), 20) ** 2 / independent)
-    failures = int(pilots.tally[1])
     return Sizing(
-        found.variance, 1 / worst, found.plain_slowness, cost, int(fewest), pilots.spent, failures
+        found.variance,
+        ratios,
+        excess.clip(0),
+        found.plain_slowness,
+        cost,
+        int(fewest),
+        pilots.spent,
+        int(pilots.tally[FAILURES]),
     )
 
 
 def count_replicates(sizing: Sizing, request: Request) -> tuple[int, int]:
     """Return how many replicates to run, and how many `target_ess` alone would call for."""
-    for_target = math.ceil(MARGIN * request.target_ess / sizing.ess)
+    # A long-tailed quantity's error bar varies more from run to run, so it needs more margin.
+    margins = MARGIN + np.minimum(sizing.excess * 10 / math.sqrt(request.target_ess), 2)
+    for_target = math.ceil(request.target_ess * (margins * sizing.ratios).max(initial=0))
     count = request.replicates or max(for_target, sizing.fewest)
     if request.budget < math.inf:
         count = min(count, int((request.budget - sizing.spent) / (1.05 * sizing.cost)))

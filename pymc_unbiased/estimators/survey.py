@@ -27,9 +27,13 @@ class Survey(NamedTuple):
     thin: int
     controls: Controls
     variance: np.ndarray  # of each estimated quantity under the posterior
-    slowness: float  # iterations per effective draw of the worst quantity, with controls
-    plain_slowness: float  # and without
+    each_slowness: np.ndarray  # iterations per effective draw, with controls; 0 if unknown
+    plain_slowness: float  # the most of any quantity, without controls
     cost: float  # evaluations per iteration
+
+    @property
+    def slowness(self) -> float:
+        return float(self.each_slowness.max()) or 1.0
 
     @property
     def price(self) -> float:
@@ -48,10 +52,8 @@ def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: 
     # A quantity that is nearly always the same gives too rough a measure of mixing.
     changes = np.count_nonzero(np.diff(values[..., : problem.estimated], axis=1), axis=(0, 1))
     seen = (variance > 0) & (changes >= min(20, changes.max()))
-    slowness, plain_slowness = [
-        thin * float((each[seen] / variance[seen]).max()) if seen.any() else 1.0
-        for each in (controlled, plain)
-    ]
+    per_draw = np.divide(thin, variance, out=np.zeros(len(variance)), where=seen)
+    slowness, plain_slowness = controlled * per_draw, float((plain * per_draw).max()) or 1.0
     cost = trace.evaluations / (len(trace.states) * rows * thin)
     return Survey(
         kernel, trace.states, values, thin, controls, variance, slowness, plain_slowness, cost

@@ -5,7 +5,16 @@ import math
 import numpy as np
 
 from pymc_unbiased.core.jit import call, inner
-from pymc_unbiased.core.target import HAS_GRADIENT, LEVEL, LOG_PRIOR, LOWER, POINT, UPPER
+from pymc_unbiased.core.target import (
+    HAS_GRADIENT,
+    LEVEL,
+    LOG_JACOBIAN,
+    LOG_PRIOR,
+    LOWER,
+    POINT,
+    UPPER,
+)
+from pymc_unbiased.kernels.chart import apply, pull_back
 from pymc_unbiased.kernels.sampler import (
     EVALUATIONS,
     FAILURES,
@@ -14,6 +23,7 @@ from pymc_unbiased.kernels.sampler import (
     Sampler,
     current,
     force,
+    position,
     proposal,
     same_point,
 )
@@ -27,7 +37,7 @@ NEGLIGIBLE = 1e-8
 
 @inner
 def log_density(state: np.ndarray) -> float:
-    return state[LOG_PRIOR] + (state[LOWER] + state[UPPER]) / 2
+    return state[LOG_PRIOR] + state[LOG_JACOBIAN] + (state[LOWER] + state[UPPER]) / 2
 
 
 @inner
@@ -36,15 +46,20 @@ def _run(sampler: Sampler, routine: int, state: np.ndarray, level: float) -> Non
     sampler.tally[EVALUATIONS] += 1
     state[LEVEL] = level
     state[HAS_GRADIENT] = 0.0
-    state[LOG_PRIOR] = state[LOWER] = state[UPPER] = 0.0
+    state[LOG_PRIOR] = state[LOWER] = state[UPPER] = state[LOG_JACOBIAN] = 0.0
+    if len(sampler.layers):
+        point = state[POINT : POINT + sampler.center.shape[1]]
+        copy(position(sampler, state), point)
+        state[LOG_JACOBIAN] = apply(sampler.layers, sampler.elements, point, sampler.notes)
     if sampler.support != 0:
         call(sampler.support, state, state)
     if math.isfinite(state[LOG_PRIOR]):
         call(routine, state, state)
-    if not (math.isfinite(state[LOG_PRIOR]) and state[UPPER] > -np.inf and state[LOWER] < np.inf):
+    possible = state[UPPER] > -np.inf and state[LOWER] < np.inf
+    if not (possible and math.isfinite(state[LOG_PRIOR] + state[LOG_JACOBIAN])):
         sampler.tally[FAILURES] += math.isnan(state[UPPER])
         state[LOG_PRIOR] = -np.inf
-        state[LOWER] = state[UPPER] = 0.0
+        state[LOWER] = state[UPPER] = state[LOG_JACOBIAN] = 0.0
 
 
 @inner
@@ -59,6 +74,7 @@ def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
     if state[LOG_PRIOR] == -np.inf:
         return
     gradient, shifted = force(sampler, state), sampler.states[SHIFTED]
+    pull_back(sampler.layers, sampler.elements, gradient, sampler.notes)
     for entry in range(len(sampler.differenced)):
         index = sampler.differenced[entry]
         copy(state, shifted)

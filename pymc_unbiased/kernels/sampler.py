@@ -30,6 +30,8 @@ class Workspace(NamedTuple):
     smoothness: np.ndarray  # the acceptance that step size adaptation should see, or NaN
     weights: np.ndarray  # each chain's probabilities for discrete moves
     values: np.ndarray  # the output of `quantities` or `site_scores`
+    notes: np.ndarray  # for the chart
+    position_start: int
     tally: np.ndarray
     tries: np.ndarray  # of each move, by the first chain
     successes: np.ndarray  # the sum of their acceptance probabilities
@@ -43,11 +45,12 @@ class Sampler(Bundle):
     """A target, a sweep and a workspace, with all their fields as attributes."""
 
     def __init__(self, target: Target, sweep: Sweep, rng: np.random.Generator) -> None:
+        size = sweep.center.shape[1]
         workspace = Workspace(
             rng=rng,
             states=np.zeros((SHIFTED + 1, target.state_size)),
             slot=np.array([0, 2]),
-            vectors=np.zeros((VECTOR_COUNT, sweep.center.shape[1])),
+            vectors=np.zeros((VECTOR_COUNT, size)),
             log_ratio=np.zeros(2),
             acceptance=np.zeros(2),
             runner_up=np.zeros(2),
@@ -55,6 +58,8 @@ class Sampler(Bundle):
             smoothness=np.zeros(1),
             weights=np.zeros((2, _table_size(sweep))),
             values=np.zeros(max(target.quantity_count, len(sweep.sites))),
+            notes=np.zeros((len(sweep.elements), 2)),
+            position_start=target.state_size - size if len(sweep.layers) else POINT,
             tally=np.zeros(TALLY_SIZE, np.int64),
             tries=np.zeros(len(sweep.moves)),
             successes=np.zeros(len(sweep.moves)),
@@ -92,7 +97,7 @@ def proposal(sampler: Sampler, chain: int) -> np.ndarray:
 @view
 def position(sampler: Sampler, state: np.ndarray) -> np.ndarray:
     """Return a view of the continuous coordinates that move."""
-    return state[POINT : POINT + sampler.center.shape[1]]
+    return state[sampler.position_start : sampler.position_start + sampler.center.shape[1]]
 
 
 @view
@@ -104,7 +109,11 @@ def force(sampler: Sampler, state: np.ndarray) -> np.ndarray:
 
 @inner
 def same_point(sampler: Sampler, first: np.ndarray, second: np.ndarray) -> bool:
-    for index in range(POINT, POINT + sampler.dimension):  # noqa: SIM110
-        if first[index] != second[index]:
-            return False
+    for start, count in (
+        (np.int64(POINT), sampler.dimension),
+        (sampler.position_start, sampler.center.shape[1]),
+    ):
+        for index in range(start, start + count):
+            if first[index] != second[index]:
+                return False
     return True

@@ -164,7 +164,7 @@ class CompiledModel:
             quantities=address.get("quantities", 0),
             site_scores=address.get("site_scores", 0),
             dimension=self.layout.size,
-            state_size=POINT + self.layout.size + self.continuous,
+            state_size=POINT + self.layout.size + self.continuous * (1 + self.follows_gradient),
             quantity_count=self.quantities.size,
             differenced=np.array(self._differenced),
         )

@@ -1,5 +1,6 @@
 """Questions about PyTensor graphs, and small operations on them."""
 
+import contextlib
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
@@ -62,13 +63,20 @@ def data_digest(outputs: Sequence[Variable], *, constants: bool = False) -> str:
     return digest.hexdigest()
 
 
+@contextlib.contextmanager
+def interpreted() -> Iterator[None]:
+    """Build and run graphs in plain Python, where even inner graphs need no C compiler."""
+    with pytensor.config.change_flags(cxx=""), np.errstate(all="ignore"):
+        yield
+
+
 def evaluate(outputs: Sequence[Variable], at: Mapping[Variable, np.ndarray]) -> list[np.ndarray]:
     """Evaluate once, without compiling to machine code."""
     mode = pytensor.compile.get_mode("FAST_COMPILE").including(
         "local_check_parameter_to_ninf_switch", "ShapeOpt"
     )
-    function = pytensor.function(list(at), list(outputs), mode=mode, on_unused_input="ignore")
-    with np.errstate(all="ignore"):
+    with interpreted():
+        function = pytensor.function(list(at), list(outputs), mode=mode, on_unused_input="ignore")
         return list(function(*at.values()))
 
 

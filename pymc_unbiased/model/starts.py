@@ -21,10 +21,12 @@ class Starts:
     """A model's own initial point, and dispersed alternatives."""
 
     def __init__(self, model: Any) -> None:
-        self.default: dict[str, np.ndarray] = make_initial_point_fn(model=model)(0)
         proper = [rv for rv in model.free_RVs if not isinstance(rv.owner.op, FlatRV | HalfFlatRV)]
         self._flat = [rv.name for rv in model.free_RVs if isinstance(rv.owner.op, FlatRV)]
-        self._prior = make_initial_point_fn(model=model, overrides=dict.fromkeys(proper, "prior"))
+        with graphs.interpreted():
+            self.default: dict[str, np.ndarray] = make_initial_point_fn(model=model)(0)
+            overrides = dict.fromkeys(proper, "prior")
+            self._prior = make_initial_point_fn(model=model, overrides=overrides)
 
     def dispersed(self, layout: Layout, count: int, rng: np.random.Generator) -> np.ndarray:
         """Return points in groups of four: jittered, from the prior, and their mirror images."""
@@ -48,7 +50,7 @@ class Starts:
     def _draw_prior(self, layout: Layout, rng: np.random.Generator) -> np.ndarray:
         """Return NaN where there is no draw, as for a density with no sampler."""
         seed = int(rng.integers(2**32))
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with warnings.catch_warnings(action="ignore"), graphs.interpreted():
             try:
                 return layout.flatten(self._prior(seed))
             except Exception:  # Any sampler may fail on the extreme parameters of a vague prior.
@@ -70,7 +72,7 @@ def read_initvals(model: Any, layout: Layout, initvals: Any) -> np.ndarray:
             )
         try:
             named = {k: x if isinstance(x, str) else np.asarray(x) for k, x in named.items()}
-            with np.errstate(all="ignore"):
+            with graphs.interpreted():
                 point = make_initial_point_fn(model=model, overrides=named)(0)
             shaped = {x.name: np.broadcast_to(point[x.name], x.shape) for x in layout}
         except (TypeError, ValueError, AssertionError) as error:

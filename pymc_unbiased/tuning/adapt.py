@@ -4,19 +4,24 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from pymc_unbiased.core.chart import IDENTITY, NONE
 from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, LABELS, TRAJECTORY, Gaussian
-from pymc_unbiased.core.target import Problem, gradients, log_densities, points
+from pymc_unbiased.core.target import Problem, gradients, log_densities, points, positions
 from pymc_unbiased.tuning import modes
 from pymc_unbiased.tuning.climb import Climber, climb
 from pymc_unbiased.tuning.fit import fit_to_draws, fit_to_gradients
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.mixing import disagreement
 from pymc_unbiased.tuning.pilots import Pilots, Trace
+from pymc_unbiased.tuning.straighten import find_shears, find_warps, unchart
 
 PILOTS, FIRST_ROUND, MOST_ROWS, MOST_MODES = 8, 32, 256, 16
+MOST_LAYERS, MOST_WARPS = 6, 2
 # Pilots agree when no coordinate has more than this share of its variance between half chains.
 AGREEMENT = 0.1
+# Pilots that agree go on refining the fit while that costs less than this share of the run.
+TUNING_SHARE = 0.03
 # Per unit of `max_meeting_time`: the longest round, and the evaluations that tuning may spend.
 ROUND_LIMIT, EVALUATION_LIMIT = 2, 600
 
@@ -26,15 +31,17 @@ type StartFinder = Callable[[int], np.ndarray]
 def default_kernel(problem: Problem) -> Kernel:
     unit = Gaussian.diagonal(np.zeros(problem.continuous), np.ones(problem.continuous))
     main = TRAJECTORY if problem.follows_gradient else CRANK_NICOLSON
-    return Kernel(main, (unit,), problem.sites, bracketed=problem.bracketed)
+    exact = problem.follows_gradient and not len(problem.target.differenced)
+    return Kernel(main, (unit,), problem.sites, straightens=exact, bracketed=problem.bracketed)
 
 
 def tune(
-    pilots: Pilots, kernel: Kernel, find_starts: StartFinder, patience: int
+    pilots: Pilots, kernel: Kernel, find_starts: StartFinder, patience: int, ambition: float = 0.0
 ) -> tuple[Kernel, np.ndarray]:
     """Return the tuned kernel and the pilots' last states.
 
-    `find_starts(count)` returns dispersed states, and `patience` is `max_meeting_time`.
+    `find_starts(count)` returns dispersed states, `patience` is `max_meeting_time`, and
+    `ambition` is the effective sample size wanted, which says how much tuning can pay.
     """
     problem = pilots.problem
     cheap = problem.follows_gradient and problem.layout.size <= 32 and pilots.budget > 5e4
@@ -60,7 +67,7 @@ def tune(
     )
     share = -(-min(PILOTS, count) // len(groups))
     states = np.array([group[i % len(group)].states[-1] for group in groups for i in range(share)])
-    return _agree(pilots, kernel, states, patience)
+    return _agree(pilots, kernel, states, patience, ambition)
 
 
 def _log_mass(group: Sequence[Climber]) -> float:
@@ -101,35 +108,62 @@ def _separate(pilots: Pilots, kernel: Kernel, climbers: list[Climber]) -> list[l
 
 
 def _agree(
-    pilots: Pilots, kernel: Kernel, states: np.ndarray, patience: int
+    pilots: Pilots, kernel: Kernel, states: np.ndarray, patience: int, ambition: float
 ) -> tuple[Kernel, np.ndarray]:
     problem, iterations, spent = pilots.problem, FIRST_ROUND, pilots.spent
-    spreads = [kernel.gaussians[0].spread]
+    spreads, warps = [kernel.gaussians[0].spread], 0
+    kernel, trace = _round(pilots, kernel, states, iterations)
     while True:
-        kernel, trace = _round(pilots, kernel, states, iterations)
-        states = trace.last
-        spreads.append(kernel.gaussians[0].spread)
-        shares = _disagreement(problem, trace.states)
-        steady = abs(np.log(spreads[-1] / spreads[-2])).max(initial=0) < 1.0
-        if iterations > FIRST_ROUND and steady and shares.max() < AGREEMENT:
-            return kernel, states
         iterations *= 2
-        widening = len(spreads) > 5 and _widening(spreads)
+        spreads.append(kernel.gaussians[0].spread)
+        kernel, trace = _round(pilots, kernel, trace.last, iterations)
+        shares = _disagreement(problem, kernel, trace.states)
+        effective = 2 * len(states) / np.maximum(shares, 2 / trace.states.shape[1])
+        steady = abs(np.log(kernel.gaussians[0].spread / spreads[-1])).max(initial=0) < 1.0
+        agreed = steady and shares.max() < AGREEMENT
+        frugal = 8 * trace.evaluations > pilots.budget - pilots.spent
+        worthwhile = min(TUNING_SHARE * ambition / effective.min(), MOST_ROWS / iterations) >= 2
+        done = agreed and (frugal or not worthwhile)
+        if kernel.straightens and len(kernel.gaussians) == 1 and not (done and frugal):
+            warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
+            straighter = _straighten(problem, kernel, trace.states, effective if warp else None)
+            if straighter is not kernel:
+                kernel, warps = straighter, warps + (straighter.chart.layers[0]["hub"] == NONE)
+                last = pilots.evaluate(points(trace.last, problem.layout.size), kernel.chart)
+                # A round that only tries out a new chart need be no longer than the last.
+                trace, iterations = trace._replace(states=last[:, None]), iterations // 2
+                continue
+        if done:
+            return kernel, trace.last
         exhausted = pilots.spent - spent + 2 * trace.evaluations > EVALUATION_LIMIT * patience
-        if widening or (
-            iterations > 8 * FIRST_ROUND and (exhausted or iterations > ROUND_LIMIT * patience)
-        ):
-            growth = spreads[-1] / spreads[max(0, len(spreads) - 6)]
-            raise UnreliableEstimateError(_why(problem, shares, growth, widening), trace.states)
+        overdue = iterations >= ROUND_LIMIT * patience or (exhausted and iterations > MOST_ROWS)
+        growth = kernel.gaussians[0].spread / spreads[max(0, len(spreads) - 5)]
+        runaway = bool(np.any((kernel.gaussians[0].spread > 1e30) & (growth > 100)))
+        if runaway or (overdue and not agreed):
+            raise UnreliableEstimateError(_why(problem, shares, growth), trace.states)
 
 
-def _widening(spreads: Sequence[np.ndarray]) -> bool:
-    """Return whether some coordinate has outgrown any plausible scale, and grows still."""
-    return bool(np.any((spreads[-1] > 1e30) & (spreads[-1] > 3 * spreads[-2])))
+def _straighten(
+    problem: Problem, kernel: Kernel, states: np.ndarray, effective: np.ndarray | None
+) -> Kernel:
+    """Add shears or, failing that and given `effective` sizes, warps; then refit beneath them."""
+    rows = states[:, states.shape[1] // 8 :].reshape(-1, states.shape[-1])
+    at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
+    variables = [problem.layout.indices([field.name]) for field in problem.layout if field.size]
+    (gaussian,), inner = kernel.gaussians, IDENTITY
+    if len(kernel.chart.layers) < MOST_LAYERS:
+        moved = [each for each in variables if each[0] < problem.continuous]
+        inner = find_shears(at, slopes, gaussian, moved)
+    if not len(inner.layers) and effective is not None:
+        inner = find_warps(at, slopes, np.minimum(effective[: problem.continuous], len(at)))
+    if not len(inner.layers):
+        return kernel
+    refitted = fit_to_gradients(*unchart(inner, at, slopes), gaussian)
+    return kernel.but(chart=kernel.chart.after(inner), gaussians=(refitted,))
 
 
-def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray, widening: bool) -> str:
-    if widening or growth.max(initial=0) > 100:
+def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray) -> str:
+    if growth.max(initial=0) > 100:
         return (
             f"The pilots drift ever further along {problem.layout.label(int(growth.argmax()))}, "
             "so the posterior looks improper. Give that variable a proper prior."
@@ -143,10 +177,12 @@ def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray, widening: boo
     )
 
 
-def _disagreement(problem: Problem, states: np.ndarray) -> np.ndarray:
+def _disagreement(problem: Problem, kernel: Kernel, states: np.ndarray) -> np.ndarray:
     """Return the disagreement in each coordinate, and last in the log density."""
     heights = log_densities(states)[..., None]
-    return np.append(disagreement(points(states, problem.layout.size)), disagreement(heights))
+    moved = positions(states, problem, kernel.chart)
+    others = points(states, problem.layout.size)[..., problem.continuous :]
+    return np.concatenate([disagreement(each) for each in (moved, others, heights)])
 
 
 def _round(
@@ -177,9 +213,9 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
         step = min(step, QUARTER_TURN / 2)
     kernel = kernel.but(step=max(step, 1e-3))
     rows = states.reshape(-1, states.shape[-1])
-    at, slopes = points(rows, problem.continuous), gradients(rows, problem)
+    at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
     owner = modes.nearest(kernel.gaussians, at) if len(kernel.gaussians) > 1 else None
-    shares = disagreement(points(states, problem.continuous))
+    shares = disagreement(positions(states, problem, kernel.chart))
     effective = 2 * len(states) / max(float(shares.mean()), 2 / states.shape[1])
     gaussians = list(kernel.gaussians)
     for index, old in enumerate(kernel.gaussians):

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from pymc_unbiased.core.chart import IDENTITY, Chart
 from pymc_unbiased.core.sweep import (
     CRANK_NICOLSON,
     GIBBS,
@@ -42,6 +43,8 @@ class Kernel:
     angle: float = QUARTER_TURN
     refinements: int = 6
     jumps: float = 0.25  # the probability of a heavy-tailed independence move
+    chart: Chart = IDENTITY
+    straightens: bool = False  # whether tuning may add to the chart
     bracketed: bool = False
     conserved: frozenset[int] = frozenset()  # integer variables whose total never changes
 
@@ -60,7 +63,7 @@ class Kernel:
         moves = self.discrete_moves()
         if len(self.gaussians[0].center):
             moves += self._continuous_moves(adapting)
-        return Sweep.build(moves, self.sites, self.gaussians, self.weights)
+        return Sweep.build(moves, self.sites, self.gaussians, self.weights, self.chart)
 
     def _continuous_moves(self, adapting: bool) -> list[Move]:
         size = len(self.gaussians[0].center)

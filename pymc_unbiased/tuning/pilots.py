@@ -6,14 +6,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_unbiased.core.chart import IDENTITY, Chart
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.sweep import Gaussian, Sweep
-from pymc_unbiased.core.target import Problem, points
+from pymc_unbiased.core.target import Problem, points, positions
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import evaluate_states, run_chain, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
+from pymc_unbiased.tuning.straighten import unchart
 
 _NO_ROWS = np.empty((0, 0))
 
@@ -88,12 +90,14 @@ class Pilots:
                 f"run. Raise it to {4 * self.spent:,} or more."
             )
 
-    def evaluate(self, at: np.ndarray) -> np.ndarray:
-        """Return the evaluated states at the points `at`."""
+    def evaluate(self, at: np.ndarray, chart: Chart = IDENTITY) -> np.ndarray:
+        """Return the evaluated states at the model's points `at`, for kernels that use `chart`."""
         target = self.problem.target
         states = np.zeros((len(at), target.state_size))
         points(states, target.dimension)[:] = at
-        sampler = idle_sampler(self.problem)
+        moved = positions(states, self.problem, chart)
+        moved[:] = unchart(chart, at[:, : self.problem.continuous], moved)[0]
+        sampler = idle_sampler(self.problem, chart)
         evaluate_states(sampler, states, _NO_ROWS)
         self.charge(sampler.tally)
         return states
@@ -112,13 +116,15 @@ def load_kernels(problem: Problem) -> None:
     """Compile the model and the kernels now, so that forked workers inherit them."""
     sampler, counts = idle_sampler(problem), np.empty(0, np.int64)
     evaluate_states(sampler, _NO_ROWS, _NO_ROWS)
+    unchart(IDENTITY, _NO_ROWS, _NO_ROWS)
     run_chain(sampler, 1, 0.0, _NO_ROWS, _NO_ROWS)
     run_lagged_pairs(sampler, _NO_ROWS, 0, 1, 1, 1, _NO_ROWS, counts, counts)
 
 
-def idle_sampler(problem: Problem) -> Sampler:
+def idle_sampler(problem: Problem, chart: Chart = IDENTITY) -> Sampler:
     unit = Gaussian.diagonal(np.zeros(problem.continuous), np.ones(problem.continuous))
-    return Sampler(problem.target, Sweep.build([], problem.sites, [unit]), np.random.default_rng(0))
+    sweep = Sweep.build([], problem.sites, [unit], chart=chart)
+    return Sampler(problem.target, sweep, np.random.default_rng(0))
 
 
 def _run_one(
