@@ -124,7 +124,7 @@ def _length(found: Survey, request: Request, overhead: float, spent: int) -> int
 def _measure(pilots: Pilots, found: Survey, plan: Plan, values: np.ndarray, cost: float) -> Sizing:
     varies = found.variance > 0
     # The worst of many variances from few replicates is partly chance; the survey's are steadier.
-    chance = 1 + 2 * math.sqrt(math.log(max(np.count_nonzero(varies), 1)) / len(values))
+    chance = 1 + 2 * math.sqrt(math.log(int(varies.sum()) or 1) / len(values))
     measured = values[:, varies].var(axis=0, ddof=1) / found.variance[varies] / chance
     ratios = np.maximum(measured, found.each_slowness[varies] / plan.length)
     draws = found.values[..., : len(varies)].reshape(-1, len(varies))[:, varies]

@@ -32,7 +32,8 @@ def plan_contraction(
     plan = Plan(found.kernel.sweep(), found.controls, starts, burn_in, 1, length, request.limit, 1)
     return plan, Sizing(
         variance=found.variance,
-        ess=length / max(found.slowness, 1e-12),
+        ratios=np.array([found.slowness / length]),
+        excess=np.zeros(1),
         plain_slowness=found.plain_slowness,
         cost=found.cost * (burn_in + length),
         fewest=0,
