@@ -250,7 +250,7 @@ def test_a_longer_run_in_other_units_begins_with_the_same_replicates(scheme, cou
 @pytest.mark.parametrize("backend", ["matplotlib", "plotly"])
 def test_the_plot_by_level_draws_the_table(backend):
     fit = debias(halving, replicates=200)
-    line = pmu.plot_levels(fit, backend=backend).viz["measured"].sel(panel="variance").item()
+    line = pmu.plot_levels(fit, backend=backend).get_viz("measured", "index", panel="variance")
     heights = line.y if backend == "plotly" else line.get_ydata()
     np.testing.assert_allclose(10 ** np.array(heights), pmu.level_summary(fit)["variance"])
     plt.close("all")
