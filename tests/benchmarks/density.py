@@ -3,7 +3,7 @@
     python -m tests.benchmarks.density POSTERIORDB_ROOT [MODEL ...]
 
 Both are called from a Numba loop, as the samplers call them. For cold compile times, set
-PYTENSOR_FLAGS=base_compiledir=EMPTY_FOLDER and name one model.
+PYTENSOR_FLAGS=base_compiledir=EMPTY_FOLDER. Later models reuse what earlier ones compiled.
 """
 
 import argparse

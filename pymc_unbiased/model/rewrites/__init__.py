@@ -1,6 +1,6 @@
 """A PyTensor mode that compiles log densities and their gradients to vectorised kernels.
 
-`partition` finds the pieces of a graph that `operations`, `scalars` and `recurrences` can
+`partition` finds the pieces of a graph that `operations` and the modules under it can
 restate as `arrays` of `expressions`. `schedule` fuses those into loops, `emitter` writes the
 loops as LLVM `assembly`, and `kernel` calls it from Numba. The rest is left to PyTensor.
 Nothing is registered with PyTensor's own modes.

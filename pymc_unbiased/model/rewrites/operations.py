@@ -219,8 +219,8 @@ def _identity(node: Apply, x: View) -> View:
 
 
 @_translates(basic.ScalarFromTensor, basic.TensorFromScalar)
-def _constant_identity(node: Apply, x: View) -> View:
-    return constant(x.value())
+def _index_identity(node: Apply, x: View) -> View:
+    return x if recurrences.is_tabulated(x) else constant(x.value())
 
 
 @_translates(CheckAndRaise)
@@ -297,7 +297,11 @@ def _diagonal(node: Apply, x: View) -> View:
 
 @_translates(subtensor.Subtensor)
 def _slice(node: Apply, x: View, *indices: View) -> View:
-    return x[_indices(node, indices)]
+    fixed = list(indices)
+    for axis, entry in enumerate(node.op.idx_list):
+        if isinstance(entry, int) and recurrences.is_tabulated(indices[entry]):
+            x, fixed[entry] = recurrences.move_to(x, axis, indices[entry]), constant(np.array(0))
+    return x[_indices(node, tuple(fixed))]
 
 
 @_translates(subtensor.IncSubtensor)

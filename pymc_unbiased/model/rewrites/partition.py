@@ -30,7 +30,7 @@ POSITION = 47
 # A stage with none of these only moves data, which PyTensor often does without a copy.
 _ARITHMETIC = (Elemwise, CAReduce, Dot, CumOp, Scan, OpFromGraph, Blockwise)
 # Above this many instructions LLVM would take longer than PyTensor's own compilation.
-_MAX_INSTRUCTIONS = 50_000
+_MAX_INSTRUCTIONS = 30_000
 
 
 @dataclass

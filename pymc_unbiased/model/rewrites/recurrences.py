@@ -20,8 +20,10 @@ from pymc_unbiased.model.rewrites.expressions import (
     Expression,
     UnsupportedError,
     binary,
+    cast,
     expression,
     number,
+    where,
 )
 
 
@@ -65,6 +67,20 @@ class Recurrence:
 
 def _alias(x: View, shift: Expression) -> View:
     return replace(x, memory=Memory(x.dtype, x.memory.size, base=x.memory, shift=shift))
+
+
+def is_tabulated(x: View) -> bool:
+    """Whether this is the current row of a constant sequence, whose values are all known."""
+    return x.memory.base is not None and x.memory.base.data is not None
+
+
+def move_to(x: View, axis: int, index: View) -> View:
+    """Move the start of an outer array along `axis` by a tabulated index, checked here."""
+    table, length = index.memory.base.data if index.memory.base else None, x.shape[axis]
+    if table is None or x.memory.writers or not -length <= table.min() <= table.max() < length:
+        raise UnsupportedError
+    i = cast(index.cells()[0], "int64")
+    return _alias(x, where(i < 0, i + length, i) * x.strides[axis])
 
 
 def accumulate(x: View, function: Callable[..., Expression], start: View) -> View:

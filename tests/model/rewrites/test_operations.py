@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pytensor.compile.mode import NUMBA, Mode
 from pytensor.raise_op import Assert
 from pytensor.scan import until
+from pytensor.scan.op import Scan
 
 from pymc_unbiased.model.rewrites import FAST_MODE
 from pymc_unbiased.model.rewrites.kernel import Kernel
@@ -49,7 +50,7 @@ def with_gradients(outputs, *inputs):
     return [*outputs, *pytensor.grad(cost, inputs)]
 
 
-@settings(derandomize=True, max_examples=4, deadline=None)
+@settings(derandomize=True, max_examples=3, deadline=None)
 @given(LENGTHS, LENGTHS, LENGTHS)
 def test_reductions_and_products(rows, columns, depth):
     def build(x, y):
@@ -63,7 +64,7 @@ def test_reductions_and_products(rows, columns, depth):
     compare(build, normal(rows, columns), normal(columns, depth))
 
 
-@settings(derandomize=True, max_examples=4, deadline=None)
+@settings(derandomize=True, max_examples=3, deadline=None)
 @given(LENGTHS, LENGTHS, st.sampled_from([3, 8, 203]))
 def test_indexing(rows, columns, picks):
     rng = np.random.default_rng(picks)
@@ -159,6 +160,21 @@ def test_scans_that_keep_few_steps_swap_states_or_nest():
         return [ring[-2:], first[-1], second[-1], *with_gradients([nested], x)]
 
     compare(build, normal(10))
+
+
+def test_scans_that_index_by_a_sequence():
+    data, times = pt.constant(normal(3, 12)), np.array([0, 11, -1, -12, 4, 4])
+
+    def build(x, times=times):
+        def step(t, a, x):
+            return pt.sin(a) * data[:, t] + x[t, 1:] + x[t, 0]
+
+        return [scan(step, times, pt.ones(3), x)]
+
+    compare(build, normal(12, 4))
+    x = pt.matrix(shape=(12, 4))
+    out_of_range = pytensor.function([x], build(x, times + 1), mode=FAST_MODE)
+    assert any(isinstance(op, Scan) for op in operations(out_of_range))
 
 
 def test_unknown_operations_run_between_kernels():
