@@ -42,15 +42,22 @@ def log_density(state: np.ndarray) -> float:
 
 @inner
 def _run(sampler: Sampler, routine: int, state: np.ndarray, level: float) -> None:
-    """Evaluate a state. Anything but a finite density, such as NaN, counts as zero density."""
-    sampler.tally[EVALUATIONS] += 1
-    state[LEVEL] = level
-    state[HAS_GRADIENT] = 0.0
-    state[LOG_PRIOR] = state[LOWER] = state[UPPER] = state[LOG_JACOBIAN] = 0.0
+    """Evaluate a state, given its position in the kernels' coordinates."""
+    state[LOG_JACOBIAN] = 0.0
     if len(sampler.layers):
         point = state[POINT : POINT + sampler.center.shape[1]]
         copy(position(sampler, state), point)
         state[LOG_JACOBIAN] = apply(sampler.layers, sampler.elements, point, sampler.notes)
+    evaluate_point(sampler, routine, state, level)
+
+
+@inner
+def evaluate_point(sampler: Sampler, routine: int, state: np.ndarray, level: float) -> None:
+    """Evaluate a state's point. Anything but a finite density, such as NaN, counts as zero."""
+    sampler.tally[EVALUATIONS] += 1
+    state[LEVEL] = level
+    state[HAS_GRADIENT] = 0.0
+    state[LOG_PRIOR] = state[LOWER] = state[UPPER] = 0.0
     if sampler.support != 0:
         call(sampler.support, state, state)
     if math.isfinite(state[LOG_PRIOR]):

@@ -14,8 +14,8 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_unbiased.core.jit import call, entry, inner
-from pymc_unbiased.core.target import LOG_PRIOR, POINT
-from pymc_unbiased.kernels.acceptance import evaluate, log_density
+from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT
+from pymc_unbiased.kernels.acceptance import evaluate_point
 from pymc_unbiased.kernels.chains import correction_weight
 from pymc_unbiased.kernels.iteration import accumulate, iterate
 from pymc_unbiased.kernels.sampler import REVERSED, Sampler, current, same_point
@@ -61,6 +61,12 @@ def _add_gap(
 
 
 @inner
+def _log_ratio(first: np.ndarray, second: np.ndarray) -> float:
+    """Compare densities in the models' own coordinates, since their charts may differ."""
+    return (first[LOG_PRIOR] - second[LOG_PRIOR]) + (first[LOWER] - second[LOWER])
+
+
+@inner
 def _add_swap(
     fine: Sampler, coarse: Sampler, swap: Swap, chain: int, weight: float, sums: np.ndarray
 ) -> None:
@@ -73,10 +79,10 @@ def _add_swap(
         new_x[POINT + swap.shared[index]] = y[POINT + index]
         new_y[POINT + index] = x[POINT + swap.shared[index]]
     probability = 0.0
-    evaluate(coarse, new_y)
+    evaluate_point(coarse, coarse.density, new_y, 0.0)
     if new_y[LOG_PRIOR] > -np.inf:
-        evaluate(fine, new_x)
-        odds = (log_density(new_x) - log_density(y)) - (log_density(x) - log_density(new_y))
+        evaluate_point(fine, fine.density, new_x, 0.0)
+        odds = _log_ratio(new_x, y) - _log_ratio(x, new_y)
         if abs(odds) < LONGEST_ODDS:
             probability = 1 / (1 + math.exp(-odds))
             _add_gap(fine, coarse, new_x, new_y, weight * probability, sums)

@@ -13,7 +13,8 @@ from pymc_unbiased.kernels.increments import run_top_and_bottom
 from pymc_unbiased.kernels.sampler import FAILURES, Sampler
 from pymc_unbiased.tuning.pilots import Pilots
 
-# A stage is long enough once this share of pairs are within this many standard deviations.
+# The first stage is twice as long as this share of pairs need to come within this many standard
+# deviations. Stragglers would otherwise give the increments heavy tails.
 SHARE, NEAR = 0.9, 0.1
 GROWTH = 1.5
 
@@ -27,7 +28,7 @@ def plan_contraction(
     starts = draws if starts is None else starts
     burn_in = request.burn_in
     if burn_in is None:
-        burn_in = _contraction_time(pilots, found, draws, starts, request.limit)
+        burn_in = 2 * _contraction_time(pilots, found, draws, starts, request.limit)
     length = request.length or max(16, 4 * burn_in)
     plan = Plan(found.kernel.sweep(), found.controls, starts, burn_in, 1, length, request.limit, 1)
     return plan, Sizing(

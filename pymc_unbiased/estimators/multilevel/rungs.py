@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_unbiased.core.chart import NONE, Chart
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.hierarchy import Hierarchy, embedding
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.sweep import RANDOM_WALK, Gaussian, Sweep
-from pymc_unbiased.core.target import LOG_PRIOR, points
+from pymc_unbiased.core.target import LOG_PRIOR, points, positions
 from pymc_unbiased.estimators.planning import Sizing
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import Sampler
@@ -44,6 +45,7 @@ class Chains:
         self.rung, self.level, self.problem = rung, level, hierarchy.problem(level)
         tuned, size = hierarchy.problem(rung.level), self.problem.continuous
         self._shared = embedding(tuned.layout, self.problem.layout)
+        self._tuned, self._moved = tuned, self._shared[: tuned.continuous]
         self._default = hierarchy.default_point(level)
         is_new = np.ones(self.problem.layout.size, bool)
         is_new[self._shared] = False
@@ -51,8 +53,7 @@ class Chains:
         self.sweep = rung.plan.sweep
         if is_new.any():
             sites = _inherit_sites(self.sweep.sites, self._shared, self.problem.sites)
-            moved = self._shared[: tuned.continuous]
-            self.sweep = _widen(self.sweep, moved, hierarchy.prior(level), sites)
+            self.sweep = _widen(self.sweep, self._moved, hierarchy.prior(level), sites)
         self.sampler = Sampler(self.problem.target, self.sweep, rng)
 
     def lift(self, below: np.ndarray, state: np.ndarray) -> float:
@@ -64,9 +65,12 @@ class Chains:
         point = points(state, len(self._default))
         point[:] = self._default
         point[self._shared] = points(below, len(self._shared))
-        if len(noise):
-            center, spread = self.sweep.center[0], self.sweep.spread[0]
-            point[self.fresh] = center[self.fresh] + spread[self.fresh] * noise
+        if self.problem.continuous:
+            chart = Chart(self.sweep.layers, self.sweep.elements)
+            position = positions(state, self.problem, chart)
+            position[self._moved] = positions(below, self._tuned, chart)
+            center, spread = self.sweep.center[0, self.fresh], self.sweep.spread[0, self.fresh]
+            position[self.fresh] = center + spread * noise
         evaluate_states(self.sampler, state[None], _NO_ROWS)
         return -float(noise @ noise) / 2
 
@@ -120,4 +124,7 @@ def _widen(sweep: Sweep, moved: np.ndarray, prior: Gaussian, sites: np.ndarray) 
     variables = sweep.sites["variable"][moves["first"][discrete]]
     moves["first"][discrete] = np.searchsorted(sites["variable"], variables)
     moves["last"][discrete] = np.searchsorted(sites["variable"], variables, side="right")
-    return Sweep.build(moves.tolist(), sites, gaussians, sweep.weight)
+    layers, elements = sweep.layers.copy(), sweep.elements.copy()
+    for column in (layers["hub"], layers["pivot"], elements["coordinate"]):
+        column[column != NONE] = moved[column[column != NONE]]
+    return Sweep.build(moves.tolist(), sites, gaussians, sweep.weight, Chart(layers, elements))
