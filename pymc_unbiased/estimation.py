@@ -22,6 +22,7 @@ from pymc_unbiased.estimators.planning import (
     count_replicates,
     make_plan,
 )
+from pymc_unbiased.estimators.reliability import doubt
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.kernels.sampler import FAILURES
@@ -203,9 +204,12 @@ def estimate(
     estimated = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
     stats = {name: found[name] for name in ("meeting_time", "cost")}
     groups = groups | chain_groups(problem, drawn, coords) if request.draws else {}
-    return build_result(
+    result = build_result(
         estimated, found["values"], stats, attrs, coords=coords, mcse=mcse, groups=groups
     )
+    if reason := doubt(problem, sizing, found["values"], found["meeting_time"], mcse):
+        raise UnreliableEstimateError(reason, result)
+    return result
 
 
 def _tune(

@@ -9,6 +9,8 @@ from pymc_unbiased.kernels.iteration import NOISE_TERMS
 # would be ruled by events too rare for the run to have seen.
 LEFT_IN = 0.05
 LARGEST_DENSE, CHUNK = 1_000_000, 256
+# Comparing every quantity with every coordinate uses fewer rows in a large model.
+ANCHOR_ROWS, ANCHOR_WORK = 300, 200_000_000
 
 
 def split_sums(sums: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -69,7 +71,9 @@ def _fit_chunk(
 def _regress(news: np.ndarray, terms: np.ndarray, solver: np.ndarray | None) -> Controls:
     """Fit each column on its anchor's terms and, shrunk by its noise, on all linear terms."""
     count, size = news.shape[1], terms.shape[-1]
-    anchor = ((terms[:, 0].T @ news) ** 2 + (terms[:, 1].T @ news) ** 2 / 2).argmax(axis=0)
+    some = slice(max(ANCHOR_ROWS, ANCHOR_WORK // size**2))
+    linear, quadratic = (news[some].T @ terms[some, term] for term in range(2))
+    anchor = (linear**2 + quadratic**2 / 2).argmax(axis=1)
     dense, anchored = np.zeros((0, count)), np.zeros((NOISE_TERMS, count))
     own = [terms[:, term, anchor] for term in range(NOISE_TERMS)]
 

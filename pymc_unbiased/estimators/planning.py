@@ -17,7 +17,7 @@ from pymc_unbiased.tuning.pilots import Pilots
 # Enough replicates for a normal interval to hold, and the fewest that a budget may force.
 USUAL_REPLICATES, FEWEST_REPLICATES = 128, 20
 MOST_VALUES = 500_000_000
-MARGIN = 1.25
+MARGIN, MOST_FOR_EXCURSIONS = 1.25, 6000
 POOL, MEETING_PAIRS = 256, 48
 # Evaluations in a block: enough to hide the cost of starting one.
 BLOCK_COST, PYTHON_BLOCK_COST = 8000, 400
@@ -45,7 +45,8 @@ class Sizing(NamedTuple):
     """What separate runs found, from which any later request can be sized."""
 
     variance: np.ndarray  # of each quantity under the posterior
-    ratios: np.ndarray  # a replicate's variance over that, for those that vary
+    reach: np.ndarray  # and the furthest that it was seen from its mean
+    ratios: np.ndarray  # a replicate's variance over the posterior's, for those that vary
     excess: np.ndarray  # and their excess kurtosis
     plain_slowness: float
     cost: float  # evaluations per replicate
@@ -57,7 +58,7 @@ class Sizing(NamedTuple):
 def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: Request) -> Survey:
     """Settle the kernel, and survey it at enough length to serve as the posterior draws."""
     problem = pilots.problem
-    most = max(100, 10_000_000 // (problem.quantities.size + problem.target.state_size))
+    most = max(100, 2_500_000 // (problem.quantities.size + problem.target.state_size))
     found = survey(pilots, kernel, states[:: max(1, len(states) // CHAINS)], min(128, most), 1)
     # Slow chains are thinned, so that the usual thousand draws say something.
     thin = max(1, round(found.plain_slowness / 5))
@@ -135,8 +136,13 @@ def _measure(pilots: Pilots, found: Survey, plan: Plan, values: np.ndarray, cost
     skew[np.isin(np.flatnonzero(varies), pilots.problem.stepped)] = 0
     independent = max(1.0, plan.length / found.plain_slowness)
     fewest = max(USUAL_REPLICATES, 50 * min(abs(skew).max(initial=0), 20) ** 2 / independent)
+    if not pilots.problem.calls_python:
+        # Run until one unseen excursion could no longer outweigh the error bar.
+        effective = (squares.max(axis=0) / (ratios * independent + 1e-9)).max(initial=0)
+        fewest = max(fewest, min(effective, MOST_FOR_EXCURSIONS) / independent)
     return Sizing(
         found.variance,
+        found.reach,
         ratios,
         excess.clip(0),
         found.plain_slowness,

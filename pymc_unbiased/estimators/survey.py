@@ -36,6 +36,13 @@ class Survey(NamedTuple):
         return float(self.each_slowness.max()) or 1.0
 
     @property
+    def reach(self) -> np.ndarray:
+        """The furthest that each estimated quantity came from its mean; 0 if it never varied."""
+        values = self.values[..., : len(self.variance)]
+        mean, ends = values.mean(axis=(0, 1)), (values.min(axis=(0, 1)), values.max(axis=(0, 1)))
+        return np.where(self.variance > 0, np.maximum(mean - ends[0], ends[1] - mean), 0.0)
+
+    @property
     def price(self) -> float:
         """The evaluations that one effective draw costs."""
         return self.slowness * (self.cost + OVERHEAD)

@@ -7,8 +7,8 @@ from pymc_unbiased.estimators.survey import Survey, check_finite
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 
 # Generalised Pareto shapes: the variance is finite below 1/2, and the mean below 1.
-SUSPECT, HEAVY = 0.33, 0.5
-GROWTH, LOOKS, ROWS = 8, 3, 4096
+SUSPECT, HEAVY = 0.42, 0.5
+GROWTH, LOOKS, ROWS = 4, 4, 4096
 MOST_EVALUATIONS, MOST_PYTHON_EVALUATIONS = 3e6, 2e5
 
 
@@ -28,8 +28,8 @@ def tail_shapes(deviations: np.ndarray, count: int) -> np.ndarray:
     return np.where(seen >= 10, np.nan_to_num(np.minimum(hill, moment), nan=0.0), 0.0)
 
 
-def check_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
-    """Look ever further into suspect tails, and return each quantity's skewness.
+def check_tails(pilots: Pilots, survey: Survey) -> None:
+    """Look ever further into suspect tails, and refuse those that stay heavy.
 
     A tail that only seems heavy in a short run, such as a lognormal's, thins out further on.
     """
@@ -58,11 +58,10 @@ def check_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
             kept = min(int(1.5 * np.sqrt(len(values) * GROWTH**LOOKS)) + 1, draws)
             largest = np.partition(np.vstack([largest, fresh]), -kept, axis=0)[-kept:]
         shapes[suspects] = tail_shapes(largest, min(count, len(largest) - 1))
-        still = shapes[suspects] > HEAVY - 1.5 / np.sqrt(count)
+        still = shapes[suspects] > HEAVY - 0.8 / np.sqrt(count)
         suspects, largest = suspects[still], largest[:, still]
     if len(heavy := suspects[shapes[suspects] > HEAVY]):
         raise UnreliableEstimateError(_why(pilots, heavy, shapes), survey.states)
-    return shapes
 
 
 def _why(pilots: Pilots, heavy: np.ndarray, shapes: np.ndarray) -> str:

@@ -46,11 +46,14 @@ def tune(
     problem = pilots.problem
     cheap = problem.follows_gradient and problem.layout.size <= 32 and pilots.budget > 5e4
     count = 2 * PILOTS if cheap else PILOTS if pilots.budget > 2e4 else PILOTS // 2
-    climbers = climb(pilots, kernel, find_starts(count))
+    starts = find_starts(count)
+    climbers = climb(pilots, kernel, starts)
+    if problem.continuous and len(leads := modes.scout(pilots, climbers, starts, count // 4)):
+        climbers = climb(pilots, kernel, leads, climbers)
     groups = _separate(pilots, kernel, climbers)
     if len(groups) > 1:
         # Where there are two modes there may be more.
-        climbers += climb(pilots, kernel, find_starts(3 * count))
+        climbers = climb(pilots, kernel, find_starts(3 * count), climbers)
         groups = _separate(pilots, kernel, climbers)
     groups.sort(key=lambda group: -_log_mass(group))
     if len(groups) > MOST_MODES:
@@ -65,8 +68,11 @@ def tune(
         weights=modes.proposal_weights(np.array([_log_mass(group) for group in groups])),
         jumps=1.0 if len(groups) > 1 else kernel.jumps,
     )
-    share = -(-min(PILOTS, count) // len(groups))
-    states = np.array([group[i % len(group)].states[-1] for group in groups for i in range(share)])
+    # Valleys between discrete values go unseen, so every pilot of such a model is kept.
+    share = -(-(count if len(kernel.sites) else min(PILOTS, count)) // len(groups))
+    states = np.array(
+        [g[round(i)].states[-1] for g in groups for i in np.linspace(0, len(g) - 1, share)]
+    )
     return _agree(pilots, kernel, states, patience, ambition)
 
 

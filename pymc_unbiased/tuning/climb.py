@@ -1,5 +1,6 @@
 """Bring dispersed starts to the posterior's bulk, each with a Gaussian fit of its own."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +32,10 @@ class Climber(NamedTuple):
         return self.height + self.gaussian.log_volume
 
 
-def climb(pilots: Pilots, kernel: Kernel, starts: np.ndarray) -> list[Climber]:
-    """Return the pilots that reached a region whose mass could matter, the best first."""
+def climb(
+    pilots: Pilots, kernel: Kernel, starts: np.ndarray, earlier: Sequence[Climber] = ()
+) -> list[Climber]:
+    """Return the pilots, new or `earlier`, in regions whose mass could matter, the best first."""
     problem = pilots.problem
     size, count = problem.continuous, len(starts)
     rows = WINDOW + (size if size <= DENSE else 0)
@@ -72,7 +75,7 @@ def climb(pilots: Pilots, kernel: Kernel, starts: np.ndarray) -> list[Climber]:
             arrived = rise < 3 + 2 * np.sqrt(problem.layout.size) and not rescaled
             calm[i] = calm[i] + 1 if arrived and (moved or not size) else 0
             climbers[i] = Climber(states, gaussian)
-    return _contenders(climbers, problem.layout.size)
+    return _contenders([*earlier, *climbers], problem.layout.size)
 
 
 def _contenders(climbers: list[Climber], size: int) -> list[Climber]:

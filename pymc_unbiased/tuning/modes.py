@@ -13,6 +13,34 @@ from pymc_unbiased.tuning.pilots import Pilots
 # Two pilots are in different modes if the log density between them dips by more than this.
 VALLEY = 4.0
 ALONG = np.array([0.0, 0.2, 0.4, 0.5, 0.6, 0.8, 1.0])
+SCOUTS, WALK = 256, np.array([0.0, 0.15, 0.3, 0.45, 0.6, 0.8])
+
+
+def scout(pilots: Pilots, climbers: Sequence[Climber], starts: np.ndarray, most: int) -> np.ndarray:
+    """Return up to `most` states that a valley parts from the nearest pilot.
+
+    A mode with a small basin is seldom found by a few climbers. Walking straight to a pilot from
+    each of many points costs far less than a climb, and shows which points deserve one.
+    """
+    problem, rng = pilots.problem, pilots.rng()
+    size = problem.continuous
+    count = int(min(SCOUTS // (1 + 7 * problem.calls_python), pilots.budget / 400, 2e5 // size))
+    if not count:
+        return starts[:0]
+    at = points(starts, size)
+    # Shuffling each coordinate among the starts makes as many new ones as are wanted.
+    far = np.take_along_axis(at, rng.integers(len(at), size=(count, size)), axis=0)
+    far += rng.uniform(-0.5, 0.5, (count, 1)) * (far - np.median(at, axis=0))
+    homes = np.array([points(climber.states[-1], problem.layout.size) for climber in climbers])
+    paths = np.repeat(homes[nearest([x.gaussian for x in climbers], far), None], len(WALK), axis=1)
+    paths[..., :size] = far[:, None] + WALK[:, None] * (paths[..., :size] - far[:, None])
+    states = pilots.evaluate(paths.reshape(-1, homes.shape[1])).reshape(count, len(WALK), -1)
+    heights = log_densities(states)
+    later_lows = np.minimum.accumulate(heights[:, ::-1], axis=1)[:, ::-1]
+    banks = np.where(heights > later_lows + VALLEY, heights, -np.inf)
+    best = np.argsort(-banks.max(axis=1), kind="stable")[:most]
+    best = best[np.isfinite(banks[best].max(axis=1))]
+    return states[best, banks[best].argmax(axis=1)]
 
 
 def group_by_hill(pilots: Pilots, climbers: Sequence[Climber]) -> list[list[Climber]]:

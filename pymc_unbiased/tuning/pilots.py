@@ -105,7 +105,7 @@ class Pilots:
 
 def quantities_at(problem: Problem, states: np.ndarray) -> np.ndarray:
     """Return the quantities of evaluated states, along the last axis."""
-    rows = np.array(states.reshape(-1, states.shape[-1]), order="C")
+    rows = np.require(states.reshape(-1, states.shape[-1]), requirements=["C", "W"])
     values = np.empty((len(rows), problem.quantities.size))
     if len(rows):
         evaluate_states(idle_sampler(problem), rows, values)

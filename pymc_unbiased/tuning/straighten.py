@@ -147,7 +147,7 @@ def find_warps(at: np.ndarray, slopes: np.ndarray, effective_size: np.ndarray) -
     (chosen,) = np.nonzero(odd & (variance * information < 4 + excess))
     if not len(chosen):
         return IDENTITY
-    thinned = slice(None, None, -(-len(at) // MOST_DRAWS))
+    thinned = slice(None, None, -(-len(at) // int(np.clip(1e5 / len(chosen), 256, MOST_DRAWS))))
     at, slopes = at[thinned, chosen], slopes[thinned, chosen]
     low, middle, high = np.quantile(at, [0.25, 0.5, 0.75], axis=0)
     layer = np.array([(0, len(chosen), NONE, NONE, 0.0)], LAYER)

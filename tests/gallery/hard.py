@@ -16,10 +16,10 @@ def neals_funnel():
     return Case(model, means, {"in_neck": log_variance < -4}, may_refuse=True)
 
 
-def centred_eight_schools():
-    """The coaching effects of Rubin (1981)."""
-    y = np.array([28.0, 8, -3, 7, -1, 1, 18, 12])
-    sigma = np.array([15.0, 10, 16, 11, 9, 11, 10, 18])
+def centred_hierarchy():
+    """Eight noisy group effects, with invented data, that allow a spread near zero."""
+    y = np.array([24.0, 9, -5, 6, -2, 3, 20, 10])
+    sigma = np.array([14.0, 9, 15, 12, 10, 12, 11, 17])
     with pm.Model() as model:
         mu, tau = pm.Normal("mu", 0, 5), pm.HalfCauchy("tau", 5)
         theta = pm.Normal("theta", mu, tau, shape=8)

@@ -33,6 +33,7 @@ def plan_contraction(
     plan = Plan(found.kernel.sweep(), found.controls, starts, burn_in, 1, length, request.limit, 1)
     return plan, Sizing(
         variance=found.variance,
+        reach=found.reach,
         ratios=np.array([found.slowness / length]),
         excess=np.zeros(1),
         plain_slowness=found.plain_slowness,
