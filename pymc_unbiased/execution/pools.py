@@ -1,5 +1,6 @@
 """Places to run batches: any executor, or processes of our own."""
 
+import gc
 import multiprocessing
 import os
 import signal
@@ -105,5 +106,9 @@ def _follow(parent: int) -> None:
             time.sleep(0.5)
         os._exit(1)
 
+    # A collection would walk, and so copy, every object that was inherited.
+    gc.freeze()
+    # loky would take a worker's meshes and compiled levels for a leak, and restart it.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()

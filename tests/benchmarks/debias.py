@@ -14,7 +14,8 @@ debias = partial(pmu.debias, cores=1, progressbar=False)
 
 def coverage(seeds):
     print("| Increments | Refused | 95% intervals that cover | Mean error / its standard error |")
-    cases = {"Halving": (sequences.halving, 2, None)}
+    counts = (seeds, seeds * 20 // 3)
+    cases = {f"Halving, {n:,} seeds": (sequences.halving, 2, None, n) for n in counts}
     for decay, name, law in [
         (1.5, "squared norm", None),
         (1.25, "cosine", None),
@@ -23,10 +24,10 @@ def coverage(seeds):
         (1.05, "size", 2**-1.05),
     ]:
         label = f"Series, a = {decay}, {name}" + (", own law" if law else "")
-        cases[label] = (*sequences.karhunen_loeve(decay, name), law)
-    for label, (increment, limit, law) in cases.items():
+        cases[label] = (*sequences.karhunen_loeve(decay, name), law, seeds)
+    for label, (increment, limit, law, count) in cases.items():
         errors, mcses = [], []
-        for seed in range(seeds):
+        for seed in range(count):
             try:
                 fit = debias(increment, replicates=1000, law=law, random_seed=seed)
             except pmu.UnbiasedError:
@@ -35,7 +36,7 @@ def coverage(seeds):
             mcses.append(fit["mcse"]["value"].item())
         covered = np.mean(np.abs(errors) < 1.96 * np.array(mcses))
         bias = np.mean(errors) / np.std(errors) * np.sqrt(len(errors))
-        print(f"| {label} | {seeds - len(errors)} | {covered:.1%} | {bias:+.1f} |", flush=True)
+        print(f"| {label} | {count - len(errors)} | {covered:.1%} | {bias:+.1f} |", flush=True)
 
 
 def slope(seeds):
