@@ -51,6 +51,8 @@ from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 PILOT_DRAWS, PYTHON_PILOT_DRAWS = 64, 32
 # Gaps between levels are products of two draws, so a pilot tends to understate their variance.
 MARGIN = 1.25
+# Gaps are skewed too, so a normal interval needs at least this many replicates.
+REPLICATES, PYTHON_REPLICATES = 400, 128
 BLOCK_SIZES, PYTHON_BLOCK_SIZES = (16, 256), (2, 32)
 
 
@@ -146,6 +148,8 @@ def _truncate(run: Run, job: Job, ascent: Ascent) -> Truncated:
         max_cost=request.budget * job.cost(0) - ascent.cost,
         pilot_draws=PYTHON_PILOT_DRAWS if problem.calls_python else PILOT_DRAWS,
         block_sizes=PYTHON_BLOCK_SIZES if problem.calls_python else BLOCK_SIZES,
+        centre=True,
+        fewest=PYTHON_REPLICATES if problem.calls_python else REPLICATES,
     )
 
 

@@ -29,7 +29,7 @@ def plan_contraction(
     burn_in = request.burn_in
     if burn_in is None:
         burn_in = 2 * _contraction_time(pilots, found, draws, starts, request.limit)
-    length = request.length or max(16, 4 * burn_in)
+    length = request.length or max(16, 6 * burn_in)
     plan = Plan(found.kernel.sweep(), found.controls, starts, burn_in, 1, length, request.limit, 1)
     return plan, Sizing(
         variance=found.variance,

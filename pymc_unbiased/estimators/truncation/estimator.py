@@ -13,7 +13,13 @@ from pymc_unbiased.core.truncated import Truncated
 from pymc_unbiased.estimators.truncation import draws as drawing
 from pymc_unbiased.estimators.truncation.draws import Design, Increments
 from pymc_unbiased.estimators.truncation.evidence import MARGIN, Evidence
-from pymc_unbiased.estimators.truncation.forecast import Forecast, best_law, expected_cost, forecast
+from pymc_unbiased.estimators.truncation.forecast import (
+    Forecast,
+    best_law,
+    continue_moments,
+    expected_cost,
+    forecast,
+)
 from pymc_unbiased.estimators.truncation.laws import OUT_OF_REACH, use_probabilities
 from pymc_unbiased.estimators.truncation.moments import path_correlations, ratio
 from pymc_unbiased.estimators.truncation.pilot import Pilot, law_objection, law_rate, run_pilot
@@ -28,6 +34,8 @@ MAX_OVERRUN = 10_000
 STEEPEST_EXCESS = 6.0
 # The error bar is at least this fraction of what the levels' moments imply.
 MCSE_FLOOR = 0.9
+# Centring leaves some of each mean in, so that the error bar still reflects a wrong forecast.
+CENTRED_SHARE = 0.75
 
 
 def truncate(
@@ -43,6 +51,8 @@ def truncate(
     max_cost: float = math.inf,
     pilot_draws: int = 256,
     block_sizes: tuple[int, int] = (1, 1024),
+    centre: bool = False,
+    fewest: int = FEWEST_REPLICATES,
 ) -> Truncated:
     """Estimate the sum of the increments' means without bias.
 
@@ -63,6 +73,11 @@ def truncate(
         How many draws the pilot begins with at level 0.
     block_sizes
         The replicates in the first block, and the most in any.
+    centre
+        Take the pilot's forecast of each mean from its increment, and add their sum back. Any
+        forecast keeps the estimate unbiased; a good one makes it matter less which levels came up.
+    fewest
+        The fewest replicates that `target_mcse` may call for.
     """
     cost = functools.cache(functools.partial(_checked_cost, cost))
     finest = increments.finest_level
@@ -81,9 +96,17 @@ def truncate(
     else:
         rate = min(max(evidence.slowest_rate(), 1.05 * law_rate(survival)), 64)
 
-    def predict(known: Evidence) -> Forecast:
+    def continued(known: Evidence) -> tuple[np.ndarray, np.ndarray]:
         rates = np.maximum(known.rates.value - known.rates.error, rate)
-        return forecast(known.moments, np.minimum(rates, 64), correlations, scheme, finest)
+        return continue_moments(known.moments, np.minimum(rates, 64), finest)
+
+    offsets = centre * CENTRED_SHARE * continued(evidence)[0]
+    offsets[0] = 0
+
+    def predict(known: Evidence) -> Forecast:
+        mean, variance = continued(known)
+        mean[: len(offsets)] -= offsets
+        return forecast(mean, variance, correlations, scheme)
 
     predicted = predict(evidence)
     if survival is None:
@@ -97,7 +120,8 @@ def truncate(
     mean_cost = expected_cost(
         used[: np.count_nonzero(survival > OUT_OF_REACH)], evidence.costs, growth
     )
-    wanted = replicates or _size_for(predicted.variance(used), target_mcse, max_cost, mean_cost)
+    needed = replicates or _size_for(predicted.variance(used), target_mcse, max_cost, mean_cost)
+    wanted = replicates or max(needed, fewest)
     count = _within_limits(wanted, max_cost - pilot.cost, mean_cost, used, increments.layout.size)
 
     design = Design(increments, scheme, survival, block_sizes)
@@ -106,16 +130,17 @@ def truncate(
     costs = _costs(by_level, cost)
     final = Evidence([level["value"] for level in by_level], costs, increments.layout)
 
-    values = np.zeros((count, increments.layout.size))
-    np.add.at(values, main["replicate"], main["value"] / used[main["level"], None])
+    values = np.tile(offsets[: len(used)].sum(axis=0), (count, 1))
+    centred = main["value"] - np.pad(offsets, ((0, levels.max()), (0, 0)))[main["level"]]
+    np.add.at(values, main["replicate"], centred / used[main["level"], None])
     # A run that happens to miss the deep levels has both a low estimate and a small spread.
-    floor = MCSE_FLOOR**2 * predict(final).variance(used, count)
+    floor = (1.0 if centre else MCSE_FLOOR**2) * predict(final).variance(used, count)
     mcse = np.sqrt(np.maximum(values.var(axis=0, ddof=1), floor) / count)
 
     attrs = _attrs(pilot, final, scheme, run.seed)
     attrs |= {"replicates": count, "law_rate": law_rate(survival)}
-    if count < wanted:
-        attrs["replicates_wanted"] = wanted
+    if count < needed:
+        attrs["replicates_wanted"] = needed
     refusal = final.tail_refusal(used)
     if refusal is None and finest is None and final.deepest > evidence.deepest:
         refusal = law_objection(final, survival)

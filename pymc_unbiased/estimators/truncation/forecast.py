@@ -34,14 +34,10 @@ class Forecast(NamedTuple):
         return np.maximum(total, 0) + replicates * np.maximum(missing, 0)
 
 
-def forecast(
-    moments: Moments,
-    rates: np.ndarray,
-    correlations: np.ndarray,
-    scheme: str,
-    finest_level: int | None,
-) -> Forecast:
-    """Smooth the levels that were seen, and continue each quantity at its rate."""
+def continue_moments(
+    moments: Moments, rates: np.ndarray, finest_level: int | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return means and variances: smoothed where seen, then continued at each quantity's rate."""
     seen = len(moments.draws)
     depth = min(seen + EXTRAPOLATED_LEVELS, np.inf if finest_level is None else finest_level + 1)
     mean, variance = np.zeros((2, int(depth), len(rates)))
@@ -65,13 +61,19 @@ def forecast(
             second += trust * (moments.second[level] - second)
             mean[level] += trust * (signal * ~is_zero - mean[level])
             variance[level] = np.maximum(second - mean[level] ** 2, 0)
+    return mean, variance
+
+
+def forecast(
+    mean: np.ndarray, variance: np.ndarray, correlations: np.ndarray, scheme: str
+) -> Forecast:
     second = variance + mean**2
     if scheme == "single_term":
         return Forecast(second, second, mean)
 
     # Each term is E Δ² + 2 E[Δ · later increments], with the limit's square taken off level 0.
     terms = np.empty_like(second)
-    later_mean, later_sd = np.zeros((2, len(rates)))
+    later_mean, later_sd = np.zeros((2, mean.shape[1]))
     for level in reversed(range(len(mean))):
         sd = np.sqrt(variance[level])
         later_sd *= correlations[min(level, 1)]
