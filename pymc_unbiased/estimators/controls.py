@@ -1,5 +1,7 @@
 """Fit control variates in the fresh noise of each step. Arrays are (chain, draw, ...)."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pymc_unbiased.core.plan import Controls
@@ -23,8 +25,15 @@ def no_controls(count: int) -> Controls:
     return Controls(np.empty((0, count)), np.zeros(count, np.int64), np.empty((0, count)))
 
 
-def fit_controls(values: np.ndarray, terms: np.ndarray) -> tuple[Controls, np.ndarray, np.ndarray]:
-    """Return controls, and each quantity's long-run variance per draw with and without them."""
+class Residuals(NamedTuple):
+    """What controls leave of each quantity."""
+
+    variance: np.ndarray  # per draw, in the long run
+    plain_variance: np.ndarray  # the same without controls
+    roughness: np.ndarray  # an average of n draws has about this over n as its excess kurtosis
+
+
+def fit_controls(values: np.ndarray, terms: np.ndarray) -> tuple[Controls, Residuals]:
     count, size = values.shape[-1], terms.shape[-1]
     rows = terms.reshape(values.shape[0] * values.shape[1], NOISE_TERMS, size)
     solver = None
@@ -34,8 +43,8 @@ def fit_controls(values: np.ndarray, terms: np.ndarray) -> tuple[Controls, np.nd
         _fit_chunk(values[..., start : start + CHUNK], rows, solver)
         for start in range(0, count, CHUNK)
     ]
-    *fitted, controlled, plain = (np.concatenate(x, axis=-1) for x in zip(*parts, strict=True))
-    return Controls(*fitted), controlled, plain
+    joined = [np.concatenate(each, axis=-1) for each in zip(*parts, strict=True)]
+    return Controls(*joined[:3]), Residuals(*joined[3:])
 
 
 def _fit_chunk(
@@ -53,18 +62,21 @@ def _fit_chunk(
     noise -= noise.mean(axis=(0, 1))
     # Noise acts on later draws too, so its multiple is fitted to sums over windows.
     typical = np.max(_ratio(1 + abs(memory), 1 - abs(memory)))
-    window = int(min(max(5 * typical, 12), values.shape[1] // 8))
+    window = 4 * max(1, int(min(max(5 * typical, 12), values.shape[1] / 8) / 4))
     totals, noise_totals = _window_sums(centred, window), _window_sums(noise, window)
     multiple = _ratio(_inner(totals, noise_totals), _inner(noise_totals, noise_totals))
     multiple = (1 - LEFT_IN) * np.maximum(multiple, 0)
     residual = totals - multiple * noise_totals
-    per_draw = window * totals.shape[0] * totals.shape[1]
+    windows, squares = totals.shape[0] * totals.shape[1], residual**2
+    variance = squares.mean(axis=(0, 1))
+    relative = squares * _ratio(np.ones_like(variance), variance)
     return (
         controls.dense * multiple,
         controls.anchor,
         controls.anchored * multiple,
-        _inner(residual, residual) / per_draw,
-        _inner(totals, totals) / per_draw,
+        variance / window,
+        _inner(totals, totals) / (windows * window),
+        window * np.maximum(_inner(relative, relative) / windows - 3, 0),
     )
 
 
@@ -101,11 +113,9 @@ def _shrinkage(explained: np.ndarray, terms: int, columns: np.ndarray) -> np.nda
 
 
 def _window_sums(series: np.ndarray, window: int) -> np.ndarray:
-    running = series.cumsum(axis=1)[:, :: max(1, window // 4)]
-    apart = window // max(1, window // 4)
-    return (running[:, apart:] - running[:, :-apart]) * np.sqrt(
-        window / (apart * max(1, window // 4))
-    )
+    """Return sums over windows that overlap by three quarters."""
+    running = series.cumsum(axis=1)[:, :: window // 4]
+    return running[:, 4:] - running[:, :-4]
 
 
 def _inner(first: np.ndarray, second: np.ndarray) -> np.ndarray:

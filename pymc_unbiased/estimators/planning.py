@@ -17,7 +17,9 @@ from pymc_unbiased.tuning.pilots import Pilots
 # Enough replicates for a normal interval to hold, and the fewest that a budget may force.
 USUAL_REPLICATES, FEWEST_REPLICATES = 128, 20
 MOST_VALUES = 500_000_000
-MARGIN, MOST_FOR_EXCURSIONS = 1.25, 6000
+MARGIN, MOST_FOR_EXCURSIONS = 1.4, 6000
+# The variance of the average is to be known to about one part in the root of this.
+STEADINESS = 200
 POOL, MEETING_PAIRS = 256, 48
 # Evaluations in a block: enough to hide the cost of starting one.
 BLOCK_COST, PYTHON_BLOCK_COST = 8000, 400
@@ -47,10 +49,9 @@ class Sizing(NamedTuple):
     variance: np.ndarray  # of each quantity under the posterior
     reach: np.ndarray  # and the furthest that it was seen from its mean
     ratios: np.ndarray  # a replicate's variance over the posterior's, for those that vary
-    excess: np.ndarray  # and their excess kurtosis
     plain_slowness: float
     cost: float  # evaluations per replicate
-    fewest: int  # replicates that their skewness calls for
+    fewest: int  # replicates for the error bar to be steady
     spent: int  # evaluations so far
     failures: int  # those that gave NaN
 
@@ -128,26 +129,25 @@ def _measure(pilots: Pilots, found: Survey, plan: Plan, values: np.ndarray, cost
     chance = 1 + 2 * math.sqrt(math.log(int(varies.sum()) or 1) / len(values))
     measured = values[:, varies].var(axis=0, ddof=1) / found.variance[varies] / chance
     ratios = np.maximum(measured, found.each_slowness[varies] / plan.length)
-    draws = found.values[..., : len(varies)].reshape(-1, len(varies))[:, varies]
-    draws = (draws - draws.mean(axis=0)) / np.sqrt(found.variance[varies])
-    squares = draws**2
-    skew, excess = (squares * draws).mean(axis=0), (squares**2).mean(axis=0) - 3
-    # Cochran's rule, on the skewness left after averaging over a replicate.
-    skew[np.isin(np.flatnonzero(varies), pilots.problem.stepped)] = 0
-    independent = max(1.0, plan.length / found.plain_slowness)
-    fewest = max(USUAL_REPLICATES, 50 * min(abs(skew).max(initial=0), 20) ** 2 / independent)
-    if not pilots.problem.calls_python:
+    # Long tails in what is averaged make an error bar vary from run to run, and mostly too small.
+    roughness = found.roughness.copy()
+    roughness[pilots.problem.stepped] = np.minimum(roughness[pilots.problem.stepped], 20)
+    surveyed = found.thin * found.states.shape[0] * found.states.shape[1]
+    is_costly = pilots.problem.calls_python
+    iterations = min(STEADINESS * roughness.max(), (4 if is_costly else 12) * surveyed)
+    if not is_costly:
         # Run until one unseen excursion could no longer outweigh the error bar.
-        effective = (squares.max(axis=0) / (ratios * independent + 1e-9)).max(initial=0)
-        fewest = max(fewest, min(effective, MOST_FOR_EXCURSIONS) / independent)
+        reach = found.reach[varies] ** 2 / found.variance[varies]
+        slowness = max(found.plain_slowness, 1.0)
+        effective = (reach * slowness / (ratios * plan.length + 1e-9)).max(initial=0)
+        iterations = max(iterations, min(effective, MOST_FOR_EXCURSIONS) * slowness)
     return Sizing(
         found.variance,
         found.reach,
         ratios,
-        excess.clip(0),
         found.plain_slowness,
         cost,
-        int(fewest),
+        int(max(USUAL_REPLICATES, iterations / plan.length)),
         pilots.spent,
         int(pilots.tally[FAILURES]),
     )
@@ -155,9 +155,7 @@ def _measure(pilots: Pilots, found: Survey, plan: Plan, values: np.ndarray, cost
 
 def count_replicates(sizing: Sizing, request: Request) -> tuple[int, int]:
     """Return how many replicates to run, and how many `target_ess` alone would call for."""
-    # A long-tailed quantity's error bar varies more from run to run, so it needs more margin.
-    margins = MARGIN + np.minimum(sizing.excess * 10 / math.sqrt(request.target_ess), 2)
-    for_target = math.ceil(request.target_ess * (margins * sizing.ratios).max(initial=0))
+    for_target = math.ceil(MARGIN * request.target_ess * sizing.ratios.max(initial=0))
     count = request.replicates or max(for_target, sizing.fewest)
     if request.budget < math.inf:
         count = min(count, int((request.budget - sizing.spent) / (1.05 * sizing.cost)))

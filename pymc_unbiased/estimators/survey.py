@@ -29,6 +29,7 @@ class Survey(NamedTuple):
     variance: np.ndarray  # of each estimated quantity under the posterior
     each_slowness: np.ndarray  # iterations per effective draw, with controls; 0 if unknown
     plain_slowness: float  # the most of any quantity, without controls
+    roughness: np.ndarray  # in iterations; see `Residuals`
     cost: float  # evaluations per iteration
 
     @property
@@ -54,16 +55,26 @@ def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: 
     values = quantities_at(problem, trace.states)
     means, terms = split_sums(trace.sums, problem.estimated)
     check_finite(problem, means)
-    controls, controlled, plain = fit_controls(means, terms)
+    controls, residuals = fit_controls(means, terms)
     variance = pooled_variance(values[..., : problem.estimated])
     # A quantity that is nearly always the same gives too rough a measure of mixing.
     changes = np.count_nonzero(np.diff(values[..., : problem.estimated], axis=1), axis=(0, 1))
     seen = (variance > 0) & (changes >= min(20, changes.max()))
     per_draw = np.divide(thin, variance, out=np.zeros(len(variance)), where=seen)
-    slowness, plain_slowness = controlled * per_draw, float((plain * per_draw).max()) or 1.0
+    slowness, plain = residuals.variance * per_draw, residuals.plain_variance * per_draw
+    roughness = thin * residuals.roughness * seen
     cost = trace.evaluations / (len(trace.states) * rows * thin)
     return Survey(
-        kernel, trace.states, values, thin, controls, variance, slowness, plain_slowness, cost
+        kernel,
+        trace.states,
+        values,
+        thin,
+        controls,
+        variance,
+        slowness,
+        float(plain.max()) or 1.0,
+        roughness,
+        cost,
     )
 
 

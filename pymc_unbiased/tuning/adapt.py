@@ -210,7 +210,7 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
         if kind == LABELS and trace.acceptance(index) < 0.9:
             kernel.sites["scored"][first:last] = False
         if kind == INDEPENDENCE and len(kernel.gaussians) == 1 and index + 1 < trace.moves.shape[1]:
-            kernel = kernel.but(jumps=0.2 if trace.acceptance(index) > 0.05 else 0.03)
+            kernel = kernel.but(jumps=_jump_rate(kernel, trace.acceptance(index)))
     if not problem.continuous:
         return kernel
     step = float(np.exp(np.log(trace.moves["step"][:, -1]).mean()))
@@ -241,6 +241,12 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
         angle = min(angle, kernel.angle / 2)
     angle = min(max(angle, kernel.step), 2 * kernel.angle, 256 * kernel.step)
     return kernel.but(gaussians=tuple(gaussians), angle=angle)
+
+
+def _jump_rate(kernel: Kernel, acceptance: float) -> float:
+    """Jump often where jumps work and the main move would linger in a long tail."""
+    lingers = kernel.main != TRAJECTORY or NONE in kernel.chart.layers["hub"]
+    return 0.8 if lingers and acceptance > 0.35 else 0.2 if acceptance > 0.05 else 0.03
 
 
 def _fit_sites(problem: Problem, kernel: Kernel, states: np.ndarray) -> Kernel:

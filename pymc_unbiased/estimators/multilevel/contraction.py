@@ -35,7 +35,6 @@ def plan_contraction(
         variance=found.variance,
         reach=found.reach,
         ratios=np.array([found.slowness / length]),
-        excess=np.zeros(1),
         plain_slowness=found.plain_slowness,
         cost=found.cost * (burn_in + length),
         fewest=0,
