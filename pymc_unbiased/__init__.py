@@ -11,6 +11,8 @@ from pymc_unbiased.core.errors import (
 )
 from pymc_unbiased.debiasing import debias
 from pymc_unbiased.estimation import estimate
+from pymc_unbiased.model.terms.brackets import BracketedNormal, BracketedPotential
+from pymc_unbiased.model.terms.solver import Solver
 from pymc_unbiased.multilevel import estimate_multilevel
 from pymc_unbiased.report.bounds import misspecification_bounds
 from pymc_unbiased.report.levels import level_summary
@@ -19,11 +21,20 @@ from pymc_unbiased.report.plots.meetings import plot_meeting_times, plot_total_v
 from pymc_unbiased.report.plots.misspecification import plot_bounds, plot_errors, plot_worst_case
 from pymc_unbiased.report.summary import summary
 from pymc_unbiased.report.worst_case import worst_case_weights
+from pymc_unbiased.steps.exact import ExactMH
+from pymc_unbiased.steps.independence import CoupledIndependence
+from pymc_unbiased.steps.pcn import PCN
 
 __all__ = [
+    "PCN",
+    "BracketedNormal",
+    "BracketedPotential",
     "CheckpointError",
+    "CoupledIndependence",
+    "ExactMH",
     "InvalidInputError",
     "ModelError",
+    "Solver",
     "UnbiasedError",
     "UnreliableEstimateError",
     "debias",

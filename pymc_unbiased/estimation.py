@@ -10,7 +10,7 @@ import xarray as xr
 
 from pymc_unbiased.by_levels import Job, doubling_cost, estimate_by_levels
 from pymc_unbiased.core.checks import one_of
-from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
+from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
 from pymc_unbiased.core.target import log_densities
@@ -43,6 +43,7 @@ from pymc_unbiased.stages import (
     tune_and_survey,
     warn_of_budget,
 )
+from pymc_unbiased.steps.choices import first_kernel, read_step
 from pymc_unbiased.tuning.pilots import Pilots, load_kernels, quantities_at
 
 
@@ -146,10 +147,8 @@ def estimate(
         target_ess, replicates, max_evaluations, draws, burn_in, lag, length, max_meeting_time
     )
     one_of("method", method, METHODS)
-    if step is not None:
-        raise InvalidInputError("`step` accepts pmu.PCN, pmu.CoupledIndependence or pmu.ExactMH.")
     model, started = find_model(model), time.process_time()
-    reading = read_model(model, var_names, quantities)
+    reading = read_model(model, var_names, quantities, choice=read_step(step, model))
     execution: dict[str, Any] = {
         "random_seed": random_seed,
         "cores": cores,
@@ -165,6 +164,7 @@ def estimate(
     check_draws(problem, request)
     given = None if initvals is None else read_initvals(model, problem.layout, initvals)
     load_kernels(problem)
+    first_kernel(model, reading)
     compile_seconds = time.process_time() - started
     coords, groups = data_groups(model)
 

@@ -1,5 +1,6 @@
 """`estimate_multilevel`: posterior means with neither burn-in nor discretisation bias."""
 
+import functools
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.model.levels import Levels
 from pymc_unbiased.stages import METHODS, check_request
+from pymc_unbiased.steps.choices import read_step
 
 DEEPEST_FINEST_LEVEL = 1000
 
@@ -120,7 +122,8 @@ def estimate_multilevel(
         )
     if finest_level is not None:
         finest_level = whole_number("finest_level", finest_level, 0, DEEPEST_FINEST_LEVEL)
-    levels = Levels(model_at_level, finest_level, var_names)
+    choose = functools.partial(read_step, step, instances=False)
+    levels = Levels(model_at_level, finest_level, var_names, choose)
     return estimate_by_levels(
         Job(levels, request, method, initvals, cost),
         random_seed=random_seed,

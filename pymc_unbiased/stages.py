@@ -22,7 +22,8 @@ from pymc_unbiased.execution.run import Run
 from pymc_unbiased.model.reading import Reading
 from pymc_unbiased.model.starts import no_density_error
 from pymc_unbiased.report.result import labelled
-from pymc_unbiased.tuning.adapt import default_kernel, tune
+from pymc_unbiased.steps.choices import check_bound, first_kernel
+from pymc_unbiased.tuning.adapt import tune
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 from pymc_unbiased.tuning.starts import finite_starts
 
@@ -90,7 +91,10 @@ def tune_and_survey(
         return states
 
     patience = max(request.limit, 10_000)
-    kernel, states = tune(pilots, default_kernel(problem), find_starts, patience, request.ambition)
+    kernel, states = tune(
+        pilots, first_kernel(model, reading), find_starts, patience, request.ambition
+    )
+    check_bound(problem, reading.choice, states)
     starts = None if given is None else pilots.evaluate(given, kernel.chart)
     return survey_kernel(pilots, kernel, states, request), starts
 
@@ -132,6 +136,7 @@ def fingerprint(reading: Reading) -> dict[str, str]:
     return {
         "model": " ".join(f"{value:.9g}" for value in heights),
         "data": problem.data_digest(),
+        "step": repr(reading.choice),
         "variables": repr([(field.name, field.shape) for field in problem.quantities]),
         "quantities": " ".join(f"{value:.9g}" for value in (problem.estimated, *totals)),
     }

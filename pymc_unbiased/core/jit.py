@@ -82,6 +82,13 @@ def call(typing_context: Any, routine: Any, source: Any, destination: Any) -> An
     return types.none(types.int64, source, destination), generate
 
 
+@entry
+def run_rows(routine: int, sources: Any, destinations: Any) -> None:
+    """Run a model's routine from each row of one array into that of another."""
+    for row in range(len(sources)):
+        call(routine, sources[row], destinations[row])
+
+
 @intrinsic
 def heed_interrupt(typing_context: Any) -> Any:
     """Raise KeyboardInterrupt if Ctrl-C was pressed, which compiled loops otherwise ignore."""

@@ -6,11 +6,14 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pymc_unbiased.core.chart import IDENTITY, Chart
+from pymc_unbiased.core.correlation import INDEPENDENT, Correlation
 
 # Continuous moves.
 TRAJECTORY, CRANK_NICOLSON, RANDOM_WALK, INDEPENDENCE = range(4)
 # Discrete moves, each over the sites from `first` to before `last`.
 GIBBS, LABELS, INTEGER, TRANSFER = range(4, 8)
+# A draw of every moved coordinate from the prior.
+PRIOR = 8
 
 MOVE = np.dtype(
     [
@@ -37,15 +40,17 @@ def move(kind: int, probability: float = 1.0, **settings: float) -> tuple[float,
 
 
 class Gaussian(NamedTuple):
-    """The law of ``center + scale * (z + basis.T @ ((stretch - 1) * (basis @ z)))``.
+    """The law of ``center + scale * F @ (z + basis.T @ ((stretch - 1) * (basis @ z)))``.
 
-    Here z is standard normal, and the rows of `basis` are orthonormal or zero.
+    Here z is standard normal, the rows of `basis` are orthonormal or zero, and F is the factor
+    of `correlation`. Methods act along the last axis.
     """
 
     center: np.ndarray
     scale: np.ndarray
     basis: np.ndarray
     stretch: np.ndarray
+    correlation: Correlation = INDEPENDENT
 
     @classmethod
     def diagonal(cls, center: np.ndarray, scale: np.ndarray) -> Self:
@@ -54,16 +59,32 @@ class Gaussian(NamedTuple):
     @property
     def spread(self) -> np.ndarray:
         """The standard deviation of each coordinate."""
-        variance = 1 + (self.stretch**2 - 1) @ self.basis**2
+        variance = 1 + (self.stretch**2 - 1) @ self.correlation.apply(self.basis) ** 2
         return self.scale * np.sqrt(np.maximum(variance, self.stretch.min(initial=1) ** 2))
 
     @property
     def log_volume(self) -> float:
         return float(np.log(self.scale).sum() + np.log(self.stretch).sum())
 
+    def stretched(self, vectors: np.ndarray, power: int = 1) -> np.ndarray:
+        return vectors + (vectors @ self.basis.T * (self.stretch**power - 1)) @ self.basis
+
     def whiten(self, points: np.ndarray) -> np.ndarray:
-        scaled = (points - self.center) / self.scale
-        return scaled + (scaled @ self.basis.T * (1 / self.stretch - 1)) @ self.basis
+        scaled = self.correlation.apply((points - self.center) / self.scale, inverse=True)
+        return self.stretched(scaled, -1)
+
+    def colour(self, noise: np.ndarray) -> np.ndarray:
+        """Return the offset from the center that whitens to `noise`."""
+        return self.scale * self.correlation.apply(self.stretched(noise))
+
+    def pull(self, gradients: np.ndarray) -> np.ndarray:
+        """Turn gradients in the point into gradients in its whitened form."""
+        return self.stretched(self.correlation.apply(gradients * self.scale, transposed=True))
+
+    def push(self, gradients: np.ndarray) -> np.ndarray:
+        """Undo `pull`."""
+        unstretched = self.stretched(gradients, -1)
+        return self.correlation.apply(unstretched, inverse=True, transposed=True) / self.scale
 
 
 class Sweep(NamedTuple):
@@ -71,6 +92,7 @@ class Sweep(NamedTuple):
 
     `layers` and `elements` are a `Chart`. The other arrays stack one `Gaussian` for each mode of
     the posterior. The independence move mixes them by `weight`; every other move uses the first.
+    All share one `Correlation`, as `rows` and `links`.
     """
 
     moves: np.ndarray
@@ -84,6 +106,8 @@ class Sweep(NamedTuple):
     spread: np.ndarray
     log_volume: np.ndarray
     weight: np.ndarray
+    rows: np.ndarray
+    links: np.ndarray
 
     @classmethod
     def build(
@@ -94,6 +118,8 @@ class Sweep(NamedTuple):
         weights: Sequence[float] | np.ndarray = (1.0,),
         chart: Chart = IDENTITY,
     ) -> Self:
+        correlation = gaussians[0].correlation
+        gaussians = [gaussian._replace(correlation=correlation) for gaussian in gaussians]
         rank = max(len(gaussian.stretch) for gaussian in gaussians)
         basis = np.zeros((len(gaussians), rank, len(gaussians[0].center)))
         stretch = np.ones((len(gaussians), rank))
@@ -112,4 +138,5 @@ class Sweep(NamedTuple):
             np.array([gaussian.spread for gaussian in gaussians], float),
             np.array([gaussian.log_volume for gaussian in gaussians]),
             np.array(weights, float),
+            *correlation,
         )

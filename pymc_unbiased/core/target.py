@@ -45,6 +45,7 @@ class Target(NamedTuple):
     state_size: int
     quantity_count: int
     differenced: np.ndarray  # continuous coordinates that `gradient` leaves out
+    prior: int = 0  # draws the moved coordinates anew, seeded by LOWER and UPPER
 
 
 class Problem(Protocol):

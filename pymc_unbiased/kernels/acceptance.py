@@ -75,6 +75,13 @@ def evaluate(sampler: Sampler, state: np.ndarray) -> None:
 
 
 @inner
+def try_to_refine(sampler: Sampler, state: np.ndarray) -> None:
+    """Narrow an evaluated state's widest bracket, unless it has no finer level."""
+    evaluate_point(sampler, sampler.density, state, -1.0)
+    state[LEVEL] = 0.0
+
+
+@inner
 def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
     """Evaluate the gradient too. It only steers proposals, so it need not be exact."""
     _run(sampler, sampler.gradient, state, 0.0)
@@ -130,8 +137,8 @@ def _probability(
 
 
 @inner
-def decide(sampler: Sampler, chains: int) -> None:
-    """Accept or reject each chain's evaluated proposal, with one shared uniform."""
+def decide(sampler: Sampler, chains: int) -> float:
+    """Accept or reject each chain's evaluated proposal, with one shared uniform; return that."""
     uniform = sampler.rng.random()
     for chain in range(chains):
         old, new = current(sampler, chain), proposal(sampler, chain)
@@ -141,3 +148,4 @@ def decide(sampler: Sampler, chains: int) -> None:
         sampler.acceptance[chain] = probability
         runner_up = 1 - probability if accepted else probability
         sampler.runner_up[chain] = runner_up if probability > NEGLIGIBLE else 0.0
+    return uniform

@@ -3,7 +3,8 @@
 import numpy as np
 
 from pymc_unbiased.core.jit import call, entry, inner
-from pymc_unbiased.kernels.acceptance import evaluate
+from pymc_unbiased.core.target import LOWER, UPPER
+from pymc_unbiased.kernels.acceptance import evaluate, try_to_refine
 from pymc_unbiased.kernels.iteration import accumulate, iterate
 from pymc_unbiased.kernels.sampler import EVALUATIONS, Sampler, current, same_point
 from pymc_unbiased.kernels.vectors import copy
@@ -17,6 +18,15 @@ def evaluate_states(sampler: Sampler, states: np.ndarray, values: np.ndarray) ->
             call(sampler.quantities, states[row], values[row])
         else:
             evaluate(sampler, states[row])
+
+
+@entry
+def refine_states(sampler: Sampler, states: np.ndarray, times: int, width: float) -> None:
+    """Refine each evaluated state up to `times`, while its bracket is wider than `width`."""
+    for row in range(len(states)):
+        for _ in range(times):
+            if states[row, UPPER] - states[row, LOWER] > width:
+                try_to_refine(sampler, states[row])
 
 
 @entry

@@ -1,27 +1,38 @@
 """One iteration of a chain or a coupled pair, and what an iteration adds to an estimate."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from pymc_unbiased.core.jit import call, heed_interrupt, inner
 from pymc_unbiased.core.sweep import (
     GIBBS,
-    INDEPENDENCE,
     INTEGER,
     LABELS,
     RANDOM_WALK,
     TRAJECTORY,
     TRANSFER,
 )
-from pymc_unbiased.kernels.acceptance import decide, evaluate_proposals
+from pymc_unbiased.kernels.acceptance import decide
 from pymc_unbiased.kernels.discrete import gibbs, relabel, step_integer, transfer
-from pymc_unbiased.kernels.proposals import propose_gaussian, propose_independently
+from pymc_unbiased.kernels.proposals import propose
 from pymc_unbiased.kernels.sampler import COLOURED, Sampler, current, proposal
 from pymc_unbiased.kernels.trajectory import propose_trajectory
 from pymc_unbiased.kernels.vectors import add
 
 NOISE_TERMS = 3
+
+
+@inner
+def adapt_step(move: Any, adaptation: float, verdict: float) -> None:
+    if adaptation > 0 and move.goal > 0 and not math.isnan(verdict):
+        largest = 1e6 if move.kind == RANDOM_WALK else math.pi / 2
+        step = move.step * math.exp(adaptation * (verdict - move.goal))
+        step = min(max(step, 1e-100), largest)
+        if move.climbs:
+            move.angle *= step / move.step
+        move.step = step
 
 
 @inner
@@ -52,20 +63,10 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
             if move.kind == TRAJECTORY:
                 propose_trajectory(sampler, move, step, chains, meet)
             else:
-                if move.kind == INDEPENDENCE:
-                    propose_independently(sampler, move, chains)
-                else:
-                    propose_gaussian(sampler, move, step, chains, meet)
-                evaluate_proposals(sampler, chains)
+                propose(sampler, move, step, chains, meet)
             decide(sampler, chains)
             verdict = sampler.smoothness[0] if move.kind == TRAJECTORY else sampler.acceptance[0]
-            if adaptation > 0 and move.goal > 0 and not math.isnan(verdict):
-                largest = 1e6 if move.kind == RANDOM_WALK else math.pi / 2
-                step = move.step * math.exp(adaptation * (verdict - move.goal))
-                step = min(max(step, 1e-100), largest)
-                if move.climbs:
-                    move.angle *= step / move.step
-                move.step = step
+            adapt_step(move, adaptation, verdict)
         sampler.tries[index] += 1
         sampler.successes[index] += sampler.acceptance[0]
 

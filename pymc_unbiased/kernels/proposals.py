@@ -5,8 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from pymc_unbiased.core.jit import inner
-from pymc_unbiased.core.sweep import CRANK_NICOLSON
+from pymc_unbiased.core.jit import call, inner
+from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, PRIOR
+from pymc_unbiased.core.target import LOG_PRIOR, LOWER, UPPER
+from pymc_unbiased.kernels.acceptance import evaluate, evaluate_proposals
 from pymc_unbiased.kernels.sampler import (
     COLOURED,
     NOISE,
@@ -109,3 +111,32 @@ def propose_independently(sampler: Sampler, move: Any, chains: int) -> None:
         add(math.sqrt(move.degrees / chi_squared), sampler.vectors[COLOURED], point)
         reverse = _log_mixture(sampler, old, move.degrees)
         sampler.log_ratio[chain] = reverse - _log_mixture(sampler, new, move.degrees)
+
+
+@inner
+def _propose_from_prior(sampler: Sampler, chains: int) -> None:
+    """Propose and evaluate one draw from the prior for every chain."""
+    # No proposal uses this noise, but the control variates need it to be standard normal.
+    draw_noise(sampler, np.int64(0), chains)
+    new = proposal(sampler, np.int64(0))
+    copy(current(sampler, np.int64(0)), new)
+    new[LOWER], new[UPPER] = sampler.rng.random(), sampler.rng.random()
+    call(sampler.prior, new, new)
+    evaluate(sampler, new)
+    for chain in range(chains):
+        copy(new, proposal(sampler, chain))
+        ratio = current(sampler, chain)[LOG_PRIOR] - new[LOG_PRIOR]
+        sampler.log_ratio[chain] = ratio if new[LOG_PRIOR] > -np.inf else -np.inf
+
+
+@inner
+def propose(sampler: Sampler, move: Any, step: float, chains: int, meet: bool) -> None:
+    """Make and evaluate the proposals of any continuous move but a trajectory."""
+    if move.kind == PRIOR:
+        _propose_from_prior(sampler, chains)
+        return
+    if move.kind == INDEPENDENCE:
+        propose_independently(sampler, move, chains)
+    else:
+        propose_gaussian(sampler, move, step, chains, meet)
+    evaluate_proposals(sampler, chains)

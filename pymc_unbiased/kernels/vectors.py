@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pymc_unbiased.core.correlation import correlate, decorrelate
 from pymc_unbiased.core.jit import inner
 from pymc_unbiased.kernels.sampler import Sampler
 
@@ -42,6 +43,7 @@ def colour(sampler: Sampler, component: int, noise: np.ndarray, result: np.ndarr
     scale = sampler.scale[component]
     copy(noise, result)
     _stretch(sampler, component, np.int64(1), result)
+    correlate(sampler.rows, sampler.links, result)
     for index in range(len(result)):
         result[index] *= scale[index]
 
@@ -54,12 +56,13 @@ def whiten(
     scale = sampler.scale[component]
     for index in range(len(result)):
         result[index] = (point[index] - origin[index]) / scale[index]
+    decorrelate(sampler.rows, sampler.links, result)
     _stretch(sampler, component, np.int64(-1), result)
 
 
 @inner
 def precondition(sampler: Sampler, gradient: np.ndarray, result: np.ndarray) -> None:
-    """Multiply by the first Gaussian's covariance."""
+    """Multiply by the first Gaussian's covariance, which must have no `Correlation`."""
     scale = sampler.scale[0]
     for index in range(len(result)):
         result[index] = gradient[index] * scale[index]

@@ -14,6 +14,8 @@ from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.compiler import Routine
 from pymc_unbiased.model.discrete import read_sites, site_score
+from pymc_unbiased.model.prior_draws import draw_from_prior
+from pymc_unbiased.model.terms.records import Records, has_brackets
 
 MAX_DIMENSION, MAX_QUANTITIES = 100_000, 1_000_000
 # Finite differences fill in for a few coordinates without a gradient, among many with one.
@@ -34,6 +36,8 @@ class CompiledModel:
         Those that the kernels update; by default, all.
     gradient : bool
         Whether to use the gradient where there is one.
+    prior_draws : bool
+        Whether kernels will propose from the prior.
     """
 
     def __init__(
@@ -45,6 +49,7 @@ class CompiledModel:
         *,
         moved: Sequence[Variable] | None = None,
         gradient: bool = True,
+        prior_draws: bool = False,
     ) -> None:
         moved = model.value_vars if moved is None else moved
         continuous = [value for value in moved if value.dtype.startswith("float")]
@@ -55,33 +60,50 @@ class CompiledModel:
         _check_size("free values", self.layout.size, MAX_DIMENSION, "Use a smaller model.")
         self.continuous = sum(point[value].size for value in continuous)
         self.sites = read_sites(model, discrete, self.layout, point)
-        self.bracketed = False
 
         inputs = {x: pt.TensorType("float64", point[x].shape)(x.name) for x in values}
         self._inputs = {inputs[x]: POINT + self.layout.slices[x.name].start for x in values}
-        terms = _log_density_terms(model)
+        terms = log_density_terms(model)
         self.calls_python = graphs.calls_python(list(terms.values()))
         self._outputs: dict[str, list[tuple[Variable, int, int]]] = {}
-        self._read_density(model, terms, inputs, continuous if gradient else [])
+        self.inputs, self.moved = inputs, [*continuous, *discrete]
+        self._read_density(model, terms, point, continuous if gradient else [])
         self._read_discrete(model, terms, inputs, discrete, point)
         self._read_quantities(model, inputs, estimated or {}, drawn or {}, point)
+        if prior_draws:
+            self._inputs[seed := pt.dvector(shape=(2,))] = LOWER
+            new = draw_from_prior(model, self.moved, inputs, seed)
+            self._outputs["prior"] = [(new, POINT, self.continuous + len(self.sites))]
 
     def _read_density(
         self,
         model: Any,
         terms: Mapping[Variable, Variable],
-        inputs: Mapping[Variable, Variable],
+        point: Mapping[Variable, np.ndarray],
         differentiated: Sequence[Variable],
     ) -> None:
-        priors = [terms[rv] for rv in model.free_RVs]
-        totals = graphs.freeze([_total(priors), _total([*terms.values()][len(priors) :])], inputs)
-        totals, gradients = graphs.differentiate(totals, [inputs[x] for x in differentiated])
+        inputs, own = self.inputs, {model.values_to_rvs[value] for value in self.moved}
+        sides = [[x for rv, x in terms.items() if (rv in own) == side] for side in (True, False)]
+        totals = graphs.freeze([total(side) for side in sides], inputs)
+        self.bracketed = has_brackets({rv.name: term for rv, term in terms.items()})
+        differentiated = [] if self.bracketed else differentiated
+        at = {inputs[x]: point[x].astype(float) for x in inputs}
+        offset = POINT + self.layout.size + self.continuous
+        self.records = Records(totals, at, offset, bool(differentiated))
+        self.records.recognise(model, inputs)
+        self._inputs |= self.records.inputs
+        (prior, likelihood), records = self.records.solving(totals)
+        lower, upper = self.records.bounds(likelihood, records)
+        (prior, lower, upper, *records), gradients = graphs.differentiate(
+            [prior, lower], [inputs[x] for x in differentiated], [upper, *records]
+        )
         lacking = self.layout.indices(x.name for x in differentiated if inputs[x] not in gradients)
         self.follows_gradient = (
             bool(gradients) and len(lacking) <= DIFFERENCED_SHARE * self.continuous
         )
         self._differenced = lacking if self.follows_gradient else np.arange(self.continuous)
-        header = [(totals[0], LOG_PRIOR, 1), (totals[1], LOWER, 1), (totals[1], UPPER, 1)]
+        header = [(prior, LOG_PRIOR, 1), (lower, LOWER, 1), (upper, UPPER, 1)]
+        header += self.records.placed(records)
         if self.follows_gradient:
             self._outputs["gradient"] = header + [
                 (gradient, self._inputs[x] + self.layout.size, self.layout.fields[x.name].size)
@@ -100,6 +122,7 @@ class CompiledModel:
         point: Mapping[Variable, np.ndarray],
     ) -> None:
         unbounded, scores = [], []
+        self.sites["scored"] *= not self.bracketed
         for number, value in enumerate(discrete):
             (places,) = np.nonzero(self.sites["variable"] == number)
             sites = self.sites[places]
@@ -107,12 +130,13 @@ class CompiledModel:
                 unbounded.append(model.values_to_rvs[value])
             if sites["scored"].any():
                 (score,) = graphs.freeze([site_score(value, [*terms.values()], point)], inputs)
+                (score,), _ = self.records.solving([score])
                 scores.append((score, int(places[0]), len(places)))
         # An index or a user's function must never see a value that its prior rules out.
         guarded = [terms[rv] for rv in (model.free_RVs if self.calls_python else unbounded)]
         guarded = [term for term in guarded if not graphs.calls_python([term])]
         if guarded:
-            (prior,) = graphs.freeze([_total(guarded)], inputs)
+            (prior,) = graphs.freeze([total(guarded)], inputs)
             self._outputs["support"] = [(prior, LOG_PRIOR, 1)]
         self._outputs["site_scores"] = scores
 
@@ -142,8 +166,9 @@ class CompiledModel:
         self.estimated = len(self.quantities.indices(estimated))
         # These can hide a rare event behind a value that never seems to change.
         self.stepped = self.quantities.indices(
-            name for name in estimated if graphs.can_jump(frozen[name], list(self._inputs))
+            name for name in estimated if graphs.can_jump(frozen[name], list(inputs.values()))
         )
+        frozen = self.records.reading(frozen)
         self._outputs["quantities"] = [
             (frozen[field.name], self.quantities.slices[field.name].start, field.size)
             for field in self.quantities
@@ -164,9 +189,10 @@ class CompiledModel:
             quantities=address.get("quantities", 0),
             site_scores=address.get("site_scores", 0),
             dimension=self.layout.size,
-            state_size=POINT + self.layout.size + self.continuous * (1 + self.follows_gradient),
+            state_size=self.records.span.stop + self.continuous * self.follows_gradient,
             quantity_count=self.quantities.size,
             differenced=np.array(self._differenced),
+            prior=address.get("prior", 0),
         )
 
     def data_digest(self) -> str:
@@ -178,7 +204,7 @@ class CompiledModel:
         return {k: v for k, v in self.__dict__.items() if k not in ("_routines", "target")}
 
 
-def _log_density_terms(model: Any) -> dict[Variable, Variable]:
+def log_density_terms(model: Any) -> dict[Variable, Variable]:
     """Return the elementwise log density of each free variable, then of the rest."""
     variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
     terms = dict(zip(variables, model.logp(vars=variables, sum=False), strict=True))
@@ -192,7 +218,7 @@ def _log_density_terms(model: Any) -> dict[Variable, Variable]:
     return terms
 
 
-def _total(terms: Sequence[Variable]) -> Variable:
+def total(terms: Sequence[Variable]) -> Variable:
     return pt.add(pt.zeros((), "float64"), *(graphs.tensor(term).sum() for term in terms))
 
 

@@ -81,11 +81,14 @@ def evaluate(outputs: Sequence[Variable], at: Mapping[Variable, np.ndarray]) -> 
 
 
 def differentiate(
-    terms: Sequence[Variable], inputs: Sequence[Variable]
+    terms: Sequence[Variable], inputs: Sequence[Variable], carried: Sequence[Variable] = ()
 ) -> tuple[list[Variable], dict[Variable, Variable]]:
-    """Return the terms in a stable form, and their sum's gradient in the inputs that have one."""
-    stable = list(rewrite_pregrad(list(terms)))
-    total = pt.add(*stable)
+    """Return the terms in a stable form, and their sum's gradient in the inputs that have one.
+
+    `carried` outputs follow the terms through the same rewrites, so that they share their work.
+    """
+    stable = list(rewrite_pregrad([*terms, *carried]))
+    total = pt.add(*stable[: len(terms)])
 
     def gradient(wanted: Sequence[Variable]) -> dict[Variable, Variable]:
         try:
@@ -105,17 +108,18 @@ def _operations(outputs: Sequence[Variable]) -> Iterator[Op]:
                 yield from _operations(variable.owner.op.inner_outputs)
 
 
-def calls_python(outputs: Sequence[Variable]) -> bool:
-    """Return whether a user's own Op, which Numba cannot compile, takes part."""
+def is_python(op: Op) -> bool:
+    """Return whether this is a user's own Op, or one that calls a user's function."""
     dispatch = numba_dispatch.numba_funcify.dispatch
-    return any(
-        dispatch(type(op)) is dispatch(object)
-        and (
-            isinstance(op, pytensor.compile.ops.FromFunctionOp)
-            or type(op).__module__.partition(".")[0] not in ("pytensor", "pymc")
-        )
-        for op in _operations(outputs)
+    return dispatch(type(op)) is dispatch(object) and (
+        isinstance(op, pytensor.compile.ops.FromFunctionOp)
+        or type(op).__module__.partition(".")[0] not in ("pytensor", "pymc")
     )
+
+
+def calls_python(outputs: Sequence[Variable]) -> bool:
+    """Return whether Python code, which Numba cannot compile, takes part."""
+    return any(map(is_python, _operations(outputs)))
 
 
 def can_jump(output: Variable, inputs: Sequence[Variable]) -> bool:

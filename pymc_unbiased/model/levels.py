@@ -8,6 +8,7 @@ import numpy as np
 from pymc.model.core import BaseModel
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.core.guide import Choice
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.model import graphs
@@ -25,12 +26,13 @@ class Levels:
         model_at_level: Callable[[int], Any],
         finest_level: int | None,
         var_names: str | Iterable[str] | None,
-        gradient: bool = True,
+        choose: Callable[[Any], Choice | None] = lambda model: None,
     ) -> None:
         self._model_at_level, self.finest_level = model_at_level, finest_level
-        self._gradient, self.compile_seconds = gradient, 0.0
+        self.compile_seconds = 0.0
         self._models: dict[int, Any] = {}
         self._readings: dict[int, Reading] = {}
+        self._choice = choose(self.model(0))
         self._names = self._lasting_names() if var_names is None else var_names
         self._names = self.problem(0).estimated_names
 
@@ -45,7 +47,7 @@ class Levels:
             started, model = time.process_time(), self.model(level)
             if level:
                 _check_names(self.model(0), model, self._names, level)
-            reading = read_model(model, self._names, gradient=self._gradient)
+            reading = read_model(model, self._names, choice=self._choice)
             if reading.problem.bracketed:
                 raise ModelError(
                     "A bracketed term refines itself, and has no fixed density to compare levels "

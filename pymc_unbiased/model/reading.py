@@ -15,6 +15,7 @@ from pymc.model.core import BaseModel
 from pytensor.graph import Variable, graph_inputs
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.core.guide import Choice
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.starts import Starts
@@ -25,6 +26,7 @@ RESERVED_NAMES = ("chain", "draw", "replicate")
 class Reading(NamedTuple):
     problem: CompiledModel
     starts: Starts
+    choice: Choice | None = None
 
 
 _LATEST: weakref.WeakKeyDictionary[Any, tuple[Any, Reading]] = weakref.WeakKeyDictionary()
@@ -51,7 +53,7 @@ def read_model(
     var_names: str | Iterable[str] | None = None,
     quantities: Mapping[str, Variable] | None = None,
     *,
-    gradient: bool = True,
+    choice: Choice | None = None,
 ) -> Reading:
     """Prepare to estimate `var_names` and `quantities`, reusing the last reading if it fits."""
     estimated = _select(model, var_names) | _check_quantities(model, quantities)
@@ -59,23 +61,28 @@ def read_model(
         raise InvalidInputError("There is nothing to estimate: give `var_names` or `quantities`.")
     drawn = {rv.name: rv for rv in model.free_RVs if rv.name not in estimated}
     held, contents = _contents(model, estimated.values())
-    key = (tuple(estimated), gradient, contents)
+    options: dict[str, Any] = {
+        "gradient": choice is None,
+        "prior_draws": bool(choice and choice.draws_from_prior),
+    }
+    key = (tuple(estimated), options, contents)
     if model not in _LATEST or _LATEST[model][0][0] != key:
         starts = Starts(model)
         expressions = _in_values(model, estimated), _in_values(model, drawn)
-        problem = CompiledModel(model, starts.default, *expressions, gradient=gradient)
+        problem = CompiledModel(model, starts.default, *expressions, **options)
         _LATEST[model] = (key, held), Reading(problem, starts)
-    return _LATEST[model][1]
+    return _LATEST[model][1]._replace(choice=choice)
 
 
-def read_conditional(model: Any, moved: Sequence[Variable], *, gradient: bool) -> CompiledModel:
+def read_conditional(model: Any, moved: Sequence[Variable], **options: Any) -> CompiledModel:
     """Prepare to move some value variables given the rest, reusing the last reading if it fits."""
     held, contents = _contents(model, ())
     readings = _CONDITIONALS.setdefault(model, {})
-    key = (tuple(value.name for value in moved), gradient)
+    key = (tuple(value.name for value in moved), *options.items())
     if key not in readings or readings[key][0] != contents:
-        start = make_initial_point_fn(model=model)(0)
-        readings[key] = contents, held, CompiledModel(model, start, moved=moved, gradient=gradient)
+        with graphs.interpreted():
+            start = make_initial_point_fn(model=model)(0)
+        readings[key] = contents, held, CompiledModel(model, start, moved=moved, **options)
     return readings[key][2]
 
 

@@ -11,6 +11,7 @@ from pymc.initial_point import make_initial_point_fn
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.model import graphs
+from pymc_unbiased.model.terms.brackets import brackets_as_zero
 
 JITTER = 2.0
 # Nothing says how far a variable without a proper prior may lie, so try several distances.
@@ -90,12 +91,15 @@ def no_density_error(model: Any, layout: Layout, point: np.ndarray, where: str) 
     at = {value: values[value.name].astype(value.dtype) for value in model.value_vars}
     variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
     terms = [graphs.tensor(term).sum() for term in model.logp(vars=variables, sum=False)]
+    with brackets_as_zero():
+        totals = graphs.evaluate(terms, at)
     culprits = [
         f"{variable.name!r} gives {float(total)}"
-        for variable, total in zip(variables, graphs.evaluate(terms, at), strict=True)
+        for variable, total in zip(variables, totals, strict=True)
         if not np.isfinite(total)
     ]
+    found = ", ".join(culprits[:5]) or "a solver fails, or a bracketed term gives -inf"
     return ModelError(
-        f"The log density is not finite {where}: {', '.join(culprits[:5])}. Check the data "
+        f"The log density is not finite {where}: {found}. Check the data "
         "against each distribution's support, or pass `initvals` with a finite density."
     )

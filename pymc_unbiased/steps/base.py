@@ -1,7 +1,9 @@
 """Everything that `pm.sample` asks of a step method, for steps that run compiled kernels."""
 
+import uuid
+import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from pymc.step_methods.compound import BlockedStep, StepMethodState
@@ -21,11 +23,12 @@ from pymc_unbiased.model.reading import find_model, read_conditional
 from pymc_unbiased.model.starts import no_density_error
 
 type Point = dict[str, np.ndarray]
+type Stats = dict[str, tuple[type, list[int]]]
 
 NO_ROWS = np.empty((0, 0))
 FIRST_WINDOW, MOST_WINDOW_VALUES = 25, 4_000_000
 _BOOKKEEPING = ("tune_draws", "iteration", "_ends", "_window", "_sent")
-COMMON_STATS: dict[str, tuple[type, list[int]]] = {
+COMMON_STATS: Stats = {
     "n_evaluations": (np.int64, []),
     "n_failures": (np.int64, []),
 }
@@ -35,6 +38,33 @@ COMMON_STATS: dict[str, tuple[type, list[int]]] = {
 class ChainState(StepMethodState):
     tune: bool
     chain: dict[str, Any]
+
+
+_LIVING: weakref.WeakValueDictionary[bytes, "CompiledStep"] = weakref.WeakValueDictionary()
+
+
+class _Courier(int):
+    """A stat that carries a draw's solves to the process that records it, and arrives as an int.
+
+    With several cores PyMC computes Deterministics in the parent, which sees only the point and
+    the pickled stats, and would otherwise solve again.
+    """
+
+    cargo: tuple[bytes, np.ndarray]
+
+    def __new__(cls, value: int, token: bytes, records: np.ndarray) -> Self:
+        courier = super().__new__(cls, value)
+        courier.cargo = token, records
+        return courier
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _deliver, (int(self), self.cargo[0], self.cargo[1].tobytes())
+
+
+def _deliver(value: int, token: bytes, records: bytes) -> int:
+    if (step := _LIVING.get(token)) is not None:
+        step.problem.records.publish(np.frombuffer(records), False)
+    return value
 
 
 class _CompileFirst:
@@ -92,9 +122,14 @@ class CompiledStep(BlockedStep):
         self.model = find_model(model)
         self.vars = self._own(self.model, vars)
         self.rng = get_random_generator(rng)
+        self._token = uuid.uuid4().bytes
         self._reset(0)
 
     # What a subclass writes.
+
+    def read(self) -> CompiledModel:
+        """Return the model as this step sees it, which is not yet machine code."""
+        return read_conditional(self.model, self.vars, gradient=self.uses_gradient)
 
     def prepare(self) -> None:
         """Check and compile what depends on `self.problem`, which follows the model's data."""
@@ -147,6 +182,7 @@ class CompiledStep(BlockedStep):
         super().setup_chain(rng, tune, draws)
         self._reset(tune)
         self._load()
+        self.problem.records.publish(None, self._has_company)
 
     def stop_tuning(self) -> None:
         if self.tune and self._sent:
@@ -169,6 +205,11 @@ class CompiledStep(BlockedStep):
         tally = self.sampler.tally.tolist()
         stats["n_evaluations"], stats["n_failures"] = tally[EVALUATIONS], tally[FAILURES]
         self.sampler.tally.fill(0)
+        if (records := self.problem.records).entries:
+            known = state[records.span].copy()
+            records.publish(known, self._has_company)
+            stats["n_evaluations"] = _Courier(records.counts.solves, self._token, known)
+            records.counts.solves = 0
         return point, [stats]
 
     @property
@@ -236,7 +277,8 @@ class CompiledStep(BlockedStep):
         self._window, self._sent = [], []
 
     def _load(self) -> None:
-        problem = read_conditional(self.model, self.vars, gradient=self.uses_gradient)
+        problem = self.read()
+        _LIVING[self._token] = self
         if problem is getattr(self, "problem", None):
             return
         size = problem.continuous
@@ -251,7 +293,7 @@ class CompiledStep(BlockedStep):
             (field.name, place, field.shape, np.dtype(field.dtype))
             for field, place in zip(problem.layout, self._places[: len(self.vars)], strict=False)
         ]
-        self.problem = problem
+        self.problem, self._has_company = problem, len(self.vars) < len(self._names)
         try:
             self.prepare()
         except BaseException:
@@ -264,7 +306,7 @@ class CompiledStep(BlockedStep):
         layout = self.problem.layout
         self.sampler.states.fill(0)
         self.sampler.tally.fill(0)
-        self.sampler.slot[:] = 0, 2
+        self.sampler.slot[:], self.problem.records.counts.solves = (0, 2), 0
         self.use(self.sweep)
         state, flat = self.sampler.state(), layout.flatten(point)
         state[POINT : POINT + layout.size] = flat

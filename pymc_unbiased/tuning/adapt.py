@@ -10,8 +10,10 @@ from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, LABELS, TRAJE
 from pymc_unbiased.core.target import Problem, gradients, log_densities, points, positions
 from pymc_unbiased.tuning import modes
 from pymc_unbiased.tuning.climb import Climber, climb
-from pymc_unbiased.tuning.fit import fit_to_draws, fit_to_gradients
+from pymc_unbiased.tuning.fit import fit_to_gradients
+from pymc_unbiased.tuning.gradient_free import GradientFreeKernel, climb_by_newton
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
+from pymc_unbiased.tuning.lowrank import fit_to_draws
 from pymc_unbiased.tuning.mixing import disagreement
 from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.straighten import find_shears, find_warps, unchart
@@ -43,17 +45,21 @@ def tune(
     `find_starts(count)` returns dispersed states, `patience` is `max_meeting_time`, and
     `ambition` is the effective sample size wanted, which says how much tuning can pay.
     """
-    problem = pilots.problem
+    problem, ascend = pilots.problem, climb
+    if isinstance(kernel, GradientFreeKernel):
+        if kernel.choice.from_prior:
+            return _agree(pilots, kernel, find_starts(PILOTS), patience, 0.0)
+        ascend = climb_by_newton
     cheap = problem.follows_gradient and problem.layout.size <= 32 and pilots.budget > 5e4
     count = 2 * PILOTS if cheap else PILOTS if pilots.budget > 2e4 else PILOTS // 2
     starts = find_starts(count)
-    climbers = climb(pilots, kernel, starts)
+    climbers = ascend(pilots, kernel, starts)
     if problem.continuous and len(leads := modes.scout(pilots, climbers, starts, count // 4)):
-        climbers = climb(pilots, kernel, leads, climbers)
+        climbers = ascend(pilots, kernel, leads, climbers)
     groups = _separate(pilots, kernel, climbers)
     if len(groups) > 1:
         # Where there are two modes there may be more.
-        climbers = climb(pilots, kernel, find_starts(3 * count), climbers)
+        climbers = ascend(pilots, kernel, find_starts(3 * count), climbers)
         groups = _separate(pilots, kernel, climbers)
     groups.sort(key=lambda group: -_log_mass(group))
     if len(groups) > MOST_MODES:
@@ -83,8 +89,8 @@ def _log_mass(group: Sequence[Climber]) -> float:
 def _pool(problem: Problem, kernel: Kernel, group: Sequence[Climber]) -> Kernel:
     """Fit one Gaussian to a group's last windows."""
     states = np.array([climber.states[len(climber.states) // 3 :] for climber in group])
-    kernel = _fit_sites(problem, kernel.but(gaussians=(group[0].gaussian,)), states)
-    if not problem.continuous:
+    kernel = fit_sites(problem, kernel.but(gaussians=(group[0].gaussian,)), states)
+    if not problem.continuous or kernel.main != TRAJECTORY:
         return kernel
     rows = states.reshape(-1, states.shape[-1])
     at, slopes = points(rows, problem.continuous), gradients(rows, problem)
@@ -186,6 +192,8 @@ def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray) -> str:
 def _disagreement(problem: Problem, kernel: Kernel, states: np.ndarray) -> np.ndarray:
     """Return the disagreement in each coordinate, and last in the log density."""
     heights = log_densities(states)[..., None]
+    if problem.bracketed:
+        heights = np.zeros_like(heights)
     moved = positions(states, problem, kernel.chart)
     others = points(states, problem.layout.size)[..., problem.continuous :]
     return np.concatenate([disagreement(each) for each in (moved, others, heights)])
@@ -205,7 +213,7 @@ def _round(
 def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
     """Fit the Gaussians, the step, the trajectory and the mix of moves to a round."""
     states = trace.states[:, trace.states.shape[1] // 8 :]
-    kernel = _fit_sites(problem, kernel, states)
+    kernel = fit_sites(problem, kernel, states)
     for index, (kind, first, last, *_) in enumerate(trace.moves[0].tolist()):
         if kind == LABELS and trace.acceptance(index) < 0.9:
             kernel.sites["scored"][first:last] = False
@@ -249,7 +257,7 @@ def _jump_rate(kernel: Kernel, acceptance: float) -> float:
     return 0.8 if lingers and acceptance > 0.35 else 0.2 if acceptance > 0.05 else 0.03
 
 
-def _fit_sites(problem: Problem, kernel: Kernel, states: np.ndarray) -> Kernel:
+def fit_sites(problem: Problem, kernel: Kernel, states: np.ndarray) -> Kernel:
     if not len(kernel.sites):
         return kernel
     sites = kernel.sites.copy()

@@ -75,10 +75,10 @@ def climb(
             arrived = rise < 3 + 2 * np.sqrt(problem.layout.size) and not rescaled
             calm[i] = calm[i] + 1 if arrived and (moved or not size) else 0
             climbers[i] = Climber(states, gaussian)
-    return _contenders([*earlier, *climbers], problem.layout.size)
+    return contenders([*earlier, *climbers], problem.layout.size)
 
 
-def _contenders(climbers: list[Climber], size: int) -> list[Climber]:
+def contenders(climbers: list[Climber], size: int) -> list[Climber]:
     """Drop a pilot only if another beats it by far, both in density and in mass."""
     margin = 15 + 5 * np.sqrt(size)
     scores = np.array([(climber.height, climber.log_mass) for climber in climbers])

@@ -1,12 +1,11 @@
-"""Fit a diagonal-plus-low-rank Gaussian to draws, and to their gradients where there are any."""
+"""Fit a diagonal-plus-low-rank Gaussian to draws and their gradients."""
 
 import numpy as np
 
 from pymc_unbiased.core.sweep import Gaussian
 
-# Up to these dimensions: every direction is kept; every direction is considered; and draws
-# alone can say something about every direction.
-FULL_RANK, DENSE, DENSE_WITHOUT_GRADIENTS = 16, 96, 256
+# Up to these dimensions: every direction is kept; and every direction is considered.
+FULL_RANK, DENSE = 16, 96
 COMPONENTS = 64
 # A direction stretched less than this, on the log scale, costs more than it gives.
 LEAST_STRETCH = 0.15
@@ -44,22 +43,6 @@ def fit_to_gradients(
     stretch = _balance(along, g[half:] @ (basis * scale).T, 3 * _norms(along), 1.0)
     kept = abs(np.log(stretch)) > LEAST_STRETCH
     return Gaussian(center, scale, basis[kept], stretch[kept])
-
-
-def fit_to_draws(points: np.ndarray, previous: Gaussian, effective_size: float) -> Gaussian:
-    """Move `previous` towards the draws' moments, as far as their effective number warrants."""
-    size = points.shape[1]
-    trust = effective_size / (effective_size + size)
-    center = previous.center + trust * (points.mean(axis=0) - previous.center)
-    if size > DENSE_WITHOUT_GRADIENTS:
-        return previous._replace(center=center)
-    old = np.eye(size) + previous.basis.T * (previous.stretch**2 - 1) @ previous.basis
-    new = np.atleast_2d(np.cov(points / previous.scale, rowvar=False))
-    covariance = trust * new + (1 - trust) * old
-    spread = np.sqrt(np.diag(covariance))
-    variances, vectors = np.linalg.eigh(covariance / np.outer(spread, spread))
-    stretch = np.sqrt(np.maximum(variances, 1e-15))
-    return Gaussian(center, previous.scale * spread, vectors.T, stretch)
 
 
 def _norms(columns: np.ndarray) -> np.ndarray:

@@ -12,12 +12,14 @@ from pymc_unbiased.core.sweep import Gaussian, Sweep
 from pymc_unbiased.core.target import Problem, points, positions
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import stream
-from pymc_unbiased.kernels.chains import evaluate_states, run_chain, run_lagged_pairs
+from pymc_unbiased.kernels.chains import evaluate_states, refine_states, run_chain, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
 from pymc_unbiased.tuning.straighten import unchart
 
 _NO_ROWS = np.empty((0, 0))
+# Tuning takes the middle of a bracket for the log-likelihood, once it is this narrow.
+NARROW, MOST_REFINEMENTS = 4.0, 12
 
 
 class Trace(NamedTuple):
@@ -99,6 +101,8 @@ class Pilots:
         moved[:] = unchart(chart, at[:, : self.problem.continuous], moved)[0]
         sampler = idle_sampler(self.problem, chart)
         evaluate_states(sampler, states, _NO_ROWS)
+        if self.problem.bracketed:
+            refine_states(sampler, states, MOST_REFINEMENTS, NARROW)
         self.charge(sampler.tally)
         return states
 

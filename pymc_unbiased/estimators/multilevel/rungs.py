@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_unbiased.core.chart import NONE, Chart
+from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.hierarchy import Hierarchy, embedding
 from pymc_unbiased.core.plan import Plan
@@ -110,12 +111,13 @@ def _inherit_sites(old: np.ndarray, shared: np.ndarray, new: np.ndarray) -> np.n
 def _widen(sweep: Sweep, moved: np.ndarray, prior: Gaussian, sites: np.ndarray) -> Sweep:
     """Put the tuned Gaussians on the coordinates `moved` of a longer vector."""
     gaussians = []
+    correlation = Correlation(sweep.rows, sweep.links).embedded(moved, len(prior.center))
     for index in range(len(sweep.weight)):
         center, scale = prior.center.copy(), prior.spread
         center[moved], scale[moved] = sweep.center[index], sweep.scale[index]
         basis = np.zeros((sweep.basis.shape[1], len(center)))
         basis[:, moved] = sweep.basis[index]
-        gaussians.append(Gaussian(center, scale, basis, sweep.stretch[index]))
+        gaussians.append(Gaussian(center, scale, basis, sweep.stretch[index], correlation))
     moves = sweep.moves.copy()
     walks = moves["kind"] == RANDOM_WALK
     moves["step"][walks] *= math.sqrt(len(moved) / max(len(prior.center), 1))

@@ -1,0 +1,93 @@
+"""Draws from the prior of the moved variables, given the rest, for kernels to propose."""
+
+import functools
+import hashlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.transforms import _default_transform
+from pymc.pytensorf import find_rng_nodes, replace_rng_nodes
+from pytensor.graph import Variable, graph_replace
+
+from pymc_unbiased.core.errors import ModelError
+from pymc_unbiased.model import graphs
+from pymc_unbiased.model.terms.function import Place, UserFunction
+from pymc_unbiased.model.terms.term import Term
+
+# These only cut the support, and turn a draw outside it into NaN, which is then rejected.
+CUTTING_TRANSFORMS = ("log", "logodds", "interval", "ordered", "log_exp_m1")
+
+
+class _PriorDraws(Term):
+    """Its inputs are a seed and the flat point, and its output the moved part of a point."""
+
+    def __init__(self, seed: Variable, point: Variable, drawn: Variable) -> None:
+        super().__init__(UserFunction("prior", type(self), [seed, point]), [seed, point], [1])
+        self._graph = point, drawn
+
+    @functools.cached_property
+    def compiled(self) -> tuple[Any, list[Any]]:
+        point, drawn = self._graph
+        function = pm.compile([point], drawn, on_unused_input="ignore", trust_input=True)
+        return function, find_rng_nodes([drawn])
+
+    def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
+        (function, generators), seed = self.compiled, buffer[inputs[0].span].tobytes()
+        for shared in generators:
+            seed = hashlib.sha256(seed).digest()
+            words = {"state": int.from_bytes(seed[:16]), "inc": int.from_bytes(seed[16:]) | 1}
+            state = {"bit_generator": "PCG64", "state": words, "has_uint32": 0, "uinteger": 0}
+            shared.get_value(borrow=True).bit_generator.state = state
+        buffer[outputs[0].span] = function(buffer[inputs[1].span].copy())
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in super().__getstate__().items() if k != "compiled"}
+
+
+def draw_from_prior(
+    model: Any, moved: Sequence[Variable], inputs: Mapping[Variable, Variable], seed: Variable
+) -> Variable:
+    """Return the flat values of `moved`, drawn afresh, as a function of `seed` and `inputs`."""
+    own = [model.values_to_rvs[value] for value in moved]
+    others = [rv for rv in model.free_RVs + model.observed_RVs if rv not in own]
+    given = dict(zip(others, model.replace_rvs_by_values(others), strict=True))
+    values = graph_replace([_on_value_scale(model, rv) for rv in own], given, strict=False)
+    for rv, value in zip(own, values, strict=True):
+        if graphs.depends_on(value, moved):
+            raise _refusal(rv, "depends on a variable whose bounds this step moves")
+    point, parts, start = pt.dvector("point"), {}, 0
+    for value, source in inputs.items():
+        stop = start + int(np.prod(source.type.shape))
+        parts[value], start = point[start:stop].reshape(source.type.shape), stop
+    flat = [x.astype("float64").ravel() for x in graphs.freeze(values, parts)]
+    (drawn,) = replace_rng_nodes([pt.concatenate(flat)])
+    whole = pt.concatenate([x.ravel() for x in inputs.values()])
+    size = sum(int(np.prod(inputs[value].type.shape)) for value in moved)
+    return _PriorDraws(seed, point, drawn).apply([seed, whole], [(size,)])[0]
+
+
+def _on_value_scale(model: Any, rv: Variable) -> Variable:
+    """Refuse a variable whose forward draws would not follow its term of the log density."""
+    op, transform = rv.owner.op, model.rvs_to_transforms[rv]
+    if getattr(op, "name", None) in ("flat", "half_flat"):
+        raise _refusal(rv, "is improper")
+    if isinstance(op, PartialObservedRV):
+        raise _refusal(rv, "is partly observed")
+    if transform is None:
+        return rv
+    usual = type(_default_transform(op, rv))
+    parts = getattr(transform, "transform_list", [transform])
+    if not all(type(x) is usual or x.name in CUTTING_TRANSFORMS for x in parts):
+        raise _refusal(rv, f"has the transform {transform.name!r}, which its draws ignore")
+    return transform.forward(rv, *rv.owner.inputs)
+
+
+def _refusal(rv: Variable, why: str) -> ModelError:
+    return ModelError(
+        f'`proposal="prior"` cannot draw from the prior of {rv.name!r}, which {why}. Use the '
+        'default, `proposal="fitted"`.'
+    )

@@ -1,0 +1,1 @@
+"""Model terms that call a user's plain Python function."""

@@ -1,0 +1,303 @@
+"""Likelihood terms that are known only between bounds, which narrow level by level."""
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_unbiased.core.checks import whole_number
+from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.model import graphs
+from pymc_unbiased.model.terms.callback import CallingOp
+from pymc_unbiased.model.terms.function import (
+    FLOAT,
+    Place,
+    Shape,
+    UserFunction,
+    as_tensors,
+    real_array,
+    same_arguments,
+    unpack,
+)
+from pymc_unbiased.model.terms.refinement import Refinement
+from pymc_unbiased.model.terms.solver import current_model
+from pymc_unbiased.model.terms.term import Record, Term
+
+# Unless a finest level is stated, refinement stops here, or after so many levels in which the
+# bracket has not halved.
+FINEST_LEVEL, PATIENCE = 60, 16
+
+
+class BracketTerm(Term):
+    """A bracketed log-likelihood. With a `sigma`, the last two inputs are the data and it.
+
+    PyMC's own samplers cannot use it. While one of ours moves the variables that feed it, it is
+    a constant to the steps between, which are told 0 for as long as its inputs stay the same.
+    """
+
+    excused = False
+
+    def __init__(
+        self, user: UserFunction, inputs: Sequence[Variable], finest_level: int | None
+    ) -> None:
+        super().__init__(user, inputs, [0])
+        self.is_normal = len(inputs) > len(user.dtypes)
+        self.finest_level, self.patience = FINEST_LEVEL, PATIENCE
+        if finest_level is not None:
+            self.finest_level = whole_number("finest_level", finest_level, 0, 10**9)
+            self.patience = self.finest_level + 1
+        self._asked: list[Any] | None = None
+
+    def hear(self, record: Record | None, others_follow: bool) -> None:
+        super().hear(record, others_follow)
+        self._asked = None
+
+    def pair(
+        self, vector: np.ndarray, inputs: Sequence[Place], level: int, shape: Shape
+    ) -> tuple[Any, Any]:
+        """Return the function's two results at a level, checked for their shapes only."""
+        result = self.user.run(vector, inputs, level)
+        if type(result) is tuple and len(result) == 2:
+            first, second = result
+            if type(first) is type(second) is np.ndarray:
+                if first.shape == shape == second.shape and first.dtype is second.dtype is FLOAT:
+                    return result
+            elif not shape and isinstance(first, float) and isinstance(second, float):
+                return result
+        wanted = "(prediction, error_bound)" if self.is_normal else "(lower, upper)"
+        try:
+            if not isinstance(result, tuple | list | np.ndarray) or not getattr(result, "ndim", 1):
+                raise ValueError(f"returned {result!r:.80}")
+            if len(result) != 2:
+                raise ValueError(f"returned {len(result)} values")
+            first, second = real_array(result[0], shape), real_array(result[1], None)
+            return first, real_array(second, shape) if second.ndim else np.full(shape, second)
+        except ValueError as fault:
+            like = "the data" if self.is_normal else "a number"
+            remedy = f"It must return {wanted}, shaped like {like}."
+            raise self.user.error(
+                f"{fault} at level {level}", unpack(vector, inputs), remedy
+            ) from None
+
+    def log_likelihood(
+        self, low: Variable, high: Variable, inputs: Sequence[Variable], *, smooth: bool = False
+    ) -> tuple[Variable, Variable]:
+        """Return bounds on the term, given flat bounds on what the function brackets.
+
+        With `smooth`, those coincide, and the lower bound has a gradient everywhere.
+        """
+        if not self.is_normal:
+            return low[0], high[0]
+        data, sigma = (x.astype("float64").ravel() for x in inputs[-2:])
+        far = data - low if smooth else pt.maximum(data - low, high - data)
+        near = pt.maximum(pt.maximum(low - data, data - high), 0.0)
+        peak = -pt.log(sigma) - math.log(2 * math.pi) / 2
+        lower, upper = (
+            pt.switch(sigma > 0, peak - (gap / sigma) ** 2 / 2, -np.inf).sum()
+            for gap in (far, near)
+        )
+        return lower, upper
+
+    def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
+        buffer[-1] = 0.0
+        if self.excused:
+            return
+        arguments, known = unpack(buffer, inputs), self.recorded_arguments()
+        if self._asked is None:
+            self._asked = arguments
+        unmoved = known is None or same_arguments(known, arguments[: len(known)])
+        if not (self.others_follow and unmoved and same_arguments(self._asked, arguments)):
+            raise self.refusal()
+
+    def gradient(self, op: CallingOp, number: int, variable: Variable) -> Variable:
+        raise self.refusal()
+
+    def refusal(self) -> ModelError:
+        return ModelError(
+            f"{self.user.name!r} is known only between bounds, so its log density is not a number "
+            "that this sampler or function can use. Sample every variable that feeds it, a noise "
+            "scale included, with `pm.sample(step=pmu.ExactMH())`, or call `pmu.estimate()`."
+        )
+
+
+@contextlib.contextmanager
+def brackets_as_zero() -> Iterator[None]:
+    """Let the model's other terms be evaluated by PyMC, to find one that is at fault."""
+    BracketTerm.excused = True
+    try:
+        yield
+    finally:
+        BracketTerm.excused = False
+
+
+class _Predictive(Term):
+    """Draws data around the true prediction, by rejection sampling that refines as it must.
+
+    Its inputs are the function's, then the noise scales and a seed.
+    """
+
+    def __init__(self, bracket: BracketTerm, inputs: Sequence[Variable]) -> None:
+        super().__init__(bracket.user, inputs, [inputs[-2].ndim])
+        self.bracket = bracket
+
+    def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
+        sigma, seed = unpack(buffer, inputs[-2:])
+        refinement = Refinement.at(self.bracket, unpack(buffer, inputs[:-2]), sigma.shape)
+        rng, sigma = np.random.default_rng(seed.view(np.uint64)), sigma.ravel()
+        if not (sigma > 0).all():
+            raise ModelError(f"`sigma` of {self.user.name!r} must be above zero.")
+        record = refinement.first()
+        while (np.subtract(*refinement.bounds(record)) < -sigma).any():
+            record = refinement.next(record)
+        draws, pending = buffer[outputs[0].span], np.ones(len(sigma), bool)
+        while pending.any():
+            # The envelope is flat over the bracket, with half a normal curve on either side.
+            low, high = refinement.bounds(record)
+            noise, width = rng.standard_normal(len(sigma)), high - low
+            flat = rng.random(len(sigma)) * (width + math.sqrt(2 * math.pi) * sigma) < width
+            outside = np.where(noise > 0, high, low) + sigma * noise
+            trial = np.where(flat, low + width * rng.random(len(sigma)), outside)
+            reach = sigma * np.sqrt(
+                np.where(flat, 0, noise**2) + 2 * rng.exponential(size=len(low))
+            )
+            while True:
+                accepted = np.maximum(trial - low, high - trial) <= reach
+                rejected = np.maximum(low - trial, trial - high) > reach
+                if (accepted | rejected)[pending].all():
+                    break
+                record = refinement.next(record)
+                low, high = refinement.bounds(record)
+            draws[pending & accepted] = trial[pending & accepted]
+            pending &= ~accepted
+
+
+def BracketedNormal(
+    name: str,
+    forward: Callable[..., Any],
+    *inputs: Any,
+    sigma: Any,
+    observed: Any,
+    dims: Any = None,
+    finest_level: int | None = None,
+) -> Any:
+    """Observe a prediction that can only be approximated, with independent normal noise.
+
+    `ExactMH` and `estimate` refine the prediction until each decision is certain, and so target
+    the posterior of the exact prediction. That is a theorem if the error bounds are.
+
+    Parameters
+    ----------
+    name : str
+    forward : callable
+        ``forward(*values, level)`` returns ``(prediction, error_bound)`` for level 0, 1, 2 and
+        so on. The prediction is shaped like `observed`. The bound is too, or is one number; it
+        must hold in every element, and tend to zero.
+    *inputs : tensors or arrays
+    sigma : tensor or array
+        The noise's standard deviation, which may be a variable of the model.
+    observed : array or pm.Data
+    dims : str or tuple of str, optional
+    finest_level : int, optional
+        A decision that needs more raises an error, as a guess would bias the result. By default
+        that happens past level 60, or once 16 levels have failed to halve a bracket.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_unbiased as pmu
+    >>> field = pmu.problems.KarhunenLoeve(4, amplitude=0.5, law="uniform")
+    >>> flow = pmu.problems.Groundwater(field, points=[0.25, 0.5])
+    >>> with pm.Model():
+    ...     u = field.coefficients("u")
+    ...     y = pmu.BracketedNormal("y", flow.bracketed, u, sigma=0.01, observed=[0.08, 0.13])
+    """
+    current_model("BracketedNormal")
+    tensors = as_tensors(name, inputs)
+    user = UserFunction(name, forward, tensors)
+    data, scale = _read_data(name, observed, sigma)
+    term = BracketTerm(user, [*tensors, data, scale], finest_level)
+    predictive = _Predictive(term, [*tensors, scale, pt.dvector()])
+
+    def log_density(value: Variable, *parameters: Variable) -> Variable:
+        return term.apply([*parameters[:-1], value.astype("float64"), parameters[-1]], [()])[0]
+
+    def draw(*parameters: Variable) -> Variable:
+        seed = pm.Uniform.dist(0, 1, shape=2).astype("float64")
+        return predictive.apply([*parameters[:-1], seed], [tuple(parameters[-2].shape)])[0]
+
+    axes = [
+        f"({','.join(f'x{number}a{axis}' for axis in range(x.ndim))})"
+        for number, x in enumerate([*tensors, scale])
+    ]
+    return pm.CustomDist(
+        name,
+        *tensors,
+        scale,
+        dist=draw,
+        logp=log_density,
+        signature=f"{','.join(axes)}->{axes[-1]}",
+        observed=observed if isinstance(observed, Variable) else data.data,
+        dims=dims,
+    )
+
+
+def _read_data(name: str, observed: Any, sigma: Any) -> tuple[Variable, Variable]:
+    """Return the data, and the noise scale in their shape."""
+    if not isinstance(observed, Variable):
+        try:
+            observed = real_array(observed, None).astype(float)
+        except ValueError:
+            observed = np.array(np.nan)
+        if not (observed.size and np.isfinite(observed).all()):
+            raise InvalidInputError(
+                f"`observed` of {name!r} must be finite numbers. Leave missing values out of it, "
+                "and out of the prediction."
+            )
+    data, scale = (x.astype("float64") for x in as_tensors(name, [observed, sigma]))
+    if not isinstance(sigma, Variable | list | tuple) or not graphs.is_random(scale):
+        (fixed,) = graphs.evaluate([scale], {})
+        if not np.all((fixed > 0) & (fixed < np.inf)):
+            raise InvalidInputError(f"`sigma` of {name!r} must be finite and above zero.")
+    lengths = zip(scale.type.shape[::-1], data.type.shape[::-1], strict=False)
+    if scale.ndim > data.ndim or any(a not in (None, 1, b) and b is not None for a, b in lengths):
+        raise InvalidInputError(f"`sigma` of {name!r} must be one number, or one for each datum.")
+    return data, pt.broadcast_to(scale, tuple(data.shape)) if data.ndim else scale
+
+
+def BracketedPotential(
+    name: str, bounds: Callable[..., Any], *inputs: Any, finest_level: int | None = None
+) -> Any:
+    """Add a log-likelihood that is known only between bounds, for `ExactMH` or `estimate`.
+
+    Parameters
+    ----------
+    name : str
+    bounds : callable
+        ``bounds(*values, level)`` returns two numbers, ``(lower, upper)``, for level 0, 1, 2 and
+        so on. They must hold the true value between them, and tend to it. They need not nest,
+        and may be infinite at coarse levels. ``(-inf, -inf)`` means zero density.
+    *inputs : tensors or arrays
+    finest_level : int, optional
+        As for `BracketedNormal`.
+
+    Examples
+    --------
+    >>> import math
+    >>> import pymc as pm
+    >>> import pymc_unbiased as pmu
+    >>> def series(x, level):
+    ...     terms = 2 ** (level + 1)
+    ...     total = sum(math.cos(k * x) / k**4 for k in range(1, terms + 1))
+    ...     return total - 1 / (3 * terms**3), total + 1 / (3 * terms**3)
+    >>> with pm.Model():
+    ...     wave = pmu.BracketedPotential("wave", series, pm.Normal("x"))
+    """
+    current_model("BracketedPotential")
+    tensors = as_tensors(name, inputs)
+    term = BracketTerm(UserFunction(name, bounds, tensors), tensors, finest_level)
+    return pm.Potential(name, term.apply(tensors, [()])[0])

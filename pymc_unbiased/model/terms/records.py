@@ -1,0 +1,305 @@
+"""Rewriting a frozen graph so that each Python function's results are kept in the state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import NullType
+from pytensor.graph import Apply, Variable, graph_replace
+from pytensor.graph.basic import equal_computations
+from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.traversal import toposort
+from pytensor.tensor import TensorType
+
+from pymc_unbiased.core.errors import ModelError
+from pymc_unbiased.core.target import LEVEL
+from pymc_unbiased.model import graphs
+from pymc_unbiased.model.terms.brackets import BracketTerm
+from pymc_unbiased.model.terms.function import Place, real_array, unpack
+from pymc_unbiased.model.terms.refinement import (
+    FAILED,
+    INPUTS,
+    SKIP,
+    Counts,
+    Recorded,
+    Refinement,
+    Revise,
+)
+from pymc_unbiased.model.terms.solver import SolverTerm
+from pymc_unbiased.model.terms.term import Term, TermOp
+
+
+class _ForeignTerm:
+    """A user's own Op, such as one from `pytensor.wrap_py`, treated as a solver."""
+
+    def __init__(self, node: Apply) -> None:
+        self.node = node.op.make_node(*(x.type() for x in node.inputs))
+
+    def perform(self, arguments: Sequence[Any]) -> list[Any]:
+        storage: list[list[Any]] = [[None] for _ in self.node.outputs]
+        self.node.op.perform(self.node, [np.asarray(x) for x in arguments], storage)
+        return [value for (value,) in storage]
+
+    def solve(self, record: np.ndarray, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
+        for place, value in zip(outputs, self.perform(unpack(record, inputs)), strict=True):
+            try:
+                record[place.span] = real_array(value, place.shape).ravel()
+            except ValueError as fault:
+                raise ModelError(f"{self.node.op} {fault}. {_STEADY}") from None
+
+
+_STEADY = "It must return real arrays whose shapes never change."
+
+
+@dataclass
+class Entry:
+    """One call in the log density, and its record's place in a state."""
+
+    node: Apply
+    call: Recorded
+    stored: Variable
+    span: slice
+    alias: Apply | None = None  # the same call as quantities have it
+
+    @property
+    def is_bracket(self) -> bool:
+        return isinstance(self.call, Refinement)
+
+
+class Records:
+    """The calls to Python in a model's log density.
+
+    `terms` are its frozen terms, `at` gives each of their inputs a value, and the records
+    lie from `offset` in a state. An Op with a gradient is left alone if that is `wanted`.
+    """
+
+    def __init__(
+        self,
+        terms: Sequence[Variable],
+        at: Mapping[Variable, np.ndarray],
+        offset: int,
+        wanted: bool,
+    ) -> None:
+        self.entries: list[Entry] = []
+        self.counts, self.level = Counts(), pt.dscalar("level")
+        self.span = slice(offset, offset)
+        for node in toposort(terms):
+            if isinstance(node.op, TermOp) or _is_black_box(node, wanted):
+                if self._find(node) is None:
+                    self._add(node, at)
+            elif isinstance(node.op, HasInnerGraph) and _brackets_in(node.op.inner_outputs):
+                raise ModelError("A bracketed term cannot lie inside a scan or a marginalisation.")
+        self.brackets = [entry for entry in self.entries if entry.is_bracket]
+        self.inputs = {entry.stored: entry.span.start for entry in self.entries}
+        if self.brackets:
+            self.inputs[self.level] = LEVEL
+        self._own = [entry for entry in self.entries if isinstance(entry.call.term, Term)]
+
+    def _add(self, node: Apply, at: Mapping[Variable, np.ndarray]) -> None:
+        term: Any
+        if isinstance(node.op, TermOp):
+            term, given = node.op.term, _arguments(node)
+            shapes = term.shapes(graphs.evaluate([node.inputs[2]], at)[0])
+        else:
+            term, given = _ForeignTerm(node), node.inputs
+            values = graphs.evaluate(given, at)
+            shapes = [np.shape(x) for x in (*values, *term.perform(values))]
+        inputs, start = [], INPUTS
+        for variable, shape in zip(given, shapes, strict=False):
+            varies = graphs.depends_on(variable, at)
+            constant = None if varies else np.asarray(graphs.evaluate([variable], {})[0])
+            stop = start + varies * int(np.prod(shape))
+            inputs.append(Place(slice(start, stop), shape, np.dtype(variable.dtype), constant))
+            start = stop
+        if isinstance(term, BracketTerm):
+            shape = shapes[len(given)] if term.is_normal else ()
+            call: Recorded = Refinement(term, inputs, shape, self.counts)
+        else:
+            call = Recorded(term, inputs, shapes[len(given) :], self.counts)
+        span = slice(self.span.stop, self.span.stop + call.size)
+        self.entries.append(Entry(node, call, pt.dvector(shape=(call.size,)), span))
+        self.span = slice(self.span.start, span.stop)
+
+    def _find(self, node: Apply) -> int | None:
+        for number, entry in enumerate(self.entries):
+            for known in (entry.node, entry.alias):
+                if known and known.op == node.op and equal_computations(known.inputs, node.inputs):
+                    return number
+        return None
+
+    def recognise(self, model: Any, inputs: Mapping[Variable, Variable]) -> None:
+        """Learn the calls as the model states them, before PyMC rewrote them for the density."""
+        stated = list(toposort(model.basic_RVs + model.potentials)) if self.entries else []
+        for entry in self.entries:
+            nodes = [node for node in stated if node.op == entry.node.op]
+            if len(nodes) == 1 == sum(other.node.op == entry.node.op for other in self.entries):
+                (output,) = graphs.freeze(model.replace_rvs_by_values(nodes[0].outputs[:1]), inputs)
+                entry.alias = output.owner
+
+    def replace(self, outputs: Sequence[Variable], results: Sequence[Variable]) -> list[Variable]:
+        """Put each entry's flat `results` in place of its calls, for as many as are given."""
+        replacements = {}
+        for node in toposort(outputs) if results else ():
+            number = self._find(node)
+            if number is None or number >= len(results):
+                continue
+            call, flat = self.entries[number].call, results[number]
+            parts = [flat]
+            if not isinstance(node.op, TermOp):
+                start = call.results.start
+                parts = [
+                    flat[span.start - start : span.stop - start].reshape(shape).astype(old.dtype)
+                    for (span, shape, _, _), old in zip(call.outputs, node.outputs, strict=True)
+                ]
+            for old, new in zip(node.outputs, parts, strict=True):
+                replacements[old] = old.type.filter_variable(new)
+        return [replacements.get(x, x) for x in _replace(outputs, replacements)]
+
+    def solving(self, outputs: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
+        """Return the outputs and the new records, which call Python only where they must.
+
+        Bracketed terms become 0. A LEVEL other than 0 refines the widest; see `refinement`.
+        """
+        records: list[Variable] = []
+        results: list[Variable] = []
+        failures: list[Variable] = []
+        orders = self._orders()
+        for entry in self.entries:
+            given = zip(_arguments(entry.node), entry.call.inputs, strict=True)
+            moving = self.replace([x for x, place in given if place.constant is None], results)
+            flat = [x.astype("float64").ravel() for x in moving] or [pt.zeros(0, "float64")]
+            order = orders.pop(0) if entry.is_bracket else pt.constant(0, dtype="int64")
+            if failures:
+                order = pt.switch(pt.isnan(pt.add(*failures)), SKIP, order)
+            records.append(Revise(entry.call)(entry.stored, pt.concatenate(flat), order))
+            results.append(self._results(entry, records[-1]))
+            if isinstance(entry.call.term, SolverTerm):
+                failures.append(records[-1][FAILED])
+        return self.replace(outputs, results), records
+
+    def reading(self, named: Mapping[str, Variable]) -> dict[str, Variable]:
+        """Return quantities as functions of an evaluated state, which need no solve."""
+        for name, output in named.items() if self.brackets else ():
+            for bracket in _brackets_in([output]):
+                raise _misuse(bracket, name)
+        results = [self._results(entry, entry.stored) for entry in self.entries]
+        return dict(zip(named, self.replace(list(named.values()), results), strict=True))
+
+    def placed(self, records: Sequence[Variable]) -> list[tuple[Variable, int, int]]:
+        """Return new records with their offsets and sizes, as a routine writes them."""
+        pairs = zip(records, self.entries, strict=True)
+        return [(record, entry.span.start, entry.call.size) for record, entry in pairs]
+
+    def bounds(self, likelihood: Variable, records: Sequence[Variable]) -> list[Variable]:
+        """Return the bounds on the whole log-likelihood, which are NaN if a solver failed."""
+        lower, upper = [likelihood], [likelihood]
+        for entry, record in zip(self.entries, records, strict=True):
+            if entry.is_bracket:
+                low, high = self._interval(entry, record, records)
+                lower, upper = [*lower, low], [*upper, high]
+            elif isinstance(entry.call.term, Term):
+                lower, upper = [*lower, record[FAILED]], [*upper, record[FAILED]]
+        return [pt.add(*lower), pt.add(*upper)] if self._own else [likelihood, likelihood]
+
+    def _interval(
+        self, entry: Entry, record: Variable, records: Sequence[Variable]
+    ) -> tuple[Variable, Variable]:
+        assert isinstance(entry.call, Refinement)
+        results = list(map(self._results, self.entries, records))
+        inputs = self.replace(entry.node.inputs[3:], results)
+        return entry.call.term.log_likelihood(*entry.call.bounds(record), inputs)
+
+    def _orders(self) -> list[Variable]:
+        order = pt.sign(self.level).astype("int64")
+        if len(self.brackets) < 2:
+            return [order]
+        stored = [entry.stored for entry in self.entries]
+        intervals = [self._interval(entry, entry.stored, stored) for entry in self.brackets]
+        widest = pt.argmax(pt.stack([upper - lower for lower, upper in intervals]))
+        return [order * pt.eq(widest, number) for number in range(len(self.brackets))]
+
+    @staticmethod
+    def _results(entry: Entry, record: Variable) -> Variable:
+        return pt.zeros(1, "float64") if entry.is_bracket else record[entry.call.results]
+
+    def outputs(self, states: np.ndarray) -> np.ndarray:
+        """Return every function's results end to end, with the middle of a bracket."""
+        parts = [states[..., :0]]
+        for entry in self.entries:
+            results = states[..., entry.span][..., entry.call.results]
+            parts.append(np.mean(np.split(results, 2, -1), 0) if entry.is_bracket else results)
+        return np.concatenate(parts, axis=-1)
+
+    def given_outputs(self, outputs: Sequence[Variable]) -> tuple[list[Variable], Variable]:
+        """Return the outputs as functions of a new input, laid out as `self.outputs` has it."""
+        sizes = [
+            (x.call.results.stop - x.call.results.start) // (1 + x.is_bracket) for x in self.entries
+        ]
+        flat, start = pt.dvector(shape=(sum(sizes),)), 0
+        results: list[Variable] = []
+        for entry, size in zip(self.entries, sizes, strict=True):
+            part, start = flat[start : start + size], start + size
+            if entry.is_bracket:
+                inputs = self.replace(entry.node.inputs[3:], results)
+                part = entry.call.term.log_likelihood(part, part, inputs, smooth=True)[0][None]
+            results.append(part)
+        return self.replace(outputs, results), flat
+
+    def publish(self, records: np.ndarray | None, others_follow: bool) -> None:
+        """Tell the terms what a chain knows at its point, or None at its start, for PyMC's use."""
+        for entry in self._own:
+            call, start = entry.call, entry.span.start - self.span.start
+            known = None if records is None else (records[start:], call.inputs, call.results)
+            call.term.hear(known, others_follow)
+
+
+def has_brackets(terms: Mapping[str, Variable]) -> bool:
+    """Return whether there are bracketed terms, and refuse any other use of their values."""
+    found = [(name, bracket) for name, x in terms.items() for bracket in _brackets_in([x])]
+    for name, bracket in found:
+        if not f"::{name}".endswith(f"::{bracket.user.name}"):
+            raise _misuse(bracket, name)
+    return bool(found)
+
+
+def _misuse(bracket: BracketTerm, name: str) -> ModelError:
+    return ModelError(
+        f"{name!r} uses the value of {bracket.user.name!r}, which is known only between bounds. "
+        "A bracketed term can only be added to the log density, once and as it is."
+    )
+
+
+def _replace(outputs: Sequence[Variable], replacements: Mapping[Variable, Variable]) -> Any:
+    kept = [x for x in outputs if x not in replacements]
+    new = graph_replace(kept, replacements, strict=False) if kept and replacements else kept
+    replaced = dict(zip(kept, new, strict=True))
+    return [replaced.get(x, x) for x in outputs]
+
+
+def _arguments(node: Apply) -> list[Variable]:
+    if isinstance(node.op, TermOp):
+        return node.inputs[3 : 3 + len(node.op.term.user.dtypes)]
+    return node.inputs
+
+
+def _brackets_in(outputs: Sequence[Variable]) -> list[BracketTerm]:
+    terms = [node.op.term for node in toposort(outputs) if isinstance(node.op, TermOp)]
+    return [term for term in terms if isinstance(term, BracketTerm)]
+
+
+def _is_black_box(node: Apply, gradient_wanted: bool) -> bool:
+    """Return whether this is a user's own Op on real arrays, with no gradient to be used."""
+    variables = [*node.inputs, *node.outputs]
+    if not graphs.is_python(node.op) or not all(
+        isinstance(x.type, TensorType) and np.dtype(x.dtype).kind in "biuf" for x in variables
+    ):
+        return False
+    if not gradient_wanted:
+        return True
+    try:
+        slopes = node.op.pullback(node.inputs, node.outputs, [x.type() for x in node.outputs])
+    except NotImplementedError:
+        return True
+    return all(isinstance(slope.type, NullType) for slope in slopes)

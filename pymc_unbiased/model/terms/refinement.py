@@ -1,0 +1,226 @@
+"""A record of one function's last inputs and results, and the compiled rules that update it.
+
+A record lives in a state, so copying the state keeps a solve or a bracket for as long as its
+inputs stay the same. It holds a header, the inputs that can change, and then the results.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import grad_not_implemented
+from pytensor.graph import Apply, Variable
+
+from pymc_unbiased.model.terms.callback import Callback, CallingOp, call_python, compiled
+from pymc_unbiased.model.terms.function import Place, Shape, places, unpack
+
+# SOLVED is the number of levels solved, so 0 for an empty record. WIDTH is the bracket's when it
+# last halved, at level HALVED. A solver's record has its failure in place of WIDTH.
+SOLVED, HALVED, WIDTH, INPUTS = range(4)
+FAILED = WIDTH
+# A trial refinement stops quietly where there is no finer level. After one solver has failed, the
+# functions that follow it are skipped.
+KEEP, REFINE, TRY, SKIP = 0, 1, -1, 2
+NOT_A_NUMBER, REVERSED, CONTRADICTED, TOO_FINE, STALLED = range(1, 6)
+# Bounds may miss each other by this share of their size, as rounding would make them.
+SLACK = 1e-12
+
+
+class Counts:
+    """The calls made to users' functions, and the finest level among them."""
+
+    solves = finest = 0
+
+
+class Recorded(Callback):
+    """A function whose arguments lie at `inputs` in a record, and its results at `outputs`."""
+
+    def __init__(self, term: Any, inputs: list[Place], shapes: list[Shape], counts: Counts) -> None:
+        self.term, self.inputs, self.counts = term, inputs, counts
+        start = max([INPUTS, *(place.span.stop for place in inputs)])
+        self.outputs = places(shapes, [float] * len(shapes), start)
+        self.results = slice(start, self.outputs[-1].span.stop)
+        self.size = self.results.stop
+
+    def __call__(self, record: np.ndarray) -> None:
+        self.counts.solves += 1
+        self.term.solve(record, self.inputs, self.outputs)
+
+    def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
+        slot = self.slot
+
+        def solve(record: np.ndarray, arguments: np.ndarray, order: np.ndarray) -> np.ndarray:
+            return _solve(slot, record, arguments, order.item())
+
+        return solve, (slot,)
+
+
+class Refinement(Recorded):
+    """A bracketed function. Its results are the lower bounds, then the upper."""
+
+    def __init__(self, term: Any, inputs: list[Place], shape: Shape, counts: Counts) -> None:
+        super().__init__(term, inputs, [shape, shape], counts)
+        self.shape, self._low, self._high = shape, self.outputs[0].span, self.outputs[1].span
+
+    @classmethod
+    def at(cls, term: Any, arguments: Sequence[Any], shape: Shape) -> Self:
+        """Return one for fixed arguments, to be refined from Python."""
+        fixed = [Place(slice(0, 0), x.shape, x.dtype, np.asarray(x)) for x in arguments]
+        return cls(term, fixed, shape, Counts())
+
+    def first(self) -> np.ndarray:
+        return self.implementation()[0](np.zeros(self.size), np.empty(0), np.array(KEEP))
+
+    def next(self, record: np.ndarray, order: int = REFINE) -> np.ndarray:
+        return self.implementation()[0](record, np.empty(0), np.array(order))
+
+    def bounds(self, record: Any) -> tuple[Any, Any]:
+        return record[self._low], record[self._high]
+
+    def __call__(self, record: np.ndarray) -> None:
+        if len(record) > self.size:
+            raise self._error(record[: self.size], record[self.size : -2], *map(int, record[-2:]))
+        level, counts = int(record[SOLVED]) - 1, self.counts
+        counts.solves += 1
+        if level > counts.finest:
+            counts.finest = level
+        first, second = self.term.pair(record, self.inputs, level, self.shape)
+        if len(self.shape) > 1:
+            first, second = first.ravel(), second.ravel()
+        record[self._low], record[self._high] = first, second
+
+    def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
+        rules = (self.slot, int(self.term.is_normal), self.term.finest_level, self.term.patience)
+
+        def refine(record: np.ndarray, arguments: np.ndarray, order: np.ndarray) -> np.ndarray:
+            return _refine(rules, record, arguments, order.item())
+
+        return refine, rules
+
+    def _error(self, old: np.ndarray, new: np.ndarray, fault: int, element: int) -> Exception:
+        level = int(new[SOLVED]) - 1
+        was, found = ([float(x[element]) for x in self.bounds(each)] for each in (old, new))
+        where = f" for element {element}" if self.shape else ""
+        sound = "Mend the error bound: the result is exact only if it holds."
+        undecided = "A guess there would bias the result."
+        what, remedy = {
+            NOT_A_NUMBER: (
+                f"gave the bounds {found}{where} at level {level}, which hold no number",
+                "Bounds may not be NaN. Give the point zero prior density, or use an infinite "
+                "error bound at a level that cannot solve it.",
+            ),
+            REVERSED: (f"gave the reversed bounds {found}{where} at level {level}", sound),
+            CONTRADICTED: (
+                f"gave the bounds {found}{where} at level {level}, which contradict {was} from "
+                f"level {level - 1}" + " and below" * (level > 1),
+                sound,
+            ),
+            TOO_FINE: (
+                f"left a decision open at its finest level, {level - 1}",
+                f"{undecided} Raise `finest_level`, or tighten the bounds.",
+            ),
+            STALLED: (
+                f"has not halved its bracket from level {int(old[HALVED])} to level {level - 1}",
+                f"{undecided} The bounds must tend to the true value; if they do so slowly, state "
+                "a `finest_level`.",
+            ),
+        }[fault]
+        return self.term.user.error(what, unpack(new, self.inputs), remedy)
+
+
+@compiled
+def _for_arguments(record: np.ndarray, arguments: np.ndarray) -> np.ndarray:
+    """Return a copy of the record, emptied if it is for other arguments."""
+    new = np.empty(len(record))
+    for index in range(len(record)):
+        new[index] = record[index]
+    changed = False
+    for index in range(len(arguments)):
+        was, now = new[INPUTS + index], arguments[index]
+        changed |= (was != now) & ((was == was) | (now == now))
+        new[INPUTS + index] = now
+    if changed:
+        new[SOLVED] = 0.0
+    return new
+
+
+@compiled
+def _solve(slot: int, record: np.ndarray, arguments: np.ndarray, order: int) -> np.ndarray:
+    new = _for_arguments(record, arguments)
+    if new[SOLVED] == 0 and order != SKIP:
+        call_python(slot, new)
+        new[SOLVED], new[FAILED] = 1.0, 0.0
+        for index in range(INPUTS + len(arguments), len(new)):
+            if math.isnan(new[index]):
+                new[FAILED] = np.nan
+    return new
+
+
+@compiled
+def _complain(slot: int, old: np.ndarray, new: np.ndarray, fault: int, element: int) -> None:
+    evidence = np.empty(2 * len(old) + 2)
+    for index in range(len(old)):
+        evidence[index], evidence[len(old) + index] = old[index], new[index]
+    evidence[-2], evidence[-1] = fault, element
+    call_python(slot, evidence)
+
+
+@compiled
+def _refine(
+    rules: tuple[int, int, int, int], record: np.ndarray, arguments: np.ndarray, order: int
+) -> np.ndarray:
+    """Solve at the next level if the record is empty or `order` says so, and intersect."""
+    slot, centred, finest, patience = rules
+    new = _for_arguments(record, arguments)
+    level = new[SOLVED]
+    fault = TOO_FINE if level > finest else STALLED if level > new[HALVED] + patience else 0
+    if order == SKIP or (level > 0 and (order == KEEP or (order == TRY and fault != 0))):
+        return new
+    new[SOLVED] += 1
+    if level > 0 and fault != 0:
+        _complain(slot, record, new, fault, 0)
+    call_python(slot, new)
+    start = INPUTS + len(arguments)
+    count = (len(new) - start) // 2
+    size = width = 0.0
+    for low in range(start, start + count):
+        high = low + count
+        if centred:
+            new[low], new[high] = new[low] - new[high], new[low] + new[high]
+        if math.isfinite(new[low] + new[high]):
+            size = max(size, abs(new[low]), abs(new[high]))
+    for low in range(start, start + count):
+        high, slack, fault = low + count, SLACK * size, 0
+        if not new[low] < np.inf or math.isnan(new[high]):
+            fault = NOT_A_NUMBER
+        elif new[low] > new[high] + slack:
+            fault = REVERSED
+        elif level > 0 and (new[low] > record[high] + slack or record[low] > new[high] + slack):
+            fault = CONTRADICTED
+        if fault != 0:
+            _complain(slot, record, new, fault, low - start)
+        if level > 0:
+            new[low], new[high] = max(new[low], record[low]), min(new[high], record[high])
+        new[low] = min(new[low], new[high])
+        width += new[high] - new[low]
+    if level == 0 or width < new[WIDTH] / 2:
+        new[HALVED], new[WIDTH] = level, width
+    return new
+
+
+class Revise(CallingOp):
+    """A record brought up to date, from the old one, the flat arguments and an order."""
+
+    def __init__(self, recorded: Recorded) -> None:
+        self.recorded = recorded
+
+    def make_node(self, record: Variable, arguments: Variable, order: Variable) -> Apply:
+        return Apply(self, [record, arguments, order], [pt.dvector(shape=(self.recorded.size,))])
+
+    def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
+        return self.recorded.implementation()
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        return [grad_not_implemented(self, number, x) for number, x in enumerate(inputs)]

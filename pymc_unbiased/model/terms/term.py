@@ -1,0 +1,119 @@
+"""The Op that stands for a user's function in a PyMC model, wherever PyMC evaluates it."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.graph import Apply, Variable
+
+from pymc_unbiased.model.terms.callback import Callback, CallingOp, call_python, compiled
+from pymc_unbiased.model.terms.function import Place, Shape, UserFunction, places, unpack
+
+# A vector, and where the arguments and the results lie in it.
+type Record = tuple[np.ndarray, Sequence[Place], slice]
+
+
+class Term(Callback):
+    """Answers PyMC's requests, each a vector of the inputs' and outputs' shapes, then the inputs.
+
+    A step that has evaluated the term leaves its `record`, so that PyMC need not solve again.
+    """
+
+    def __init__(
+        self, user: UserFunction, inputs: Sequence[Variable], output_ndims: Sequence[int]
+    ) -> None:
+        self.user = user
+        self.dtypes = [np.dtype(x.dtype) for x in inputs]
+        self.ndims = [x.ndim for x in inputs] + list(output_ndims)
+        self.record: Record | None = None
+        self.others_follow = False
+        self._header_size = sum(self.ndims)
+        self._layouts: dict[bytes, tuple[list[Place], list[Place]]] = {}
+
+    def __call__(self, buffer: np.ndarray) -> None:
+        header = buffer[: self._header_size]
+        if (key := header.tobytes()) not in self._layouts:
+            shapes = self.shapes(header)
+            dtypes = self.dtypes + [float] * (len(shapes) - len(self.dtypes))
+            layout = places(shapes, dtypes, len(header))
+            self._layouts[key] = layout[: len(self.dtypes)], layout[len(self.dtypes) :]
+        self.answer(buffer, *self._layouts[key])
+
+    def shapes(self, header: np.ndarray) -> list[Shape]:
+        """Return the shape of each input, then of each output."""
+        parts = np.split(header.astype(int), np.cumsum(self.ndims)[:-1])
+        return [tuple(part.tolist()) for part in parts]
+
+    def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
+        raise NotImplementedError
+
+    def hear(self, record: Record | None, others_follow: bool) -> None:
+        """Note what a step knows, and whether other steps will evaluate the model next."""
+        self.record, self.others_follow = record, others_follow
+
+    def recorded_arguments(self) -> list[Any] | None:
+        return None if self.record is None else unpack(*self.record[:2])
+
+    def apply(self, inputs: Sequence[Variable], shapes: Sequence[Sequence[Any]]) -> list[Variable]:
+        """Return the outputs as tensors of the given shapes, which may be symbolic."""
+        lengths = [length for shape in (*(x.shape for x in inputs), *shapes) for length in shape]
+        header = pt.stack(lengths).astype("float64") if lengths else pt.zeros(0, "float64")
+        stops = [pt.constant(0, dtype="int64")]
+        for shape in shapes:
+            stops.append(stops[-1] + pt.mul(1, *shape))
+        values = pt.concatenate([header, *(x.astype("float64").ravel() for x in inputs)])
+        flat = TermOp(self)(values, stops[-1], header, *inputs)
+        return [
+            flat[start:stop].reshape(tuple(shape)) if len(shape) else flat[start]
+            for start, stop, shape in zip(stops, stops[1:], shapes, strict=False)
+        ]
+
+    def gradient(self, op: CallingOp, number: int, variable: Variable) -> Variable:
+        return grad_not_implemented(op, number, variable, "It calls a plain Python function.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"record": None, "others_follow": False}
+
+
+@compiled
+def _ask(slot: int, request: np.ndarray, size: int) -> np.ndarray:
+    buffer = np.empty(len(request) + size)
+    for index in range(len(request)):
+        buffer[index] = request[index]
+    call_python(slot, buffer)
+    return buffer[len(request) :]
+
+
+class TermOp(CallingOp):
+    """A term's outputs, end to end. The inputs after the request and the size are for `Records`."""
+
+    def __init__(self, term: Term) -> None:
+        self.term = term
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, inputs, [pt.dvector()])
+
+    def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
+        slot = self.term.slot
+
+        def ask(request: np.ndarray, size: np.ndarray, *others: np.ndarray) -> np.ndarray:
+            return _ask(slot, request, size.item())
+
+        return ask, (slot,)
+
+    def infer_shape(self, node: Apply, shapes: Any) -> list[tuple[Variable]]:
+        return [(node.inputs[1],)]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [[number > 2] for number in range(len(node.inputs))]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        return [
+            self.term.gradient(self, number, x) if number > 2 else DisconnectedType()()
+            for number, x in enumerate(inputs)
+        ]
+
+    def __str__(self) -> str:
+        return f"Python{{{self.term.user.name}}}"

@@ -1,0 +1,118 @@
+"""Kernels for models without a gradient, and how their pilots reach the posterior."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+
+from pymc_unbiased.core.guide import Choice, Guide
+from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, PRIOR, move
+from pymc_unbiased.core.target import Problem, log_densities, points
+from pymc_unbiased.tuning.climb import Climber, contenders
+from pymc_unbiased.tuning.gauss_newton import Fit
+from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel, Move
+from pymc_unbiased.tuning.laplace import fit_posterior
+from pymc_unbiased.tuning.pilots import Pilots
+
+# With more coordinates than this, only the first starts pay for derivatives of their own.
+FEW_COORDINATES, COLD_STARTS = 32, 2
+WINDOW = 24
+
+
+def degrees_of_freedom(size: int) -> int:
+    """Of a Student's t proposal, whose radius must be about as steady as the posterior's."""
+    return max(4, size)
+
+
+@dataclass(frozen=True)
+class GradientFreeKernel(Kernel):
+    """A kernel that keeps to a user's `choice`, whatever tuning proposes."""
+
+    choice: Choice = field(default_factory=Choice)
+    guide: Guide | None = None
+
+    @classmethod
+    def chosen(cls, problem: Problem, guide: Guide, choice: Choice, point: np.ndarray) -> Self:
+        main = (
+            CRANK_NICOLSON
+            if not choice.independent
+            else PRIOR
+            if choice.from_prior
+            else INDEPENDENCE
+        )
+        return cls(
+            main,
+            (guide.prior(point),),
+            problem.sites,
+            step=math.asin(choice.step_size or math.sin(QUARTER_TURN / 2)),
+            bracketed=problem.bracketed,
+            choice=choice,
+            guide=guide,
+        )
+
+    def but(self, **changes: object) -> Self:
+        if self.choice.step_size is not None:
+            changes.pop("step", None)
+        if self.choice.from_prior:
+            changes.pop("gaussians", None)
+        return super().but(**changes)
+
+    def discrete_moves(self) -> list[Move]:
+        # A draw from the prior renews the integers too.
+        return [] if self.main == PRIOR else super().discrete_moves()
+
+    def _continuous_moves(self, adapting: bool) -> list[Move]:
+        *others, main = super()._continuous_moves(adapting)
+        size = len(self.gaussians[0].center)
+        if self.choice.independent:
+            main = move(self.main, step=QUARTER_TURN, degrees=degrees_of_freedom(size))
+        elif self.choice.step_size is not None:
+            main = move(self.main, step=self.step)
+        return [main] if self.choice.from_prior else [*others, main]
+
+
+def climb_by_newton(
+    pilots: Pilots, kernel: Kernel, starts: np.ndarray, earlier: Sequence[Climber] = ()
+) -> list[Climber]:
+    """Return the pilots that reached a region whose mass could matter, the best first."""
+    problem = pilots.problem
+    fits: list[Fit] = []
+    climbers: list[Climber] = []
+    assert isinstance(kernel, GradientFreeKernel)
+    assert kernel.guide is not None
+    if len(problem.sites):
+        starts = pilots.advance(kernel.sweep(), starts, WINDOW // 3).last
+    for number, state in enumerate(starts):
+        cold = number < COLD_STARTS or problem.continuous <= FEW_COORDINATES
+        warm = None if cold else max(fits, key=_log_mass)
+        # Fits that hold other integers say nothing of each other.
+        known = [] if len(problem.sites) else fits
+        fits.append(fit_posterior(pilots, kernel.guide, state, warm, known))
+    for turn in range(1 + bool(len(problem.sites))):
+        if turn:
+            fits = [
+                fit_posterior(pilots, kernel.guide, climber.states[-1], fit)
+                for climber, fit in zip(climbers, fits, strict=True)
+            ]
+        sweeps = [kernel.but(gaussians=(x.gaussian,)).sweep(adapting=True) for x in fits]
+        states = np.array([typical_state(pilots, fit) for fit in fits])
+        trace = pilots.advance(sweeps, states, WINDOW, adaptation=0.5)
+        climbers = [Climber(x, fit.gaussian) for x, fit in zip(trace.states, fits, strict=True)]
+    return contenders([*earlier, *climbers], problem.layout.size)
+
+
+def _log_mass(fit: Fit) -> float:
+    return float(log_densities(fit.state)) + fit.gaussian.log_volume
+
+
+def typical_state(pilots: Pilots, fit: Fit) -> np.ndarray:
+    """Return a draw from the fit, or its center if the posterior is much thinner at the draw."""
+    problem, gaussian = pilots.problem, fit.gaussian
+    noise = pilots.rng().standard_normal(problem.continuous)
+    point = points(fit.state, problem.layout.size).copy()
+    point[: problem.continuous] = gaussian.center + gaussian.colour(noise)
+    (drawn,) = pilots.evaluate(point[None])
+    shortfall = log_densities(fit.state) - log_densities(drawn) - noise @ noise / 2
+    return drawn if shortfall < 5 + math.sqrt(len(noise)) else fit.state

@@ -1,0 +1,120 @@
+"""Changing a `Gaussian` within a subspace of its whitened coordinates."""
+
+import numpy as np
+
+from pymc_unbiased.core.sweep import Gaussian
+
+# A direction stretched less than this, on the log scale, is not worth its cost in every proposal.
+LEAST_STRETCH = 0.03
+# A coordinate this much narrower or wider than its scale would be lost to rounding.
+WIDEST_RATIO = 1e3
+MOST_WIDENING = 10.0
+
+
+def extend(span: np.ndarray, rows: np.ndarray, least: float = 1e-8) -> np.ndarray:
+    """Add to orthonormal rows those directions of `rows` that reach `least` beyond them."""
+    for _ in range(2):
+        rows = rows - rows @ span.T @ span
+    _, lengths, directions = np.linalg.svd(rows, full_matrices=False)
+    fresh = directions[lengths > max(least, 1e-11 * lengths.max(initial=0))]
+    fresh = np.linalg.qr((fresh - fresh @ span.T @ span).T)[0].T
+    return np.vstack([span, fresh])[: span.shape[1]]
+
+
+def root_of_inverse(curvature: np.ndarray) -> np.ndarray:
+    """Return a factor of the covariance, with upward bends turned down and flat ones limited."""
+    values, vectors = np.linalg.eigh((curvature + curvature.T) / 2)
+    return vectors / np.sqrt(np.maximum(abs(values), MOST_WIDENING**-2))
+
+
+def reshaped(gaussian: Gaussian, span: np.ndarray, factor: np.ndarray) -> Gaussian:
+    """Give the whitened coordinates along `span` the covariance ``factor @ factor.T``.
+
+    The rows of `span` are orthonormal, and their span holds the Gaussian's basis.
+    """
+    within = gaussian.basis @ span.T
+    factor = factor + within.T @ ((gaussian.stretch - 1)[:, None] * (within @ factor))
+    result = _factored(gaussian, span, factor)
+    squares = (result.basis**2).sum(axis=0)
+    ratio = np.sqrt(result.stretch**2 @ result.basis**2 + np.maximum(1 - squares, 0))
+    alone = gaussian.correlation.alone(len(ratio))
+    (extreme,) = np.nonzero(alone & (abs(np.log(ratio)) > np.log(WIDEST_RATIO)))
+    if not len(extreme):
+        return result
+    axes = np.zeros((len(extreme), len(ratio)))
+    axes[np.arange(len(extreme)), extreme] = 1
+    span = extend(result.basis, axes, 1e-14)
+    change = np.ones(len(ratio))
+    change[extreme] = ratio[extreme]
+    lengths = np.append(result.stretch, np.ones(len(span) - len(result.stretch)))
+    factor = (span / change) @ span.T * lengths
+    return _factored(result._replace(scale=result.scale * change), span, factor)
+
+
+def _factored(gaussian: Gaussian, span: np.ndarray, factor: np.ndarray) -> Gaussian:
+    vectors, stretch, _ = np.linalg.svd(factor)
+    kept = abs(np.log(stretch)) > LEAST_STRETCH
+    return gaussian._replace(basis=vectors.T[kept] @ span, stretch=stretch[kept])
+
+
+def under_prior(fitted: Gaussian, old: Gaussian, new: Gaussian) -> Gaussian:
+    """Return the fit that the same data would give under a `new` prior, in place of the `old`.
+
+    Coordinates in which the priors agree keep the fit's own scale.
+    """
+    changed = (old.scale != new.scale) | (old.center != new.center)
+    changed |= ~old.correlation.alone(len(changed))
+    scale = np.where(changed, fitted.scale * new.scale / old.scale, fitted.scale)
+    before = Gaussian.diagonal(old.center, fitted.scale)._replace(correlation=fitted.correlation)
+    after = Gaussian.diagonal(new.center, scale)._replace(correlation=new.correlation)
+    # The data's part of the precision, and their pull at the prior's mean, in the new units.
+    gains = fitted.stretch**-2 - 1
+    rows = after.pull(before.push(fitted.basis))
+    offset = before.whiten(fitted.center)
+    gap = fitted.basis @ (offset - before.whiten(new.center))
+    pull = after.pull(before.push(offset)) + (gains * gap) @ rows
+    span, within = np.linalg.qr(rows.T)
+    values, vectors = np.linalg.eigh(within * gains @ within.T)
+    least = min(1.0, float(gains.min(initial=0)) + 1) / 2
+    after = after._replace(basis=(span @ vectors).T, stretch=np.maximum(1 + values, least) ** -0.5)
+    return after._replace(center=new.center + after.colour(after.stretched(pull)))
+
+
+def fit_to_draws(points: np.ndarray, previous: Gaussian, effective_size: float) -> Gaussian:
+    """Move `previous` towards the draws' moments, as far as they differ by more than chance.
+
+    The directions that it already stretches are judged first, being few and the likeliest to be
+    wrong. Rows are successive draws of chains.
+    """
+    size = points.shape[1]
+    for span in (previous.basis, np.eye(size) if size <= 256 else None):
+        white = previous.whiten(points)
+        along = white if span is None else white @ span.T
+        count = along.shape[1]
+        if not count or (span is previous.basis and count == size):
+            continue
+        mean, variance = along.mean(axis=0), along.var(axis=0)
+        memory = 1 - np.mean(np.diff(along, axis=0) ** 2, axis=0) / (2 * variance + 1e-300)
+        memory = np.clip(np.quantile(memory, 0.75), 0, 1)
+        effective = min(effective_size, len(points) * (1 - memory) / (1 + memory))
+        if effective < 3 or not variance.all():
+            continue
+        shift = mean * _trust(
+            float(mean @ mean), np.maximum(variance, 0.25).sum() / effective, count
+        )
+        center = previous.center + previous.colour(shift if span is None else shift @ span)
+        previous = previous._replace(center=center)
+        if span is not None and effective > 2 * count:
+            values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(along, rowvar=False)))
+            logs = np.log(np.maximum(values, 1e-12))
+            chance = count * (count + 1) * effective / (effective - count) ** 2
+            trust = _trust(logs @ logs, chance, count * (count + 1) / 2)
+            if trust > 0:
+                previous = reshaped(previous, span, vectors * np.exp(trust * logs / 2))
+    return previous
+
+
+def _trust(seen: float, by_chance: float, degrees: float) -> float:
+    """Return the share of a squared deviation to believe, if it is significant at all."""
+    significant = seen > by_chance * (1.5 + 2 * np.sqrt(2 / degrees))
+    return 1 - 1.25 * by_chance / seen if significant else 0.0
