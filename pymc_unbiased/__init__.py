@@ -22,21 +22,27 @@ from pymc_unbiased.report.plots.misspecification import plot_bounds, plot_errors
 from pymc_unbiased.report.summary import summary
 from pymc_unbiased.report.worst_case import worst_case_weights
 from pymc_unbiased.steps.exact import ExactMH
+from pymc_unbiased.steps.hamiltonian import Langevin, RandomizedHMC
 from pymc_unbiased.steps.independence import CoupledIndependence
+from pymc_unbiased.steps.particles import BouncyParticle, ZigZag
 from pymc_unbiased.steps.pcn import PCN
 
 __all__ = [
     "PCN",
+    "BouncyParticle",
     "BracketedNormal",
     "BracketedPotential",
     "CheckpointError",
     "CoupledIndependence",
     "ExactMH",
     "InvalidInputError",
+    "Langevin",
     "ModelError",
+    "RandomizedHMC",
     "Solver",
     "UnbiasedError",
     "UnreliableEstimateError",
+    "ZigZag",
     "debias",
     "estimate",
     "estimate_multilevel",

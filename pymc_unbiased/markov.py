@@ -38,13 +38,16 @@ from pymc_unbiased.bounds.finite_time import (
 from pymc_unbiased.bounds.gibbs import cumulant_bound, worst_tilt
 from pymc_unbiased.bounds.hypocoercive import Hypocoercive
 from pymc_unbiased.bounds.mixing import standard_error
+from pymc_unbiased.certification import Certificate, certify
 from pymc_unbiased.core.checks import non_negative_number, one_of, positive_number
 from pymc_unbiased.core.errors import InvalidInputError
 
 __all__ = [
+    "Certificate",
     "Guarantee",
     "Hypocoercive",
     "asymptotic_variance",
+    "certify",
     "chain_guarantee",
     "diffusion_entropy_rate",
     "entropy_rate",

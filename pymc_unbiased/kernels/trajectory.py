@@ -86,7 +86,7 @@ def _integrate(
 
 
 @inner
-def _propose(
+def follow_trajectory(
     sampler: Sampler, move: Any, chain: int, step: float, steps: int, landing: np.ndarray
 ) -> bool:
     """Fill one chain's proposal and log ratio, and return whether it took the coarsest step."""
@@ -144,5 +144,5 @@ def propose_trajectory(sampler: Sampler, move: Any, step: float, chains: int, me
     shared = position(sampler, proposal(sampler, np.int64(0)))
     known = 0
     for chain in range(chains):
-        if _propose(sampler, move, chain, step, steps, shared[:known]) and coincide:
+        if follow_trajectory(sampler, move, chain, step, steps, shared[:known]) and coincide:
             known = len(shared)

@@ -61,6 +61,15 @@ def whiten(
 
 
 @inner
+def whiten_gradient(sampler: Sampler, gradient: np.ndarray, result: np.ndarray) -> None:
+    """Express a gradient in the first Gaussian's whitened form. It must have no `Correlation`."""
+    scale = sampler.scale[0]
+    for index in range(len(result)):
+        result[index] = gradient[index] * scale[index]
+    _stretch(sampler, np.int64(0), np.int64(1), result)
+
+
+@inner
 def precondition(sampler: Sampler, gradient: np.ndarray, result: np.ndarray) -> None:
     """Multiply by the first Gaussian's covariance, which must have no `Correlation`."""
     scale = sampler.scale[0]

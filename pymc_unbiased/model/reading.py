@@ -86,6 +86,21 @@ def read_conditional(model: Any, moved: Sequence[Variable], **options: Any) -> C
     return readings[key][2]
 
 
+def require_gradient(problem: CompiledModel, method: str, *, exact: bool) -> None:
+    """Refuse a model without a gradient. Unless `exact`, a few finite differences may fill in."""
+    if problem.bracketed:
+        raise ModelError(
+            f"{method} needs a gradient, and a bracketed likelihood has none. Use pmu.ExactMH."
+        )
+    lacking = problem.target.differenced
+    if not problem.follows_gradient or (exact and len(lacking)):
+        raise ModelError(
+            f"{method} needs a gradient, and the log density has none in "
+            f"{problem.layout.label(int(lacking[0]))}. Give the Op that uses it a gradient, or "
+            "sample that variable with pmu.PCN."
+        )
+
+
 def _contents(model: Any, expressions: Iterable[Variable]) -> tuple[list[Any], tuple[Any, ...]]:
     """Return objects to hold, which keeps their ids their own, and a key to them and the data."""
     everything = [*model.named_vars.values(), *model.rvs_to_values.values(), *expressions]

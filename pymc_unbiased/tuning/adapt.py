@@ -10,7 +10,7 @@ from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, LABELS, TRAJE
 from pymc_unbiased.core.target import Problem, gradients, log_densities, points, positions
 from pymc_unbiased.tuning import modes
 from pymc_unbiased.tuning.climb import Climber, climb
-from pymc_unbiased.tuning.fit import fit_to_gradients
+from pymc_unbiased.tuning.fit import fit_to_gradients, relative_width
 from pymc_unbiased.tuning.gradient_free import GradientFreeKernel, climb_by_newton
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.lowrank import fit_to_draws
@@ -242,9 +242,7 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
             gaussians[index] = fit_to_draws(at[own], old, effective * len(at[own]) / len(at))
     # A coordinate that is wider than its fit needs a longer trajectory to be crossed.
     main = at if owner is None or np.count_nonzero(owner == 0) < 24 else at[owner == 0]
-    noise = 1 + np.sqrt(2 * np.log(problem.continuous + 1) / len(main))
-    width = max(1.0, float((main.std(axis=0) / gaussians[0].spread).max()) / noise)
-    angle = QUARTER_TURN * (width if width > 1.15 else 1.0)
+    angle = QUARTER_TURN * relative_width(main, gaussians[0])
     if trace.acceptance(-1) < 0.4:
         angle = min(angle, kernel.angle / 2)
     angle = min(max(angle, kernel.step), 2 * kernel.angle, 256 * kernel.step)

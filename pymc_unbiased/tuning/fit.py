@@ -45,6 +45,14 @@ def fit_to_gradients(
     return Gaussian(center, scale, basis[kept], stretch[kept])
 
 
+def relative_width(points: np.ndarray, gaussian: Gaussian) -> float:
+    """Return how many times wider than its fit the widest coordinate is, or 1 if not clearly."""
+    count, size = points.shape
+    noise = 1 + np.sqrt(2 * np.log(size + 1) / count)
+    width = float((points.std(axis=0) / gaussian.spread).max() / noise)
+    return width if width > 1.15 else 1.0
+
+
 def _norms(columns: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->j", columns, columns))
 

@@ -1,0 +1,117 @@
+"""The settings of a bouncy particle or zig-zag under a whitening, and what a run contradicts."""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pymc_unbiased.core.errors import InvalidInputError, ModelError, UnbiasedError
+from pymc_unbiased.core.sweep import Gaussian
+from pymc_unbiased.kernels import particle as kernel
+from pymc_unbiased.kernels.sampler import Sampler
+
+NOTHING = np.empty(0)
+
+
+class Particle(NamedTuple):
+    """The last arguments of `run_particle`. The whitening is the sampler's Gaussian."""
+
+    zig_zag: bool
+    refresh_rate: float
+    whitened: bool  # whether the next two are in whitened coordinates, and not the model's
+    convexity: float
+    hessian_bound: float
+    reach: float  # a bound on the length of any zig-zag velocity, in the same coordinates
+    slack: float  # the rounding error allowed to a gradient
+
+    @classmethod
+    def in_model_units(
+        cls, gaussian: Gaussian, zig_zag: bool, refresh_rate: float, hessian_bound: float
+    ) -> Self:
+        """Bound the Hessian's spectral norm in the model's coordinates, whatever the whitening."""
+        scale, excess = gaussian.scale, (gaussian.stretch[:, None] - 1) * gaussian.basis
+        # The squared length of each whitened axis, without forming the whitening's matrix.
+        gram = gaussian.basis * scale**2 @ gaussian.basis.T
+        own = scale**2 * (1 + 2 * (excess * gaussian.basis).sum(axis=0))
+        lengths = own + (excess * (gram @ excess)).sum(axis=0) + 1e-14 * scale.max() ** 2
+        largest = scale.max() * gaussian.stretch.max(initial=1)
+        reach = min(np.sqrt(lengths).sum(), math.sqrt(len(scale)) * largest)
+        slack = _slack(hessian_bound, gaussian.center)
+        return cls(zig_zag, refresh_rate, False, -hessian_bound, hessian_bound, float(reach), slack)
+
+    @classmethod
+    def in_whitened_units(
+        cls,
+        gaussian: Gaussian,
+        zig_zag: bool,
+        refresh_rate: float,
+        convexity: float,
+        hessian_bound: float,
+    ) -> Self:
+        """Bound the eigenvalues of the whitened Hessian from below and above."""
+        place = gaussian.center / gaussian.scale / gaussian.stretch.min(initial=1)
+        reach, slack = math.sqrt(len(place)), _slack(hessian_bound, place)
+        return cls(zig_zag, refresh_rate, True, convexity, hessian_bound, reach, slack)
+
+    def evaluation_rate(self, gaussian: Gaussian) -> float:
+        """Forecast the gradients needed for each unit of time."""
+        size = len(gaussian.center)
+        speed = math.sqrt(size) if self.whitened else float(np.linalg.norm(gaussian.spread))
+        growth = self.hessian_bound * speed * (self.reach if self.zig_zag else speed)
+        return self.refresh_rate + 0.6 * math.sqrt(growth)
+
+    def draw_velocity(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        noise = rng.standard_normal(size)
+        return np.copysign(1.0, noise) if self.zig_zag else noise
+
+    def run(
+        self,
+        sampler: Sampler,
+        velocity: np.ndarray,
+        duration: float,
+        nodes: int = 0,
+        support: np.ndarray = NOTHING,
+        sums: np.ndarray = NOTHING,
+    ) -> int:
+        """Move the sampler's chain and return its number of turns, or raise what went wrong."""
+        outcome, seen, turns = kernel.run_particle(
+            sampler, velocity, duration, nodes, support, sums, *self
+        )
+        if outcome != kernel.ARRIVED:
+            raise self._contradiction(outcome, seen, support)
+        return turns
+
+    def _contradiction(self, outcome: int, seen: float, support: np.ndarray) -> UnbiasedError:
+        metropolis = "use pmu.RandomizedHMC, which needs no bound"
+        if outcome == kernel.WALL:
+            return ModelError(
+                "The path reached a point where the log density is not finite, so no "
+                "`hessian_bound` holds. Write the constraint as a transform of the variable, or "
+                f"{metropolis}."
+            )
+        if outcome == kernel.OUT_OF_RANGE:
+            return InvalidInputError(
+                f"The quantity took the value {seen:.6g}, outside `support`=({support[0]:g}, "
+                f"{support[1]:g}). State limits that always hold, or clip the quantity."
+            )
+        if outcome == kernel.TOO_CURVED:
+            return InvalidInputError(
+                f"`hessian_bound` is violated: the path met {seen / self.hessian_bound:.6g} times "
+                "the curvature that it allows. Give a bound that holds everywhere, on the scale "
+                f"of the value variables. If there is none, as at a kink, {metropolis}."
+            )
+        if outcome == kernel.TOO_FLAT:
+            return InvalidInputError(
+                f"`convexity` is violated: the path met only {seen / self.convexity:.6g} times the "
+                "curvature that it promises. Give a lower bound that holds everywhere, on the "
+                "scale of the value variables."
+            )
+        return InvalidInputError(
+            f"`hessian_bound` is violated: the log density changed by {seen:.3g} more than its "
+            "gradients explain. Raise the bound. If the density jumps, or an Op's gradient is "
+            f"wrong, no bound holds: {metropolis}."
+        )
+
+
+def _slack(hessian_bound: float, place: np.ndarray) -> float:
+    return 1e-6 * math.sqrt(hessian_bound) + 1e-14 * hessian_bound * float(np.linalg.norm(place))
