@@ -12,6 +12,8 @@ from pymc_unbiased.core.guide import Choice
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.model import graphs
+from pymc_unbiased.model.guide import read_guide
+from pymc_unbiased.model.normal_scores import with_normal_scores
 from pymc_unbiased.model.reading import Reading, find_model, read_model
 
 # The default quantities are those that keep their shape over this many levels.
@@ -67,8 +69,7 @@ class Levels:
         return self.problem(level).layout.flatten(self.reading(level).starts.default)
 
     def prior(self, level: int) -> Gaussian:
-        size = self.problem(level).continuous
-        return Gaussian.diagonal(np.zeros(size), np.ones(size))
+        return read_guide(self.model(level), self.problem(level)).prior(self.default_point(level))
 
     def _lasting_names(self) -> list[str]:
         last = COMPARED_LEVELS - 1 if self.finest_level is None else self.finest_level
@@ -133,7 +134,7 @@ def _build(model_at_level: Callable[[int], Any], level: int) -> Any:
             f"The model of level {level} became part of another. Call `estimate_multilevel` "
             "outside any `with pm.Model():` block."
         )
-    return find_model(model)
+    return with_normal_scores(find_model(model))
 
 
 def _shapes(model: Any) -> dict[str, tuple[int, ...]]:

@@ -10,6 +10,7 @@ from pymc.logprob.transforms import LogTransform
 from pytensor.graph import Variable
 
 from pymc_unbiased.model import graphs
+from pymc_unbiased.model.normal_scores import NORMAL_SCORES
 
 
 class Block(NamedTuple):
@@ -31,6 +32,8 @@ def gaussian_prior(model: Any, rv: Variable) -> GaussianPrior | None:
     transform, name = model.rvs_to_transforms[rv], _name(rv)
     if name == "lognormal" and getattr(transform, "name", None) == LogTransform.name:
         return GaussianPrior(_parameters(rv), independent)
+    if transform is NORMAL_SCORES:
+        return GaussianPrior([], lambda shape: independent(shape, 0.0, 1.0))
     if transform is not None:
         return None
     if name in ("normal", "multivariate_normal"):

@@ -11,11 +11,12 @@ from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.hierarchy import Hierarchy, embedding
 from pymc_unbiased.core.plan import Plan
-from pymc_unbiased.core.sweep import RANDOM_WALK, Gaussian, Sweep
+from pymc_unbiased.core.sweep import INDEPENDENCE, RANDOM_WALK, Gaussian, Sweep
 from pymc_unbiased.core.target import LOG_PRIOR, points, positions
 from pymc_unbiased.estimators.planning import Sizing
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import Sampler
+from pymc_unbiased.tuning.gradient_free import degrees_of_freedom
 
 START_ATTEMPTS = 200
 _NO_ROWS = np.empty((0, 0))
@@ -113,7 +114,7 @@ def _widen(sweep: Sweep, moved: np.ndarray, prior: Gaussian, sites: np.ndarray) 
     gaussians = []
     correlation = Correlation(sweep.rows, sweep.links).embedded(moved, len(prior.center))
     for index in range(len(sweep.weight)):
-        center, scale = prior.center.copy(), prior.spread
+        center, scale = prior.center.copy(), prior.scale.copy()
         center[moved], scale[moved] = sweep.center[index], sweep.scale[index]
         basis = np.zeros((sweep.basis.shape[1], len(center)))
         basis[:, moved] = sweep.basis[index]
@@ -121,6 +122,8 @@ def _widen(sweep: Sweep, moved: np.ndarray, prior: Gaussian, sites: np.ndarray) 
     moves = sweep.moves.copy()
     walks = moves["kind"] == RANDOM_WALK
     moves["step"][walks] *= math.sqrt(len(moved) / max(len(prior.center), 1))
+    if moves[-1]["kind"] == INDEPENDENCE:
+        moves["degrees"][-1] = degrees_of_freedom(len(prior.center))
     # Each discrete move covers the sites of one variable.
     discrete = moves["last"] > moves["first"]
     variables = sweep.sites["variable"][moves["first"][discrete]]
