@@ -51,7 +51,6 @@ class Target(NamedTuple):
 class Problem(Protocol):
     """What tuning and estimators know of a model. It pickles, and compiles again on arrival."""
 
-    layout: Layout  # of the point
     quantities: Layout
     estimated: int  # how many leading quantities are estimated; the rest are only drawn
     stepped: np.ndarray  # the estimated quantities that can jump, such as events
@@ -60,6 +59,10 @@ class Problem(Protocol):
     follows_gradient: bool
     calls_python: bool
     bracketed: bool
+
+    @property
+    def layout(self) -> Layout:
+        """That of the point."""
 
     @property
     def target(self) -> Target: ...

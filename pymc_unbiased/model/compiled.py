@@ -15,6 +15,7 @@ from pymc_unbiased.model import graphs
 from pymc_unbiased.model.compiler import Routine
 from pymc_unbiased.model.discrete import read_sites, site_score
 from pymc_unbiased.model.prior_draws import draw_from_prior
+from pymc_unbiased.model.probit import PointLayout, is_uniform, log_odds, log_prior
 from pymc_unbiased.model.terms.records import Records, has_brackets
 
 MAX_DIMENSION, MAX_QUANTITIES = 100_000, 1_000_000
@@ -38,6 +39,8 @@ class CompiledModel:
         Whether to use the gradient where there is one.
     prior_draws : bool
         Whether kernels will propose from the prior.
+    probit : bool
+        Whether points hold moved uniform variables on the scale that makes them normal.
     """
 
     def __init__(
@@ -50,26 +53,34 @@ class CompiledModel:
         moved: Sequence[Variable] | None = None,
         gradient: bool = True,
         prior_draws: bool = False,
+        probit: bool = False,
     ) -> None:
         moved = model.value_vars if moved is None else moved
         continuous = [value for value in moved if value.dtype.startswith("float")]
         discrete = [value for value in moved if value not in continuous]
         values = list(dict.fromkeys([*continuous, *discrete, *model.value_vars]))
         point = {value: np.asarray(start[value.name], value.dtype) for value in values}
-        self.layout = Layout(Field(x.name, point[x].shape, x.dtype) for x in values)
+        uniform = [x for x in continuous if probit and is_uniform(model, x)]
+        fields = [Field(x.name, point[x].shape, x.dtype) for x in values]
+        self.layout = PointLayout(fields, [x.name for x in uniform])
         _check_size("free values", self.layout.size, MAX_DIMENSION, "Use a smaller model.")
         self.continuous = sum(point[value].size for value in continuous)
         self.sites = read_sites(model, discrete, self.layout, point)
 
         inputs = {x: pt.TensorType("float64", point[x].shape)(x.name) for x in values}
         self._inputs = {inputs[x]: POINT + self.layout.slices[x.name].start for x in values}
-        terms = log_density_terms(model)
+        terms = _log_density_terms(model)
         self.calls_python = graphs.calls_python(list(terms.values()))
         self._outputs: dict[str, list[tuple[Variable, int, int]]] = {}
-        self.inputs, self.moved = inputs, [*continuous, *discrete]
-        self._read_density(model, terms, point, continuous if gradient else [])
-        self._read_discrete(model, terms, inputs, discrete, point)
-        self._read_quantities(model, inputs, estimated or {}, drawn or {}, point)
+        self.inputs, self.moved, self.terms = inputs, [*continuous, *discrete], terms
+        # Each value variable as an expression of the inputs.
+        self.values = inputs | {x: log_odds(inputs[x]) for x in uniform}
+        terms |= {model.values_to_rvs[x]: log_prior(inputs[x]) for x in uniform}
+        at = self.layout.parts(self.layout.flatten({x.name: point[x] for x in values}))
+        self._at = {inputs[x]: at[x.name] for x in values}
+        self._read_density(model, terms, continuous if gradient else [])
+        self._read_discrete(model, terms, self.values, discrete, point)
+        self._read_quantities(model, self.values, estimated or {}, drawn or {})
         if prior_draws:
             self._inputs[seed := pt.dvector(shape=(2,))] = LOWER
             new = draw_from_prior(model, self.moved, inputs, seed)
@@ -79,18 +90,16 @@ class CompiledModel:
         self,
         model: Any,
         terms: Mapping[Variable, Variable],
-        point: Mapping[Variable, np.ndarray],
         differentiated: Sequence[Variable],
     ) -> None:
         inputs, own = self.inputs, {model.values_to_rvs[value] for value in self.moved}
         sides = [[x for rv, x in terms.items() if (rv in own) == side] for side in (True, False)]
-        totals = graphs.freeze([total(side) for side in sides], inputs)
+        totals = graphs.freeze([total(side) for side in sides], self.values)
         self.bracketed = has_brackets({rv.name: term for rv, term in terms.items()})
         differentiated = [] if self.bracketed else differentiated
-        at = {inputs[x]: point[x].astype(float) for x in inputs}
         offset = POINT + self.layout.size + self.continuous
-        self.records = Records(totals, at, offset, bool(differentiated))
-        self.records.recognise(model, inputs)
+        self.records = Records(totals, self._at, offset, bool(differentiated))
+        self.records.recognise(model, self.values)
         self._inputs |= self.records.inputs
         (prior, likelihood), records = self.records.solving(totals)
         lower, upper = self.records.bounds(likelihood, records)
@@ -146,14 +155,12 @@ class CompiledModel:
         inputs: Mapping[Variable, Variable],
         estimated: Mapping[str, Variable],
         drawn: Mapping[str, Variable],
-        point: Mapping[Variable, np.ndarray],
     ) -> None:
         named = {**estimated, **drawn}
         frozen = dict(zip(named, graphs.freeze(list(named.values()), inputs), strict=True))
         shapes = {name: output.type.shape for name, output in frozen.items()}
         if unknown := [name for name in named if None in shapes[name]]:
-            at = {inputs[x]: point[x].astype(float) for x in inputs}
-            found = graphs.evaluate([frozen[name].shape for name in unknown], at)
+            found = graphs.evaluate([frozen[name].shape for name in unknown], self._at)
             shapes.update(zip(unknown, (tuple(map(int, x)) for x in found), strict=True))
         known_dims = model.named_vars_to_dims
         self.quantities = Layout(
@@ -166,7 +173,7 @@ class CompiledModel:
         self.estimated = len(self.quantities.indices(estimated))
         # These can hide a rare event behind a value that never seems to change.
         self.stepped = self.quantities.indices(
-            name for name in estimated if graphs.can_jump(frozen[name], list(inputs.values()))
+            name for name in estimated if graphs.can_jump(frozen[name], list(self._at))
         )
         frozen = self.records.reading(frozen)
         self._outputs["quantities"] = [
@@ -200,11 +207,11 @@ class CompiledModel:
         return graphs.data_digest(outputs, constants=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the machine code, which belongs to this process."""
-        return {k: v for k, v in self.__dict__.items() if k not in ("_routines", "target")}
+        """Leave out the machine code, which belongs to this process, and what only tuning reads."""
+        return {k: v for k, v in self.__dict__.items() if k not in ("_routines", "target", "terms")}
 
 
-def log_density_terms(model: Any) -> dict[Variable, Variable]:
+def _log_density_terms(model: Any) -> dict[Variable, Variable]:
     """Return the elementwise log density of each free variable, then of the rest."""
     variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
     terms = dict(zip(variables, model.logp(vars=variables, sum=False), strict=True))

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pytensor
+import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_unbiased.core.correlation import Correlation
@@ -15,9 +16,9 @@ from pymc_unbiased.core.guide import Slopes
 from pymc_unbiased.core.jit import run_rows
 from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.model import graphs
-from pymc_unbiased.model.compiled import CompiledModel, log_density_terms, total
+from pymc_unbiased.model.compiled import CompiledModel, total
 from pymc_unbiased.model.compiler import Routine
-from pymc_unbiased.model.priors import Block, gaussian_prior, independent
+from pymc_unbiased.model.priors import Block, GaussianPrior, gaussian_prior, independent
 
 # The curvature of priors that are not Gaussian is followed in up to this many coordinates.
 MOST_FOLLOWED = 24
@@ -48,26 +49,29 @@ class ModelGuide:
         self._parents: dict[str, list[str]] = {}
         for value in moved:
             prior = gaussian_prior(model, model.values_to_rvs[value])
+            if value.name in self._layout.probit:
+                prior = GaussianPrior([pt.constant(0.0), pt.constant(1.0)], independent)
             found = model.replace_rvs_by_values(prior.parameters) if prior else []
             if prior and not graphs.calls_python(found):
                 count = len(self._parameters)
                 self._builders[value.name] = prior.build, slice(count, count + len(found))
-                self._parameters += graphs.freeze(found, problem.inputs)
+                self._parameters += graphs.freeze(found, problem.values)
                 self._parents[value.name] = [
                     x.name for x in problem.inputs if any(graphs.depends_on(y, [x]) for y in found)
                 ]
         parents = dict.fromkeys(name for names in self._parents.values() for name in names)
-        self.hyperparameters = self._layout.indices(parents)
+        self._hyperparameters = self._layout.indices(parents)
         # The coordinates whose Gaussian prior has hyperparameters.
         self.conditional = np.zeros(self._size, bool)
         self.conditional[self._layout.indices(x for x in self._parents if self._parents[x])] = True
         self._moving_parents = {x.name: model.values_to_rvs[x].name for x in problem.moved}
+        self.has_outside_parents = any(name not in self._moving_parents for name in parents)
         self._known: tuple[bytes, dict[str, Block]] | None = None
 
         others = [x for x in moved if x.name not in self._builders]
         others.sort(key=lambda x: self._layout.fields[x.name].size)
         sizes = np.cumsum([self._layout.fields[x.name].size for x in others])
-        terms = log_density_terms(model)
+        terms = dict(problem.terms)
         large = [
             x
             for x, size in zip(others, sizes, strict=True)
@@ -75,7 +79,7 @@ class ModelGuide:
         ]
         self.approximated = self._layout.indices(x.name for x in large)
         left_out = total([terms.pop(model.values_to_rvs[x]) for x in large])
-        self._totals = graphs.freeze([total([*terms.values()]), left_out], problem.inputs)
+        self._totals = graphs.freeze([total([*terms.values()]), left_out], problem.values)
 
     def require_gaussian(self) -> None:
         """Refuse unless the moved variables' prior is Gaussian, given the other variables."""
@@ -101,7 +105,7 @@ class ModelGuide:
             )
 
     def prior(self, point: np.ndarray) -> Gaussian:
-        values, key = self._layout.split(point), point[self.hyperparameters].tobytes()
+        values, key = self._layout.parts(point), point[self._hyperparameters].tobytes()
         if self._known is None or self._known[0] != key:
             blocks = {}
             with graphs.interpreted():

@@ -18,6 +18,7 @@ from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.guide import Choice
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.compiled import CompiledModel
+from pymc_unbiased.model.probit import is_uniform
 from pymc_unbiased.model.starts import Starts
 
 RESERVED_NAMES = ("chain", "draw", "replicate")
@@ -64,12 +65,18 @@ def read_model(
     options: dict[str, Any] = {
         "gradient": choice is None,
         "prior_draws": bool(choice and choice.draws_from_prior),
+        "probit": bool(choice and not choice.from_prior),
     }
     key = (tuple(estimated), options, contents)
     if model not in _LATEST or _LATEST[model][0][0] != key:
         starts = Starts(model)
         expressions = _in_values(model, estimated), _in_values(model, drawn)
         problem = CompiledModel(model, starts.default, *expressions, **options)
+        unguided = choice is None and not problem.follows_gradient
+        if unguided and any(is_uniform(model, value) for value in model.value_vars):
+            problem = CompiledModel(
+                model, starts.default, *expressions, gradient=False, probit=True
+            )
         _LATEST[model] = (key, held), Reading(problem, starts)
     return _LATEST[model][1]._replace(choice=choice)
 

@@ -19,6 +19,7 @@ from pymc_unbiased.core.target import LOG_PRIOR, POINT
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import EVALUATIONS, FAILURES, Sampler
 from pymc_unbiased.model.compiled import CompiledModel
+from pymc_unbiased.model.probit import to_log_odds, to_normal
 from pymc_unbiased.model.reading import find_model, read_conditional
 from pymc_unbiased.model.starts import no_density_error
 
@@ -182,7 +183,7 @@ class CompiledStep(BlockedStep):
         super().setup_chain(rng, tune, draws)
         self._reset(tune)
         self._load()
-        self.problem.records.publish(None, self._has_company)
+        self.problem.records.publish(None, self.has_company)
 
     def stop_tuning(self) -> None:
         if self.tune and self._sent:
@@ -201,13 +202,15 @@ class CompiledStep(BlockedStep):
         state, point = self.sampler.state(), dict(point)
         for name, place, shape, dtype in self._moved:
             point[name] = state[place].reshape(shape).astype(dtype)
+        for name in self.problem.layout.probit:
+            point[name] = np.asarray(to_log_odds(point[name]))
         self._sent = [point[name].tobytes() for name in self._names]
         tally = self.sampler.tally.tolist()
         stats["n_evaluations"], stats["n_failures"] = tally[EVALUATIONS], tally[FAILURES]
         self.sampler.tally.fill(0)
         if (records := self.problem.records).entries:
             known = state[records.span].copy()
-            records.publish(known, self._has_company)
+            records.publish(known, self.has_company)
             stats["n_evaluations"] = _Courier(records.counts.solves, self._token, known)
             records.counts.solves = 0
         return point, [stats]
@@ -293,7 +296,7 @@ class CompiledStep(BlockedStep):
             (field.name, place, field.shape, np.dtype(field.dtype))
             for field, place in zip(problem.layout, self._places[: len(self.vars)], strict=False)
         ]
-        self.problem, self._has_company = problem, len(self.vars) < len(self._names)
+        self.problem, self.has_company = problem, len(self.vars) < len(self._names)
         try:
             self.prepare()
         except BaseException:
@@ -321,7 +324,8 @@ class CompiledStep(BlockedStep):
             self._names, self._places, received, self._sent, strict=True
         ):
             if new != old:
-                state[place] = point[name].ravel()
+                value = point[name].ravel()
+                state[place] = to_normal(value) if name in self.problem.layout.probit else value
         self.condition()
 
     def _observe(self) -> None:

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.guide import Choice
 from pymc_unbiased.core.sweep import (
     CRANK_NICOLSON,
@@ -14,7 +15,7 @@ from pymc_unbiased.core.sweep import (
     Sweep,
     move,
 )
-from pymc_unbiased.core.target import LOG_PRIOR, POINT, points
+from pymc_unbiased.core.target import LOG_PRIOR, points
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.kernels.stepping import take_steps
 from pymc_unbiased.model.compiled import CompiledModel
@@ -22,14 +23,17 @@ from pymc_unbiased.model.guide import ModelGuide, read_guide
 from pymc_unbiased.model.reading import read_conditional
 from pymc_unbiased.steps.base import COMMON_STATS, CompiledStep, Stats
 from pymc_unbiased.tuning.adapt import fit_sites
+from pymc_unbiased.tuning.following import Gauge, with_prior, with_strength
 from pymc_unbiased.tuning.gauss_newton import Fit
 from pymc_unbiased.tuning.gradient_free import degrees_of_freedom, typical_state
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel, Move
 from pymc_unbiased.tuning.laplace import approximate_prior, fit_posterior
-from pymc_unbiased.tuning.lowrank import fit_to_draws, under_prior
+from pymc_unbiased.tuning.lowrank import fit_to_draws
 from pymc_unbiased.tuning.pilots import Pilots
 
-ACCEPTANCE_GOAL = 0.35
+ACCEPTANCE_GOAL, TEXTBOOK_GOAL = 0.35, 0.25
+# A fit whose independent draws are accepted this often cannot be bettered by much.
+GOOD_ACCEPTANCE = 0.8
 # Up to this many coordinates, random walks help where the posterior is wider than the fit.
 FEW_COORDINATES = 32
 # Unless told, a draw takes enough steps to forget this share of the last, within a limit.
@@ -41,22 +45,24 @@ class MetropolisStep(CompiledStep):
     """Crank-Nicolson proposals around a Gaussian, which `choice` fixes or tuning fits."""
 
     chain_attributes: ClassVar[tuple[str, ...]] = (
-        "kernel",
-        "fit",
-        "prior",
-        "steps",
-        "rate",
-        "walk",
-        "followed",
+        *("kernel", "fit", "prior", "gauge", "anchor"),
+        *("steps", "rate", "walk", "acceptance"),
     )
     choice = Choice()
     steps_per_draw: int | None = None
+
     guide: ModelGuide
-    followed: bytes  # the hyperparameters that the sampler's Gaussian is for
+    kernel: Kernel
+    fit: Fit | None
+    prior: Gaussian  # the one that the fit corrects
+    gauge: Gauge | None
 
     def read(self) -> CompiledModel:
-        draws = self.choice.draws_from_prior
-        return read_conditional(self.model, self.vars, gradient=False, prior_draws=draws)
+        options = {
+            "prior_draws": self.choice.draws_from_prior,
+            "probit": not self.choice.from_prior,
+        }
+        return read_conditional(self.model, self.vars, gradient=False, **options)
 
     def prepare(self) -> None:
         self.guide = read_guide(self.model, self.problem)
@@ -65,27 +71,27 @@ class MetropolisStep(CompiledStep):
         elif not self.choice.independent:
             self.guide.require_gaussian()
         take_steps(self.sampler, 0, 1, 0.0)
-        own = self.problem.continuous + len(self.problem.sites)
-        self._hyperparameters = (
-            POINT + self.guide.hyperparameters[self.guide.hyperparameters >= own]
-        )
+        self._follows_prior = not self.choice.draws_from_prior and self.guide.has_outside_parents
 
     def begin(self) -> None:
-        problem, point = self.problem, self._point()
-        self.fit: Fit | None = None
+        size, point = self.problem.continuous, self._point()
+        self.fit = self.gauge = None
+        self.anchor = point
         self.steps, self.rate = self.steps_per_draw or 1, 0.3 * self.tune
-        self.walk = 1.6 / math.sqrt(problem.continuous or 1)
+        self.walk, self.acceptance = 1.6 / math.sqrt(size or 1), 1.0
         if self.choice.draws_from_prior:
-            gaussian = Gaussian.diagonal(point[: problem.continuous], np.ones(problem.continuous))
+            self.prior = Gaussian.diagonal(point[:size], np.ones(size))
         elif self.choice.from_prior:
-            gaussian = self.guide.prior(point)
+            self.prior = self.guide.prior(point)
         else:
-            gaussian = approximate_prior(self.guide, point)
-        self.prior = gaussian
-        step = math.asin(self.choice.step_size or 0.5)
-        self.kernel = Kernel(CRANK_NICOLSON, (gaussian,), problem.sites, step=step, bracketed=True)
-        if self.tune and problem.continuous and not self.choice.from_prior:
+            self.prior = approximate_prior(self.guide, point)
+        step, sites = math.asin(self.choice.step_size or 0.5), self.problem.sites
+        self.kernel = Kernel(CRANK_NICOLSON, (self.prior,), sites, step=step, bracketed=True)
+        if self.tune and size and not self.choice.from_prior:
             self._refit(self.sampler.state())
+        elif self.tune and self._follows_prior and np.allclose(point[:size], self.prior.center):
+            # At its prior's very mean, a variable would draw the prior's scale down to nothing.
+            self._jump(self.prior.center + self.prior.colour(self.rng.standard_normal(size)))
         self._rebuild()
 
     def advance(self) -> dict[str, Any]:
@@ -93,41 +99,30 @@ class MetropolisStep(CompiledStep):
 
     def moves(self) -> list[Move]:
         """Return the continuous moves, of which each step makes one. The main one is last."""
-        size, step, goal = self.problem.continuous, self.kernel.step, ACCEPTANCE_GOAL
+        size, step = self.problem.continuous, self.kernel.step
         if self.choice.step_size is not None:
             return [move(CRANK_NICOLSON, step=step)]
         if self.choice.from_prior:
-            return [move(CRANK_NICOLSON, step=step, goal=0.25)]
+            return [move(CRANK_NICOLSON, step=step, goal=TEXTBOOK_GOAL)]
         # A Gaussian's tails are light, and proposals around it alone would strand a chain there.
-        walking = 0.02 if size > FEW_COORDINATES else 0.05 if step > 1 else 0.3
+        few, good = size <= FEW_COORDINATES, self.acceptance > GOOD_ACCEPTANCE
+        walking = 0.01 if not few else 0.03 if step > 1 else 0.3
+        heavy = 0.03 if not few else 0.15 if good or step < 1 else 0.5
         return [
             move(RANDOM_WALK, walking, step=self.walk, jitter=1.0, goal=0.3),
-            move(INDEPENDENCE, 0.05, degrees=degrees_of_freedom(size)),
-            move(CRANK_NICOLSON, step=step, jitter=0.0 if step > 1.5 else 0.3, goal=goal),
+            move(INDEPENDENCE, heavy, degrees=degrees_of_freedom(size)),
+            move(CRANK_NICOLSON, step=step, jitter=0.3 * (step < 1.5), goal=ACCEPTANCE_GOAL),
         ]
 
     def adapt(self, states: np.ndarray) -> None:
-        acceptance = self._read_steps()
+        self._read_steps()
         self.rate = min(0.3, 2 / math.sqrt(self.iteration + 1))
-        states = states[len(states) // 5 :]
         if not self.choice.from_prior:
+            states = states[len(states) // 5 :]
             self.kernel = fit_sites(self.problem, self.kernel, states)
-        if self.problem.continuous and not self.choice.from_prior:
-            self._learn(states, acceptance)
+            if self.problem.continuous:
+                self._learn(states)
         self._rebuild()
-
-    def _learn(self, states: np.ndarray, acceptance: float) -> None:
-        size, dimension = self.problem.continuous, self.problem.layout.size
-        is_good = self.kernel.step > 1.4 and acceptance > 0.7
-        if dimension > size and not is_good and self.iteration < 0.5 * self.tune_draws:
-            # The fit is for particular values of the other variables, which have moved on.
-            others = points(states, dimension)[:, size:]
-            spread = others.std(axis=0) + 1e-300
-            distances = (((others - others.mean(axis=0)) / spread) ** 2).sum(axis=1)
-            self._refit(states[distances.argmin()])
-        elif not len(self._hyperparameters):
-            gaussian = fit_to_draws(points(states, size), self.kernel.gaussians[0], len(states))
-            self.kernel = self.kernel.but(gaussians=(gaussian,))
 
     def freeze(self) -> None:
         self._read_steps()
@@ -136,77 +131,106 @@ class MetropolisStep(CompiledStep):
 
     def condition(self) -> None:
         super().condition()
-        if len(self._hyperparameters) and not self.choice.draws_from_prior:
-            self._follow_prior()
+        self._follow()
 
-    def _follow_prior(self) -> None:
-        """Propose around the prior as its hyperparameters now have it, with the same data."""
-        if self._hyperparameter_values() == self.followed:
-            return
-        gaussian = self.guide.prior(self._point())
-        if not self.choice.from_prior:
-            own = self.guide.conditional
-            before = self.prior
-            gaussian = gaussian._replace(
-                center=np.where(own, gaussian.center, before.center),
-                scale=np.where(own, gaussian.scale, before.scale),
-            )
-            gaussian = under_prior(self.kernel.gaussians[0], before, gaussian)
-        moves, tries, successes = self.sampler.moves, self.sampler.tries, self.sampler.successes
-        self.use(Sweep.build(moves.tolist(), self.kernel.sites, [gaussian]))
-        self.sampler.tries[:], self.sampler.successes[:] = tries, successes
-        self.followed = self._hyperparameter_values()
-
-    def _point(self) -> np.ndarray:
-        return points(self.sampler.state(), self.problem.layout.size).copy()
-
-    def _hyperparameter_values(self) -> bytes:
-        return self.sampler.state()[self._hyperparameters].tobytes()
+    def _learn(self, states: np.ndarray) -> None:
+        size, dimension = self.problem.continuous, self.problem.layout.size
+        is_good = self.kernel.step > 1.4 and self.acceptance > GOOD_ACCEPTANCE
+        # A fit that follows other variables is conditional on them, unlike the draws' moments.
+        following = self._follows_prior or self.gauge is not None
+        early = self.iteration < 0.5 * self.tune_draws
+        if dimension > size and early and not is_good:
+            others = points(states, dimension)[:, size:]
+            distances = (others - others.mean(axis=0)) ** 2 / (others.var(axis=0) + 1e-300)
+            self._refit(states[distances.sum(axis=1).argmin()])
+        elif not following:
+            gaussian = fit_to_draws(points(states, size), self.kernel.gaussians[0], len(states))
+            self.kernel = self.kernel.but(gaussians=(gaussian,))
 
     def _refit(self, state: np.ndarray) -> None:
         """Fit the Gaussian from `state`, and move the chain into it."""
-        problem, size = self.problem, self.problem.continuous
+        problem = self.problem
         with Run(problem, random_seed=int(self.rng.integers(2**62))) as run:
             pilots = Pilots(run)
-            self.fit = fit_posterior(pilots, self.guide, state, self.fit)
-            typical = typical_state(pilots, self.fit).copy()
+            self.fit = fit = fit_posterior(pilots, self.guide, state, self.fit)
+            typical = typical_state(pilots, fit)
         self.sampler.tally[:] += pilots.tally
-        point = points(state, problem.layout.size)
-        self.prior = approximate_prior(self.guide, point)
-        self.kernel = self.kernel.but(gaussians=(self.fit.gaussian,))
-        if self.choice.step_size is None:
-            self.kernel = self.kernel.but(step=QUARTER_TURN)
-        if not np.array_equal(point[size:], self._point()[size:]):
-            points(typical, problem.layout.size)[size:] = self._point()[size:]
-            self.evaluate(typical[None])
-        if typical[LOG_PRIOR] > -np.inf:
-            self.sampler.state()[:] = typical
+        self._jump(points(typical, problem.continuous), typical)
+        self.anchor = point = points(fit.state, problem.layout.size).copy()
+        self.prior, self.gauge = approximate_prior(self.guide, point), None
+        if self.has_company and np.array_equal(self.prior.scale, fit.gaussian.scale):
+            self.gauge = Gauge.of(self.guide, fit, point)
+        step = QUARTER_TURN if self.choice.step_size is None else self.kernel.step
+        self.kernel = self.kernel.but(gaussians=(fit.gaussian,), step=step)
 
-    def _read_steps(self) -> float:
-        """Take the adapted steps from the sampler, and return the main move's acceptance."""
+    def _jump(self, position: np.ndarray, solved: np.ndarray | None = None) -> None:
+        """Move the chain to a position with any density, reusing a state's solves."""
+        state = (self.sampler.state() if solved is None else solved).copy()
+        points(state, self.problem.layout.size)[:] = self._point()
+        points(state, len(position))[:] = position
+        self.evaluate(state[None])
+        if state[LOG_PRIOR] > -np.inf:
+            self.sampler.state()[:] = state
+
+    def _follow(self) -> None:
+        """Shape proposals for the other steps' variables as they now are."""
+        if not self._follows_prior and self.gauge is None:
+            return
+        point, (gaussian,), before = self._conditions(), self.kernel.gaussians, self.prior
+        if self.gauge is not None:
+            gaussian = with_strength(gaussian, before, self.gauge.strength(self.guide, point))
+        if self._follows_prior:
+            prior, own = self.guide.prior(point), self.guide.conditional
+            before = before._replace(scale=gaussian.scale)
+            prior = prior._replace(
+                center=np.where(own, prior.center, before.center),
+                scale=np.where(own, before.scale * (prior.scale / self.prior.scale), before.scale),
+            )
+            gaussian = prior if self.choice.from_prior else with_prior(gaussian, before, prior)
+        self._reshape(gaussian)
+
+    def _reshape(self, gaussian: Gaussian) -> None:
+        sampler, (rows, links) = self.sampler, gaussian.correlation
+        if not np.array_equal(rows, sampler.rows):
+            self.use(self.sweep._replace(rows=rows, links=links.copy()))
+            self.sampler.tries[:], self.sampler.successes[:] = sampler.tries, sampler.successes
+        self.sampler.links[:] = links
+        for name in ("center", "scale", "basis", "stretch"):
+            getattr(self.sampler, name)[0] = getattr(gaussian, name)
+
+    def _read_steps(self) -> None:
+        """Take the adapted steps and the main move's acceptance from the sampler."""
         sampler = self.sampler
         if not self.problem.continuous or not sampler.tries[-1]:
-            return 0.0
-        acceptance = float(sampler.successes[-1] / sampler.tries[-1])
+            return
+        self.acceptance = float(sampler.successes[-1] / sampler.tries[-1])
         for kind, step in sampler.moves[["kind", "step"]].tolist():
             if kind == CRANK_NICOLSON:
                 self.kernel = self.kernel.but(step=step)
             elif kind == RANDOM_WALK:
                 self.walk = step
         if self.steps_per_draw is None and not self.choice.from_prior:
-            renewed = acceptance * (1 - math.cos(self.kernel.step)) + 1e-9
+            renewed = self.acceptance * (1 - math.cos(self.kernel.step)) + 1e-9
             self.steps = int(np.clip(round(RENEWAL / renewed), 1, MOST_STEPS_PER_DRAW))
-        return acceptance
 
     def _rebuild(self) -> None:
-        kernel = self.kernel
-        moves = kernel.discrete_moves() if not self.choice.draws_from_prior else []
-        if self.problem.continuous or self.choice.draws_from_prior:
-            moves += self.moves()
-        self.use(Sweep.build(moves, kernel.sites, kernel.gaussians))
-        self.followed = b""
-        if len(self._hyperparameters) and not self.choice.draws_from_prior:
-            self._follow_prior()
+        (gaussian,), moves = self.kernel.gaussians, self.kernel.discrete_moves()
+        moves += self.moves() if self.problem.continuous else []
+        own = Correlation(*(array.copy() for array in gaussian.correlation))
+        self.use(Sweep.build(moves, self.kernel.sites, [gaussian._replace(correlation=own)]))
+        self._follow()
+
+    def _conditions(self) -> np.ndarray:
+        """Return the point with this step's own part as it was for the fit.
+
+        A proposal may depend on what other steps move, but not on what it moves itself.
+        """
+        point, own = self._point(), self.problem.continuous + len(self.problem.sites)
+        point[:own] = self.anchor[:own]
+        return point
+
+    def _point(self) -> np.ndarray:
+        return points(self.sampler.state(), self.problem.layout.size).copy()
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: x for name, x in super().__getstate__().items() if name != "guide"}

@@ -29,6 +29,7 @@ class Fit(NamedTuple):
     state: np.ndarray  # evaluated at the Gaussian's center
     jacobian: np.ndarray | None = None  # of the solvers' outputs, if Gauss-Newton was used
     linear: bool = False  # whether that Jacobian has predicted every step
+    shake: np.ndarray | None = None  # a typical change in the outputs
 
 
 class GaussNewton(Probes):
@@ -88,7 +89,9 @@ class GaussNewton(Probes):
             elif steady:
                 break
         gaussian = gaussian._replace(center=points(state, self.size).copy())
-        return Fit(gaussian, state, self._jacobian, linear)
+        shake = np.zeros(len(self._used))
+        shake[self._used] = self._jacobian @ gaussian.colour(gaussian.basis.sum(axis=0))
+        return Fit(gaussian, state, self._jacobian, linear, shake / (1 + len(gaussian.stretch)))
 
     def _is_small(self, gaussian: Gaussian) -> bool:
         return self.size <= 2 * len(gaussian.stretch) + BLOCK

@@ -7,7 +7,7 @@ from pymc_unbiased.core.sweep import Gaussian
 # A direction stretched less than this, on the log scale, is not worth its cost in every proposal.
 LEAST_STRETCH = 0.03
 # A coordinate this much narrower or wider than its scale would be lost to rounding.
-WIDEST_RATIO = 1e3
+WIDEST_RATIO = 1e5
 MOST_WIDENING = 10.0
 
 
@@ -55,29 +55,6 @@ def _factored(gaussian: Gaussian, span: np.ndarray, factor: np.ndarray) -> Gauss
     vectors, stretch, _ = np.linalg.svd(factor)
     kept = abs(np.log(stretch)) > LEAST_STRETCH
     return gaussian._replace(basis=vectors.T[kept] @ span, stretch=stretch[kept])
-
-
-def under_prior(fitted: Gaussian, old: Gaussian, new: Gaussian) -> Gaussian:
-    """Return the fit that the same data would give under a `new` prior, in place of the `old`.
-
-    Coordinates in which the priors agree keep the fit's own scale.
-    """
-    changed = (old.scale != new.scale) | (old.center != new.center)
-    changed |= ~old.correlation.alone(len(changed))
-    scale = np.where(changed, fitted.scale * new.scale / old.scale, fitted.scale)
-    before = Gaussian.diagonal(old.center, fitted.scale)._replace(correlation=fitted.correlation)
-    after = Gaussian.diagonal(new.center, scale)._replace(correlation=new.correlation)
-    # The data's part of the precision, and their pull at the prior's mean, in the new units.
-    gains = fitted.stretch**-2 - 1
-    rows = after.pull(before.push(fitted.basis))
-    offset = before.whiten(fitted.center)
-    gap = fitted.basis @ (offset - before.whiten(new.center))
-    pull = after.pull(before.push(offset)) + (gains * gap) @ rows
-    span, within = np.linalg.qr(rows.T)
-    values, vectors = np.linalg.eigh(within * gains @ within.T)
-    least = min(1.0, float(gains.min(initial=0)) + 1) / 2
-    after = after._replace(basis=(span @ vectors).T, stretch=np.maximum(1 + values, least) ** -0.5)
-    return after._replace(center=new.center + after.colour(after.stretched(pull)))
 
 
 def fit_to_draws(points: np.ndarray, previous: Gaussian, effective_size: float) -> Gaussian:
