@@ -20,8 +20,7 @@ from pymc_unbiased.estimators.error_bars import effective_sizes, standard_errors
 from pymc_unbiased.estimators.multilevel.ascent import Ascent, ascend
 from pymc_unbiased.estimators.multilevel.increments import (
     Ladder,
-    draw_lagged,
-    draw_truncated,
+    draw_increments,
     load_loops,
     prepare,
 )
@@ -53,6 +52,9 @@ PILOT_DRAWS, PYTHON_PILOT_DRAWS = 64, 32
 MARGIN = 1.25
 # Gaps are skewed too, so a normal interval needs at least this many replicates.
 REPLICATES, PYTHON_REPLICATES = 400, 128
+# A slower source of error may hide behind the one that the pilot saw, so the law falls little
+# faster than the cost grows.
+STEEPEST = 0.75
 BLOCK_SIZES, PYTHON_BLOCK_SIZES = (16, 256), (2, 32)
 
 
@@ -64,6 +66,7 @@ class Job(NamedTuple):
     method: str
     initvals: Any
     cost: Callable[[int], float]
+    survival: np.ndarray | None = None  # the user's own law
 
 
 def doubling_cost(level: int) -> float:
@@ -88,7 +91,8 @@ def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
     with Run(levels, identity=identity, **execution) as run:
         try:
             survey = functools.partial(_survey, job)
-            ascent = ascend(run, survey, request, job.method, job.cost)
+            blank = Ladder((), levels.finest_level, job.method, request, job.cost)
+            ascent = ascend(run, survey, blank, may_skip=job.survival is None)
             truncated = _truncate(run, job, ascent)
             level, groups = _posterior(run, job, ascent, truncated)
         except UnreliableEstimateError as error:
@@ -98,7 +102,7 @@ def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
 
     attrs: dict[str, Any] = {"method": job.method, "seed": run.seed}
     attrs |= {"start": "pilot" if given is None else "initvals"}
-    attrs |= kernel_attrs(ascent.rungs[0].plan) | _level_attrs(job, ascent, level)
+    attrs |= kernel_attrs(ascent.ladder.rungs[0].plan) | _level_attrs(job, ascent, level)
     attrs["compile_seconds"] = loading + levels.compile_seconds
     if len(truncated.replicates):
         truncated, measured = _measured(job, ascent, truncated)
@@ -130,18 +134,24 @@ def _survey(job: Job, pilots: Pilots, level: int) -> tuple[Survey, np.ndarray | 
 
 
 def _truncate(run: Run, job: Job, ascent: Ascent) -> Truncated:
-    request, problem, finest = job.request, job.levels.problem(0), job.levels.finest_level
-    ladder = Ladder(ascent.rungs, request, job.cost)
+    request, problem, ladder = job.request, job.levels.problem(0), ascent.ladder
     layout = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
-    cost: Callable[[int], float] = ladder.lagged_cost
-    increments = Increments(draw_lagged, ladder, layout, finest, ascent.reached, prepare)
-    if job.method == "truncation":
-        cost = functools.partial(ladder.truncated_cost, finest)
-        increments = increments._replace(draw=draw_truncated, finest_level=None)
-    return truncate(
+    # Chains that need not meet go on growing after the finest level.
+    finest = ladder.finest_level if job.method == "lagged" else None
+    increments = Increments(
+        draw_increments,
+        ladder,
+        layout,
+        finest_level=None if finest is None else finest - ladder.base,
+        measured_level=ascent.reached - ladder.base,
+        prepare=prepare,
+        first_level=ladder.base,
+    )
+    truncated = truncate(
         run,
         increments,
-        cost,
+        ladder.increment_cost,
+        survival=job.survival,
         scale=ascent.variance if ascent.variance.any() else None,
         replicates=request.replicates,
         target_mcse=np.sqrt(ascent.variance / (MARGIN * request.target_ess)),
@@ -150,19 +160,29 @@ def _truncate(run: Run, job: Job, ascent: Ascent) -> Truncated:
         block_sizes=PYTHON_BLOCK_SIZES if problem.calls_python else BLOCK_SIZES,
         centre=True,
         fewest=PYTHON_REPLICATES if problem.calls_python else REPLICATES,
+        steepest=STEEPEST,
     )
+    if truncated.refusal is None:
+        return truncated
+    if isinstance(job.levels, OneLevel):
+        cause = 'Chains of growing length did not settle: use method="lagged" or raise `burn_in`.'
+        return truncated._replace(refusal=f"{cause} {truncated.refusal}")
+    if ladder.finest_level is None and not len(truncated.replicates):
+        remedy = "Or set `finest_level`, and estimate that level instead of the limit."
+        return truncated._replace(refusal=f"{truncated.refusal} {remedy}")
+    return truncated
 
 
 def _posterior(
     run: Run, job: Job, ascent: Ascent, truncated: Truncated
 ) -> tuple[int | None, dict[str, xr.Dataset]]:
     """Draw from the deepest level seen at which that costs no more than the run has."""
-    draws, last = job.request.draws, ascent.rungs[-1]
+    draws, last = job.request.draws, ascent.ladder.rungs[-1]
     if not draws or truncated.refusal is not None:
         return None, {}
     spent = ascent.cost + float(truncated.attrs["pilot_cost"]) + truncated.stats["cost"].sum()
     evaluations = CHAINS * draws * last.thin * last.iteration_cost
-    finest, seen = job.levels.finest_level, len(truncated.seconds) - 1
+    finest, seen = job.levels.finest_level, int(truncated.levels["level"][-1])
     deeper = range(last.level, 1 + (seen if finest is None else min(seen, finest)))
     level = max((n for n in deeper if evaluations * job.cost(n) <= spent), default=last.level)
     problem = job.levels.problem(level)
@@ -176,7 +196,7 @@ def _posterior(
 
 
 def _draw(run: Run, ascent: Ascent, level: int, draws: int) -> Draws:
-    rung, own = rung_below(ascent.rungs, level), LevelRun(run, level)
+    rung, own = rung_below(ascent.ladder.rungs, level), LevelRun(run, level)
     pilots = Pilots(own, phase="Burn-in")
     chains, states = Chains(run.shared, rung, level, pilots.rng()), []
     for _ in range(CHAINS):
@@ -189,7 +209,7 @@ def _draw(run: Run, ascent: Ascent, level: int, draws: int) -> Draws:
 
 def _measured(job: Job, ascent: Ascent, truncated: Truncated) -> tuple[Truncated, dict[str, Any]]:
     """Allow for what the run cannot have seen, and total its work."""
-    first, stats, count = ascent.rungs[0], truncated.stats, len(truncated.replicates)
+    first, stats, count = ascent.ladder.rungs[0], truncated.stats, len(truncated.replicates)
     sizing = first.sizing._replace(variance=ascent.variance)
     stepped = job.levels.problem(0).stepped
     floor = standard_errors(truncated.replicates, sizing, count * first.plan.length, stepped)
@@ -207,12 +227,13 @@ def _measured(job: Job, ascent: Ascent, truncated: Truncated) -> tuple[Truncated
 
 
 def _level_attrs(job: Job, ascent: Ascent, posterior_level: int | None) -> dict[str, Any]:
-    attrs: dict[str, Any] = {"thin": ascent.rungs[-1].thin}
+    attrs: dict[str, Any] = {"thin": ascent.ladder.rungs[-1].thin}
     if isinstance(job.levels, OneLevel):
         return attrs
     finest = job.levels.finest_level
     attrs["target"] = "limit" if finest is None else f"level {finest}"
-    attrs["deepest_tuned_level"] = ascent.rungs[-1].level
+    attrs["base_level"] = ascent.ladder.base
+    attrs["deepest_tuned_level"] = ascent.ladder.rungs[-1].level
     known = {"finest_level": finest, "posterior_level": posterior_level}
     return attrs | {name: level for name, level in known.items() if level is not None}
 
@@ -223,7 +244,8 @@ def _levels_identity(job: Job) -> dict[str, str]:
     prints = [fingerprint(job.levels.reading(level)) for level in compared]
     facts = {name: "; ".join(each[name] for each in prints) for name in prints[0]}
     costs = repr([job.cost(level) for level in compared])
-    return facts | {"finest_level": str(finest), "cost": costs}
+    law = "optimised" if job.survival is None else repr(job.survival[:64].tolist())
+    return facts | {"finest_level": str(finest), "cost": costs, "law": law}
 
 
 def _seen_chains(job: Job, seen: Seen) -> xr.DataTree:

@@ -10,6 +10,7 @@ import xarray as xr
 from pymc_unbiased.by_levels import Job, doubling_cost, estimate_by_levels
 from pymc_unbiased.core.checks import one_of, whole_number
 from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.estimators.truncation import Law, tabulate_law
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.model.levels import Levels
 from pymc_unbiased.stages import METHODS, check_request
@@ -23,6 +24,7 @@ def estimate_multilevel(
     *,
     finest_level: int | None = None,
     cost: Callable[[int], float] | None = None,
+    law: Law | None = None,
     var_names: str | Iterable[str] | None = None,
     quantities: None = None,
     target_ess: float = 2500,
@@ -44,9 +46,9 @@ def estimate_multilevel(
 ) -> xr.DataTree:
     """Estimate posterior means in the limit of ever finer models, without bias.
 
-    Each replicate estimates level 0, and the gaps between levels up to a random one. Variance and
-    cost are both finite if the square of a level's error falls faster than its cost grows. A
-    separate pilot checks that, and chooses how often each level is visited.
+    Each replicate estimates a coarse level, and the gaps between levels up to a random one.
+    Variance and cost are both finite if the square of a level's error falls faster than its cost
+    grows. A separate pilot checks that, and chooses how often each level is visited.
 
     Parameters
     ----------
@@ -58,6 +60,9 @@ def estimate_multilevel(
         The last level. The target is then its posterior, not the limit.
     cost : callable, optional
         ``cost(level)`` is the relative cost of one evaluation; by default ``2**level``.
+    law : float or callable, optional
+        Your own law of the truncation level N: ``law(level)`` is P(N ≥ level), and a ratio `q`
+        stands for ``q**level``. The sum then begins from level 0.
     var_names : str or list of str, optional
         The free variables and Deterministics to estimate; by default, those that keep their shape
         over the first four levels.
@@ -122,10 +127,12 @@ def estimate_multilevel(
         )
     if finest_level is not None:
         finest_level = whole_number("finest_level", finest_level, 0, DEEPEST_FINEST_LEVEL)
+    last = finest_level if method == "lagged" else None
+    survival = None if law is None else tabulate_law(law, "independent_sum", last)
     choose = functools.partial(read_step, step, instances=False)
     levels = Levels(model_at_level, finest_level, var_names, choose)
     return estimate_by_levels(
-        Job(levels, request, method, initvals, cost),
+        Job(levels, request, method, initvals, cost, survival),
         random_seed=random_seed,
         cores=cores,
         executor=executor,

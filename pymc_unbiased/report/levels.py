@@ -29,10 +29,11 @@ def build_truncated_result(
     # Times differ between equal runs, so they are attributes, which comparisons of data ignore.
     facts = {"seconds": truncated.seconds, **{name: truncated.attrs[name] for name in RATES}}
     columns = {name: ("level", column) for name, column in table.items() if column.ndim == 1}
+    by_level = {**(coords or {}), _level_dim(layout): table["level"]}
     nodes = {
-        "levels": xr.Dataset(columns, {"level": np.arange(len(truncated.seconds))}, facts),
-        "level_mean": labelled(layout, table["mean"], (_level_dim(layout),), coords),
-        "level_variance": labelled(layout, table["variance"], (_level_dim(layout),), coords),
+        "levels": xr.Dataset(columns, attrs=facts),
+        "level_mean": labelled(layout, table["mean"], (_level_dim(layout),), by_level),
+        "level_variance": labelled(layout, table["variance"], (_level_dim(layout),), by_level),
     }
     if len(truncated.replicates):
         result = build_result(

@@ -123,7 +123,7 @@ def infected(rates, level):
     path = solve_ivp(
         change, (0, DAYS[-1]), (0.9975, 0.0025), t_eval=DAYS, rtol=tolerance, atol=tolerance / 10
     )
-    return 400 * np.maximum(path.y[1], 1e-9)
+    return 400 * np.maximum(path.y[1], 1e-9) if path.success else np.full(len(DAYS), np.nan)
 
 
 @functools.cache

@@ -11,10 +11,12 @@ from scipy.special import softmax
 from pymc_unbiased.core.hierarchy import Hierarchy, at_level
 from pymc_unbiased.core.plan import from_arrays, to_arrays
 from pymc_unbiased.core.target import log_densities
+from pymc_unbiased.estimators.multilevel.base import DEEPEST, Base, choose_base
 from pymc_unbiased.estimators.multilevel.contraction import plan_contraction
+from pymc_unbiased.estimators.multilevel.increments import Ladder
 from pymc_unbiased.estimators.multilevel.level_run import LevelRun
 from pymc_unbiased.estimators.multilevel.rungs import Chains, Rung
-from pymc_unbiased.estimators.planning import Request, make_plan
+from pymc_unbiased.estimators.planning import make_plan
 from pymc_unbiased.estimators.survey import Survey
 from pymc_unbiased.execution.run import Arrays, Run
 from pymc_unbiased.execution.seeds import stream
@@ -22,11 +24,11 @@ from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 
 # So many levels are always compared, and a finest one too if it is at most so much dearer.
 FEWEST_LEVELS, AFFORDABLE = 4, 64
-PROBES = 64
+PROBES, SIZING_REPLICATES = 64, 16
 # A level inherits a rung's tuning if reweighting the rung's draws leaves this share effective.
 OVERLAP = 0.4
 # Tuning gives up on levels that have come no nearer to each other this many times in a row.
-PATIENCE, DEEPEST = 3, 24
+PATIENCE = 3
 
 type Surveyor = Callable[[Pilots, int], tuple[Survey, np.ndarray | None]]
 
@@ -40,16 +42,18 @@ class Probe(NamedTuple):
 
 
 class Ascent(NamedTuple):
-    rungs: tuple[Rung, ...]
+    ladder: Ladder
     reached: int
     variance: np.ndarray  # of each quantity, at the level reached
     cost: float
 
 
-def ascend(
-    run: Run, survey: Surveyor, request: Request, method: str, cost: Callable[[int], float]
-) -> Ascent:
-    """Return the tuned levels. `survey(pilots, level)` tunes one, and evaluates given starts."""
+def ascend(run: Run, survey: Surveyor, blank: Ladder, may_skip: bool) -> Ascent:
+    """Give rungs to a ladder that has none, and if it `may_skip` levels, choose its base.
+
+    `survey(pilots, level)` tunes a level, and evaluates the user's starts there.
+    """
+    cost = blank.cost
     hierarchy: Hierarchy = run.shared
     finest, least = hierarchy.finest_level, FEWEST_LEVELS - 1
     if finest is not None and (finest < least or cost(finest) <= AFFORDABLE * cost(0)):
@@ -65,24 +69,39 @@ def ascend(
                 variance = probe.variance
             inherits = probe is not None and probe.overlap >= OVERLAP
             if not inherits:
-                left = request._replace(budget=(request.budget * cost(0) - spent) / cost(level))
-                rungs.append(_tuned(run, survey, left, method, level))
+                rungs.append(_tuned(run, survey, blank, level, spent))
                 spent += rungs[-1].sizing.spent * cost(level)
                 variance = rungs[-1].sizing.variance
                 distances += [] if probe is None else [probe.distance]
         is_stalled = len(distances) > PATIENCE + 1 and distances[-1] > distances[-PATIENCE - 1] / 2
         if level == finest or (level >= least and (inherits or is_stalled or level >= DEEPEST)):
             break
-    return Ascent(tuple(rungs), level, variance, spent)
+    ladder = blank._replace(rungs=tuple(rungs))
+    if not (may_skip and level):
+        return Ascent(ladder, level, variance, spent)
+    stored = run.remember("base", lambda: to_arrays(choose_base(run, ladder, variance, level)))
+    base = from_arrays(Base, stored)
+    spent += base.cost
+    rungs = [rung for rung in rungs if rung.level >= base.level]
+    if not rungs or rungs[0].level > base.level:
+        with at_level(hierarchy, base.level), np.errstate(all="ignore"):
+            rungs.insert(0, _tuned(run, survey, blank, base.level, spent))
+        spent += rungs[0].sizing.spent * cost(base.level)
+    return Ascent(blank._replace(rungs=tuple(rungs)), base.reached, variance, spent)
 
 
-def _tuned(run: Run, survey: Surveyor, request: Request, method: str, level: int) -> Rung:
+def _tuned(run: Run, survey: Surveyor, ladder: Ladder, level: int, spent: float) -> Rung:
+    left = (ladder.request.budget * ladder.cost(0) - spent) / ladder.cost(level)
+    request = ladder.request._replace(budget=left)
+
     def tune() -> Arrays:
         pilots = Pilots(LevelRun(run, level), request.budget)
         found, starts = survey(pilots, level)
         # The pilot across levels sizes the run, so a few replicates will do here.
-        planner = make_plan if method == "lagged" else plan_contraction
-        plan, sizing = planner(pilots, found, request._replace(replicates=2), starts)
+        planner = make_plan if ladder.method == "lagged" else plan_contraction
+        plan, sizing = planner(
+            pilots, found, request._replace(replicates=4 * SIZING_REPLICATES), starts
+        )
         states = found.states.reshape(-1, found.states.shape[-1])
         draws = states[np.linspace(0, len(states) - 1, PROBES).astype(int)]
         return to_arrays(Rung(level, plan, sizing, draws, found.thin, found.cost))

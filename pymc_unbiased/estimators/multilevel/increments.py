@@ -43,13 +43,27 @@ class Timing(NamedTuple):
 class Ladder(NamedTuple):
     """Everything that fixes the law of the increments."""
 
-    rungs: tuple[Rung, ...]
+    rungs: tuple[Rung, ...]  # the first is the base, which is estimated alone
+    finest_level: int | None
+    method: str
     request: Request
     cost: Callable[[int], float]  # of one evaluation at a level
 
+    @property
+    def base(self) -> int:
+        return self.rungs[0].level
+
+    def levels(self, index: int) -> range:
+        """Return the levels whose terms make up an increment."""
+        level = self.base + index
+        if self.method == "lagged":
+            return range(level, level + 1)
+        last = level if self.finest_level is None else min(level, self.finest_level)
+        return range(self.base, last + 1)
+
     def timing(self, level: int) -> Timing:
         """A swap costs two evaluations, so slow chains are offered one only now and then."""
-        if level == 0:
+        if level == self.base:
             plan = self.rungs[0].plan
             return Timing(1, plan.burn_in, plan.lag, plan.length)
         rungs = [rung_below(self.rungs, each) for each in (level - 1, level)]
@@ -61,31 +75,35 @@ class Ladder(NamedTuple):
         length = asked.length or math.ceil(max(rung.plan.length for rung in rungs) / (2 * thin))
         return Timing(thin, burn_in, asked.lag or max(length, burn_in), length)
 
-    def lagged_cost(self, level: int) -> float:
-        """Return roughly what `draw_lagged` costs."""
-        return self._run_cost(level, 1)
-
-    def truncated_cost(self, finest_level: int | None, index: int) -> float:
-        """Return roughly what `draw_truncated` costs."""
-        return sum(self._run_cost(level, index - level) for level in _levels(finest_level, index))
-
-    def _run_cost(self, level: int, stage: int) -> float:
-        iterations = self.timing(0).skipped(stage) + self.timing(0).length
-        return iterations * self.rungs[0].iteration_cost * self.cost(level)
+    def increment_cost(self, index: int) -> float:
+        """Return roughly what an increment costs."""
+        timing = self.timing(self.base)
+        return self.rungs[0].iteration_cost * sum(
+            (timing.skipped(self.base + index - level) + timing.length) * self.cost(level)
+            for level in self.levels(index)
+        )
 
 
-def draw_lagged(
+def draw_increments(
+    hierarchy: Hierarchy, ladder: Ladder, index: int, count: int, rng: np.random.Generator
+) -> Arrays:
+    """Draw the increment that lies `index` places after the base."""
+    draw = _draw_lagged if ladder.method == "lagged" else _draw_truncated
+    return draw(hierarchy, ladder, ladder.base + index, count, rng)
+
+
+def _draw_lagged(
     hierarchy: Hierarchy, ladder: Ladder, level: int, count: int, rng: np.random.Generator
 ) -> Arrays:
     """Draw unbiased gaps between the means of a level and the one before, by chains that meet."""
-    if level == 0:
+    if level == ladder.base:
         plan = ladder.rungs[0].plan._replace(block_size=count, limit=ladder.request.limit)
-        with at_level(hierarchy, 0):
-            block = run_block(hierarchy.problem(0), plan, int(rng.integers(2**63)), "level 0", 0)
+        with at_level(hierarchy, level):
+            block = run_block(hierarchy.problem(level), plan, int(rng.integers(2**63)), "base", 0)
         failures = np.zeros(count, np.int64)
         failures[0] = block["tally"][0, FAILURES]
         spent = {"evaluations": block["cost"], "failures": failures}
-        spent["cost"] = block["cost"] * ladder.cost(0)
+        spent["cost"] = block["cost"] * ladder.cost(level)
         return {"value": block["values"], "meeting_time": block["meeting_time"], **spent}
     with at_level(hierarchy, level):
         pair = _Pair(hierarchy, ladder, level, count, rng)
@@ -110,15 +128,15 @@ def draw_lagged(
         return {**pair.finish(), "meeting_time": times}
 
 
-def draw_truncated(
-    hierarchy: Hierarchy, ladder: Ladder, index: int, count: int, rng: np.random.Generator
+def _draw_truncated(
+    hierarchy: Hierarchy, ladder: Ladder, top: int, count: int, rng: np.random.Generator
 ) -> Arrays:
     """Draw what one more level, and one more stage of length on each level below it, add."""
     total: Arrays = {}
-    for level in _levels(hierarchy.finest_level, index):
+    for level in ladder.levels(top - ladder.base):
         with at_level(hierarchy, level):
             pair = _Pair(hierarchy, ladder, level, count, rng)
-            timing, stage = ladder.timing(level), index - level
+            timing, stage = ladder.timing(level), top - level
             burn_in = timing.skipped(stage - 1) if stage else 0
             times = timing.skipped(stage) - burn_in, stage > 0, burn_in, timing.length
             for row in range(count):
@@ -130,9 +148,9 @@ def draw_truncated(
     return total
 
 
-def prepare(hierarchy: Hierarchy, index: int) -> None:
+def prepare(hierarchy: Hierarchy, ladder: Ladder, index: int) -> None:
     """Build and compile the levels that an increment needs."""
-    for level in _levels(hierarchy.finest_level, index):
+    for level in ladder.levels(index):
         with at_level(hierarchy, level):
             hierarchy.problem(level)
 
@@ -147,21 +165,17 @@ def load_loops(problem: Problem, method: str) -> None:
         run_top_and_bottom(*arguments, 0, False, 0, 0, np.empty(0))
 
 
-def _levels(finest_level: int | None, index: int) -> range:
-    return range(1 + (index if finest_level is None else min(index, finest_level)))
-
-
 class _Pair:
-    """Chains on a level and on the one before, if there is one, and the rows that they fill."""
+    """Chains on a level and on the one before, unless it is the base, and the rows they fill."""
 
     def __init__(
         self, hierarchy: Hierarchy, ladder: Ladder, level: int, count: int, rng: np.random.Generator
     ) -> None:
-        numbers = [level, level - 1] if level else [0]
+        numbers = [level, level - 1] if level > ladder.base else [level]
         self.levels = [Chains(hierarchy, rung_below(ladder.rungs, n), n, rng) for n in numbers]
         fine, coarse = self.levels[0], self.levels[-1]
         swap, noise_terms = NO_SWAP, NOISE_TERMS * fine.problem.continuous
-        if level:
+        if level > ladder.base:
             shared = embedding(coarse.problem.layout, fine.problem.layout)
             swap, noise_terms = Swap(shared, ladder.timing(level).thin), 0
         self.arguments = fine.sampler, coarse.sampler, swap
@@ -177,8 +191,10 @@ class _Pair:
         fine, spent = self.levels[0], np.diff(self._tallies, axis=0)
         values, terms = split_sums(self.sums, fine.problem.estimated)
         check_finite(fine.problem, values)
+        if len(self.levels) == 1:
+            values = values - fine.rung.plan.controls.noise(terms)
         return {
-            "value": values if fine.level else values - fine.rung.plan.controls.noise(terms),
+            "value": values,
             "cost": spent[..., EVALUATIONS] @ self._prices,
             "evaluations": spent[..., EVALUATIONS].sum(axis=1),
             "failures": spent[..., FAILURES].sum(axis=1),

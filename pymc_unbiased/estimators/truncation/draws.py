@@ -29,7 +29,8 @@ class Increments(NamedTuple):
     layout: Layout
     finest_level: int | None = None
     measured_level: int = 0  # the pilot goes at least this deep
-    prepare: Callable[[Any, int], None] | None = None  # set-up for a level, which is not timed
+    prepare: Callable[[Any, Any, int], None] | None = None  # set-up for a level, which is not timed
+    first_level: int = 0  # what users call level 0
 
 
 class Design(NamedTuple):
@@ -94,9 +95,10 @@ def _draw(
     rng: np.random.Generator,
     paths: np.ndarray | None,
 ) -> Arrays:
+    shown = increments.first_level + level
     try:
         if increments.prepare is not None:
-            increments.prepare(shared, level)
+            increments.prepare(shared, increments.plan, level)
         start = time.perf_counter()
         if paths is None:
             drawn = increments.draw(shared, increments.plan, level, count, rng)
@@ -106,11 +108,11 @@ def _draw(
             )
     except MemoryError as error:
         raise UnbiasedError(
-            f"Level {level} does not fit in memory, and cannot be left out without bias. Use a "
+            f"Level {shown} does not fit in memory, and cannot be left out without bias. Use a "
             "`law` that falls faster, or a method that converges faster."
         ) from error
     except Exception as error:
-        error.add_note(f"This happened at level {level}, which cannot be left out without bias.")
+        error.add_note(f"This happened at level {shown}, which cannot be left out without bias.")
         raise
     seconds = (time.perf_counter() - start) / count
     # Beyond this size, the moments that give the error bar would overflow.
@@ -118,7 +120,7 @@ def _draw(
     if not usable.all():
         row, column = np.argwhere(~usable)[0]
         raise ModelError(
-            f"The increment of `{increments.layout.label(column)}` at level {level} was "
+            f"The increment of `{increments.layout.label(column)}` at level {shown} was "
             f"{drawn['value'][row, column]}. It must be finite and below 1e100 at every level: no "
             "draw can be dropped without bias."
         )

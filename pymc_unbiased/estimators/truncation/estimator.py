@@ -53,6 +53,7 @@ def truncate(
     block_sizes: tuple[int, int] = (1, 1024),
     centre: bool = False,
     fewest: int = FEWEST_REPLICATES,
+    steepest: float = math.inf,
 ) -> Truncated:
     """Estimate the sum of the increments' means without bias.
 
@@ -78,10 +79,13 @@ def truncate(
         forecast keeps the estimate unbiased; a good one makes it matter less which levels came up.
     fewest
         The fewest replicates that `target_mcse` may call for.
+    steepest
+        Beyond the pilot, the most by which the law's rate may exceed the cost's.
     """
     cost = functools.cache(functools.partial(_checked_cost, cost))
     finest = increments.finest_level
-    pilot = run_pilot(run, increments, cost, scheme, survival, pilot_draws, max_cost)
+    needs_rate = survival is None and steepest == math.inf
+    pilot = run_pilot(run, increments, cost, scheme, survival, pilot_draws, max_cost, needs_rate)
     evidence = pilot.evidence
     if pilot.refusal is not None:
         return _refused(pilot, scheme, run.seed)
@@ -112,7 +116,7 @@ def truncate(
     if survival is None:
         # Too steep a tail costs the error bar; too flat a one, only time.
         doubt = min(evidence.rate_error, max(rate - growth, 0) / 2)
-        tail_rate = (rate - doubt + growth) / 2
+        tail_rate = min((rate - doubt + growth) / 2, growth + steepest)
         best = functools.partial(best_law, predicted, evidence.costs, growth, tail_rate, scheme)
         survival = run.remember("law", lambda: {"survival": best(finest, scale)})["survival"]
     used = use_probabilities(survival, scheme)
@@ -128,7 +132,9 @@ def truncate(
     levels, main = _run_replicates(run, design, count, cost)
     by_level = _by_level(pilot, main)
     costs = _costs(by_level, cost)
-    final = Evidence([level["value"] for level in by_level], costs, increments.layout)
+    final = Evidence(
+        [level["value"] for level in by_level], costs, increments.layout, increments.first_level
+    )
 
     values = np.tile(offsets[: len(used)].sum(axis=0), (count, 1))
     centred = main["value"] - np.pad(offsets, ((0, levels.max()), (0, 0)))[main["level"]]
@@ -145,7 +151,9 @@ def truncate(
     if refusal is None and finest is None and final.deepest > evidence.deepest:
         refusal = law_objection(final, survival)
     table, seconds = _table(by_level, final, used, main["level"])
-    return Truncated(values, mcse, _stats(main, levels, costs), table, seconds, attrs, refusal)
+    stats = _stats(main, levels, costs)
+    stats["truncation_level"] = levels + increments.first_level
+    return Truncated(values, mcse, stats, table, seconds, attrs, refusal)
 
 
 def _checked_cost(cost: Callable[[int], float], level: int) -> float:
@@ -196,7 +204,8 @@ def _run_replicates(
     usual = max(count, FEWEST_REPLICATES) * costs[np.sort(levels)[int(0.9 * (count - 1))]]
     if costs[-1] > MAX_OVERRUN * usual:
         raise UnbiasedError(
-            f"A replicate needs level {deepest.max()}, which costs {costs[-1] / usual:.2g} times a "
+            f"A replicate needs level {design.increments.first_level + deepest.max()}, which costs "
+            f"{costs[-1] / usual:.2g} times a "
             "usual run of this size, and cannot be dropped without bias. Use a `law` that falls "
             "faster than the cost grows."
         )
@@ -232,7 +241,7 @@ def _costs(by_level: list[Arrays], cost: Callable[[int], float]) -> np.ndarray:
 
 def _stats(main: Arrays, levels: np.ndarray, costs: np.ndarray) -> Arrays:
     spent = main.get("cost", costs[main["level"]])
-    stats = {"truncation_level": levels, "cost": np.bincount(main["replicate"], spent)}
+    stats = {"cost": np.bincount(main["replicate"], spent)}
     for name in sorted(main.keys() - {"value", "cost", "level", "seconds", "replicate"}):
         stats[name] = np.zeros(len(levels), main[name].dtype)
         join = np.add if name in ("evaluations", "failures") else np.maximum
@@ -245,6 +254,7 @@ def _table(
 ) -> tuple[Arrays, np.ndarray]:
     count, mean, variance = evidence.moments[:3]
     table = {
+        "level": evidence.first_level + np.arange(len(count)),
         "mean": np.where(count[:, None] > 0, mean, np.nan),
         "variance": np.where(count[:, None] > 1, variance, np.nan),
         "cost": evidence.costs,

@@ -35,7 +35,10 @@ class Evidence:
     `costs` gives the cost of one draw at each level.
     """
 
-    def __init__(self, values: Sequence[np.ndarray], costs: np.ndarray, layout: Layout) -> None:
+    def __init__(
+        self, values: Sequence[np.ndarray], costs: np.ndarray, layout: Layout, first_level: int = 0
+    ) -> None:
+        self.first_level = first_level
         self.values, self.costs, self.layout = values, costs, layout
         self.moments = Moments.of(values)
         self.growth = growth_rate(costs)
@@ -66,7 +69,7 @@ class Evidence:
         else:
             return None
         found = (
-            f"up to level {self.deepest}, their mean square falls at rate "
+            f"up to level {self.first_level + self.deepest}, their mean square falls at rate "
             f"{rate + 0.0:.2f} ± {error:.2f} and their cost grows at rate {self.growth:.2f}, in "
             "powers of 2 a level"
         )
@@ -110,8 +113,9 @@ class Evidence:
             for position in np.flatnonzero(shares[level] > 0.1).tolist():
                 if shape := _infinite_variance_shape(draws[:, position], self._allowance):
                     return (
-                        f"The increment of `{self.layout.label(position)}` at level {level} has "
-                        f"tails too heavy for an error bar: their Pareto shape is {shape:.2f}, and "
+                        f"The increment of `{self.layout.label(position)}` at level "
+                        f"{self.first_level + level} has tails too heavy for an error bar: their "
+                        f"Pareto shape is {shape:.2f}, and "
                         "from 0.5 the variance is infinite. Estimate a bounded or logarithmic "
                         "function of it instead or, if its large values are merely rare, use more "
                         "`replicates`."

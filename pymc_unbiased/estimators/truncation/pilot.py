@@ -37,8 +37,12 @@ def run_pilot(
     survival: np.ndarray | None,
     first_draws: int,
     max_cost: float,
+    needs_rate: bool,
 ) -> Pilot:
-    """Add levels and draws until the rates are clear. `survival` is the user's law, if any."""
+    """Add levels and draws until the rates are clear. `survival` is the user's law, if any.
+
+    With `needs_rate`, the law will follow the fitted rate, which must then be fairly precise.
+    """
     finest = increments.finest_level
     last = min(
         DEEPEST_BY_ROUND[-1] if finest is None else finest,
@@ -62,7 +66,12 @@ def run_pilot(
             )
         draws = _topped_up(run, increments, scheme, draws, counts, round_)
         costs = [d["cost"].mean() if "cost" in d else cost(level) for level, d in enumerate(draws)]
-        evidence = Evidence([d["value"] for d in draws], np.array(costs, float), increments.layout)
+        evidence = Evidence(
+            [d["value"] for d in draws],
+            np.array(costs, float),
+            increments.layout,
+            increments.first_level,
+        )
         # Only the last look may settle for less, since every look is a chance to err.
         proof = STANDARD_ERRORS if round_ < len(DEEPEST_BY_ROUND) - 1 else 2.0
         pilot = Pilot(draws, evidence, _objection(evidence, survival, proof))
@@ -72,7 +81,7 @@ def run_pilot(
         is_unsettled = evidence.is_slowing() or (round_ < 2 and evidence.may_hide_events())
         # The nearer the two rates, the more a law loses by an error in them.
         is_rough = round_ == 0 and 10 * evidence.rate_error > evidence.rate - evidence.growth
-        if pilot.refusal is None and not is_unsettled and not (is_rough and survival is None):
+        if pilot.refusal is None and not is_unsettled and not (is_rough and needs_rate):
             break
         # Increments may begin to shrink late, so even clear failure is given deeper rounds.
         fails = evidence.rate_refusal(evidence.growth) is not None
@@ -87,8 +96,9 @@ def run_pilot(
     if survival is None and evidence.deepest > DEEPEST_BY_ROUND[2] and evidence.is_slowing():
         return pilot._replace(
             refusal=f"The increments shrink ever more slowly, at rate {evidence.rate:.2f} by level "
-            f"{evidence.deepest}, with cost growing at rate {evidence.growth:.2f}, so no geometric "
-            f"law gives a finite variance. Let each level double the work of the last. {REMEDIES}"
+            f"{evidence.first_level + evidence.deepest}, with cost growing at rate "
+            f"{evidence.growth:.2f}, so no geometric law gives a finite variance. Let each level "
+            f"double the work of the last. {REMEDIES}"
         )
     return pilot
 

@@ -45,7 +45,7 @@ def plot_levels(
     anchor = np.flatnonzero((table["draws"] >= 16) & (second > 0)).max(initial=0)
     trend = np.full(len(levels), np.nan)
     if np.isfinite(rates["shrink_rate"]):
-        trend[1:] = second[anchor] * 2 ** (rates["shrink_rate"] * (anchor - levels[1:]))
+        trend[1:] = second[anchor] * 2 ** (rates["shrink_rate"] * (levels[anchor] - levels[1:]))
     drawn = table["visits"] / fit.attrs.get("replicates", 1)
     relative = table[["seconds", "cost"]] / table[["seconds", "cost"]].iloc[0]
     measured = _logarithms([table["mean"].abs(), table["variance"], relative["seconds"], drawn])
@@ -60,7 +60,7 @@ def plot_levels(
 
     def ticks(b: Any, panel: int, target: Any) -> None:
         # The backends do not all have a log scale.
-        powers, shown = _ticks(*ranges[panel]), _ticks(0, levels[-1])
+        powers, shown = _ticks(*ranges[panel]), _ticks(levels[0], levels[-1])
         b.yticks(powers, [f"{10.0**power:g}" for power in powers], target)
         b.xticks(shown, [str(level) for level in shown], target)
 

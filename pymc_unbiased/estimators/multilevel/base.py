@@ -1,0 +1,77 @@
+"""Choose the level that the sum begins from.
+
+A gap between two coarse levels can vary more than the finer one's own estimate, which has control
+variates. The *work* of a term is its variance, relative to the posterior's, times its cost. With
+the best law, an effective draw costs the square of the sum of the roots of the terms' work.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.hierarchy import Hierarchy
+from pymc_unbiased.estimators.multilevel.increments import Ladder, draw_increments
+from pymc_unbiased.estimators.multilevel.rungs import rung_below
+from pymc_unbiased.execution.run import Arrays, Run
+from pymc_unbiased.execution.seeds import stream
+
+TASKS, DRAWS, PYTHON_DRAWS = 4, 6, 3
+# What does not depend on a run's size, mostly the pilot, costs about this many replicates.
+FIXED_REPLICATES, PYTHON_FIXED_REPLICATES = 1000, 500
+# Smaller runs choose as this one would, so that they all share one estimator.
+LEAST_AMBITION = 10_000
+# The gaps beyond the last that was measured count as this multiple of its root.
+TAIL = 1.5
+DEEPEST = 24
+
+
+class Base(NamedTuple):
+    level: int
+    reached: int
+    cost: float
+
+
+def choose_base(run: Run, ladder: Ladder, variance: np.ndarray, reached: int) -> Base:
+    """Measure the gaps up to `reached`, and further while a deeper base looks better."""
+    finest, request, cost = ladder.finest_level, ladder.request, ladder.cost
+    is_slow = run.shared.problem(0).calls_python
+    fixed = PYTHON_FIXED_REPLICATES if is_slow else FIXED_REPLICATES
+    roots, spent = [0.0], 0.0
+
+    def total_cost(base: int) -> float:
+        sizing = rung_below(ladder.rungs, base).sizing
+        overhead = (fixed * sizing.cost + sizing.spent) * cost(base)
+        if base and overhead > request.budget * cost(0) / 4:
+            return math.inf
+        own = math.sqrt(sizing.ratios.max(initial=0) * sizing.cost * cost(base))
+        gaps = sum(roots[base + 1 :]) + (len(roots) - 1 != finest) * TAIL * roots[-1]
+        return overhead + max(request.target_ess, LEAST_AMBITION) * (own + gaps) ** 2
+
+    while True:
+        for level in range(len(roots), reached + 1):
+            work, paid = _measure(run, ladder, variance, level, PYTHON_DRAWS if is_slow else DRAWS)
+            roots.append(math.sqrt(work))
+            spent += paid
+        deepest = reached if reached == finest else reached - 2
+        best = min(range(deepest + 1), key=total_cost)
+        if best < deepest or reached in (finest, DEEPEST) or roots[-1] >= max(roots[-3:-1]):
+            return Base(best, reached, spent)
+        reached += 1
+
+
+def _measure(
+    run: Run, ladder: Ladder, variance: np.ndarray, level: int, count: int
+) -> tuple[float, float]:
+    """Return the work of a level's increment for the worst quantity, and what measuring cost."""
+    tasks = [(level, count, run.seed, index) for index in range(TASKS)]
+    parts = run.map("Pilot", _draw, tasks, common=(ladder,))
+    values, costs = (np.concatenate([part[name] for part in parts]) for name in ("value", "cost"))
+    relative = values.var(axis=0, ddof=1)[variance > 0] / variance[variance > 0]
+    return float(relative.max(initial=0) * costs.mean()), float(costs.sum())
+
+
+def _draw(
+    hierarchy: Hierarchy, ladder: Ladder, level: int, count: int, seed: int, index: int
+) -> Arrays:
+    return draw_increments(hierarchy, ladder, level, count, stream(seed, "base", level, index))
