@@ -26,6 +26,7 @@ MOVE = np.dtype(
         ("jitter", np.float64),  # the step is multiplied by exp(U(-jitter, jitter))
         ("angle", np.float64),  # of a whole trajectory
         ("degrees", np.float64),  # of freedom of the independence proposal
+        ("widening", np.float64),  # the log of a factor on the directions that a fit narrows
         ("goal", np.float64),  # the acceptance rate to adapt the step to; 0 for none
         ("climbs", np.int64),  # accept any large rise in density, which is for tuning only
     ]

@@ -135,8 +135,10 @@ def propose(sampler: Sampler, move: Any, step: float, chains: int, meet: bool) -
     if move.kind == PRIOR:
         _propose_from_prior(sampler, chains)
         return
+    sampler.widening[0] = math.exp(move.widening)
     if move.kind == INDEPENDENCE:
         propose_independently(sampler, move, chains)
     else:
         propose_gaussian(sampler, move, step, chains, meet)
+    sampler.widening[0] = 1.0
     evaluate_proposals(sampler, chains)

@@ -27,6 +27,7 @@ class Workspace(NamedTuple):
     acceptance: np.ndarray  # of each chain's last move
     runner_up: np.ndarray  # the probability of the outcome that the last move did not choose
     component: np.ndarray  # the Gaussian that coloured the last noise
+    widening: np.ndarray  # the factor of the move in progress
     smoothness: np.ndarray  # the acceptance that step size adaptation should see, or NaN
     weights: np.ndarray  # each chain's probabilities for discrete moves
     values: np.ndarray  # the output of `quantities` or `site_scores`
@@ -55,6 +56,7 @@ class Sampler(Bundle):
             acceptance=np.zeros(2),
             runner_up=np.zeros(2),
             component=np.zeros(1, np.int64),
+            widening=np.ones(1),
             smoothness=np.zeros(1),
             weights=np.zeros((2, _table_size(sweep))),
             values=np.zeros(max(target.quantity_count, len(sweep.sites))),

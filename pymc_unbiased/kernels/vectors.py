@@ -32,7 +32,7 @@ def _stretch(sampler: Sampler, component: int, power: int, vector: np.ndarray) -
     """Stretch along each basis direction; they are orthogonal, so one at a time will do."""
     basis, stretch = sampler.basis[component], sampler.stretch[component]
     for row in range(len(stretch)):
-        factor = stretch[row]
+        factor = min(stretch[row] * sampler.widening[0], max(stretch[row], 1.0))
         factor = 1 / factor if power < 0 else factor * factor if power > 1 else factor
         add((factor - 1) * dot(basis[row], vector), basis[row], vector)
 

@@ -13,7 +13,7 @@ from pymc_unbiased.kernels.stepping import take_steps
 from pymc_unbiased.steps.base import Stats
 from pymc_unbiased.steps.choices import check_bound
 from pymc_unbiased.steps.metropolis import METROPOLIS_STATS, MetropolisStep
-from pymc_unbiased.tuning.gradient_free import degrees_of_freedom
+from pymc_unbiased.tuning.gradient_free import degrees_of_freedom, widening
 from pymc_unbiased.tuning.kernel import Move
 
 _STATS: Stats = METROPOLIS_STATS | {"met": (bool, [])}
@@ -57,7 +57,13 @@ class CoupledIndependence(MetropolisStep):
     name = "coupled_independence"
     stats_dtypes_shapes = _STATS
     progress_stats = {"acceptance_rate": ("Accept Rate", ".2f")}  # noqa: RUF012
-    chain_attributes: ClassVar = (*MetropolisStep.chain_attributes, "paired", "met", "exact")
+    chain_attributes: ClassVar = (
+        *MetropolisStep.chain_attributes,
+        "paired",
+        "met",
+        "exact",
+        "explored",
+    )
 
     def __init__(
         self,
@@ -95,6 +101,7 @@ class CoupledIndependence(MetropolisStep):
 
     def begin(self) -> None:
         self.paired = self.met = self.exact = False
+        self.explored = 1.0  # the acceptance rate around the fit, while tuning
         super().begin()
         check_bound(self.problem, self.choice, self.sampler.state()[None])
 
@@ -103,7 +110,14 @@ class CoupledIndependence(MetropolisStep):
             return [move(PRIOR)]
         if self._exploring:
             return super().moves()
-        return [move(INDEPENDENCE, degrees=degrees_of_freedom(self.problem.continuous))]
+        degrees = degrees_of_freedom(self.problem.continuous)
+        wide = widening(self.kernel.gaussians[0], 1 + min(0.4, 1 - self.explored))
+        return [move(INDEPENDENCE, degrees=degrees, widening=wide)]
+
+    def adapt(self, states: np.ndarray) -> None:
+        if (tries := self.sampler.tries[-1]) > 0:
+            self.explored = self.sampler.successes[-1] / tries
+        super().adapt(states)
 
     def advance(self) -> dict[str, Any]:
         sampler, bound = self.sampler, self.choice.log_likelihood_bound

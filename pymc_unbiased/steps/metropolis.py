@@ -25,7 +25,7 @@ from pymc_unbiased.steps.base import COMMON_STATS, CompiledStep, Stats
 from pymc_unbiased.tuning.adapt import fit_sites
 from pymc_unbiased.tuning.following import Gauge, with_prior, with_strength
 from pymc_unbiased.tuning.gauss_newton import Fit
-from pymc_unbiased.tuning.gradient_free import degrees_of_freedom, typical_state
+from pymc_unbiased.tuning.gradient_free import degrees_of_freedom, typical_state, widening
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel, Move
 from pymc_unbiased.tuning.laplace import approximate_prior, fit_posterior
 from pymc_unbiased.tuning.lowrank import fit_to_draws
@@ -33,7 +33,9 @@ from pymc_unbiased.tuning.pilots import Pilots
 
 ACCEPTANCE_GOAL, TEXTBOOK_GOAL = 0.35, 0.25
 # A fit whose independent draws are accepted this often cannot be bettered by much.
-GOOD_ACCEPTANCE = 0.8
+GOOD_ACCEPTANCE = 0.9
+# Otherwise these shares of the steps widen the fit by these factors.
+WIDER_MOVES = ((0.04, 3.0), (0.1, 1.8), (0.3, 1.3))
 # Up to this many coordinates, random walks help where the posterior is wider than the fit.
 FEW_COORDINATES = 32
 # Unless told, a draw takes enough steps to forget this share of the last, within a limit.
@@ -107,11 +109,17 @@ class MetropolisStep(CompiledStep):
         # A Gaussian's tails are light, and proposals around it alone would strand a chain there.
         few, good = size <= FEW_COORDINATES, self.acceptance > GOOD_ACCEPTANCE
         walking = 0.01 if not few else 0.03 if step > 1 else 0.3
-        heavy = 0.03 if not few else 0.15 if good or step < 1 else 0.5
+        heavy = 0.02 if not few else 0.1 if good or step < 1 else 0.3
+        rotation = {"step": step, "jitter": 0.3 * (step < 1.5), "goal": ACCEPTANCE_GOAL}
+        wider = [
+            move(CRANK_NICOLSON, share, widening=widening(self.kernel.gaussians[0], x), **rotation)
+            for share, x in (WIDER_MOVES if not good else ())
+        ]
         return [
             move(RANDOM_WALK, walking, step=self.walk, jitter=1.0, goal=0.3),
             move(INDEPENDENCE, heavy, degrees=degrees_of_freedom(size)),
-            move(CRANK_NICOLSON, step=step, jitter=0.3 * (step < 1.5), goal=ACCEPTANCE_GOAL),
+            *wider,
+            move(CRANK_NICOLSON, **rotation),
         ]
 
     def adapt(self, states: np.ndarray) -> None:
@@ -135,7 +143,7 @@ class MetropolisStep(CompiledStep):
 
     def _learn(self, states: np.ndarray) -> None:
         size, dimension = self.problem.continuous, self.problem.layout.size
-        is_good = self.kernel.step > 1.4 and self.acceptance > GOOD_ACCEPTANCE
+        is_good = self.kernel.step > 1.4 and self.acceptance > GOOD_ACCEPTANCE - 0.1
         # A fit that follows other variables is conditional on them, unlike the draws' moments.
         following = self._follows_prior or self.gauge is not None
         early = self.iteration < 0.5 * self.tune_draws

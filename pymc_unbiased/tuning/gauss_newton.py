@@ -26,7 +26,7 @@ CURVATURE_STEP = 1e-4
 
 class Fit(NamedTuple):
     gaussian: Gaussian
-    state: np.ndarray  # evaluated at the Gaussian's center
+    state: np.ndarray  # evaluated at the Gaussian's center, or close by
     jacobian: np.ndarray | None = None  # of the solvers' outputs, if Gauss-Newton was used
     linear: bool = False  # whether that Jacobian has predicted every step
     shake: np.ndarray | None = None  # a typical change in the outputs
@@ -88,7 +88,8 @@ class GaussNewton(Probes):
                 fresh, jacobians = True, jacobians + 1
             elif steady:
                 break
-        gaussian = gaussian._replace(center=points(state, self.size).copy())
+        last = gaussian.colour(white) if white @ white <= SETTLED else 0.0
+        gaussian = gaussian._replace(center=points(state, self.size) + last)
         shake = np.zeros(len(self._used))
         shake[self._used] = self._jacobian @ gaussian.colour(gaussian.basis.sum(axis=0))
         return Fit(gaussian, state, self._jacobian, linear, shake / (1 + len(gaussian.stretch)))

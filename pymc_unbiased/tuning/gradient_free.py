@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from pymc_unbiased.core.guide import Choice, Guide
-from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, PRIOR, move
+from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, PRIOR, Gaussian, move
 from pymc_unbiased.core.target import Problem, log_densities, points
 from pymc_unbiased.tuning.climb import Climber, contenders
 from pymc_unbiased.tuning.gauss_newton import Fit
@@ -24,6 +24,15 @@ WINDOW = 24
 def degrees_of_freedom(size: int) -> int:
     """Of a Student's t proposal, whose radius must be about as steady as the posterior's."""
     return max(4, size)
+
+
+def widening(gaussian: Gaussian, factor: float) -> float:
+    """Return a move's `widening`, which must be less the more directions it acts on.
+
+    A nonlinear solver bends the posterior, and so fattens its tails across the narrow directions.
+    """
+    narrowed = np.maximum(1 - gaussian.stretch**2, 0).sum()
+    return math.log(factor) * math.sqrt(4 / max(narrowed, 4))
 
 
 @dataclass(frozen=True)
@@ -70,7 +79,18 @@ class GradientFreeKernel(Kernel):
             main = move(self.main, step=QUARTER_TURN, degrees=degrees_of_freedom(size))
         elif self.choice.step_size is not None:
             main = move(self.main, step=self.step)
-        return [main] if self.choice.from_prior else [*others, main]
+        if self.choice.from_prior:
+            return [main]
+        if size > FEW_COORDINATES:
+            others = others[:1]
+            if self.jumps:
+                rate = self.jumps if len(self.gaussians) > 1 else min(self.jumps, 0.05)
+                others.append(move(INDEPENDENCE, rate, degrees=degrees_of_freedom(size)))
+        if self.choice.step_size is None and not self.choice.independent:
+            for rate, factor in ((0.05, 3.0), (0.15, 1.6)):
+                wide = widening(self.gaussians[0], factor)
+                others.append(move(CRANK_NICOLSON, rate, step=self.step, widening=wide))
+        return [*others, main]
 
 
 def climb_by_newton(
