@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, stats
 
-from pymc_unbiased.bounds.arguments import real_number, support_edges
+from pymc_unbiased.bounds.arguments import real_array, real_number, support_edges
 from pymc_unbiased.bounds.curvature import Curvature, read_curvature
 from pymc_unbiased.bounds.finite_time import Guarantee
 from pymc_unbiased.bounds.hypocoercive import Hypocoercive
@@ -133,7 +133,8 @@ def certify(
         raise InvalidInputError("Give either `half_width`, the accuracy you want, or `time`.")
     budget, seed = whole_number("max_evaluations", max_evaluations, 1), resolve_seed(random_seed)
     model = find_model(model)
-    problem, starts = _read_quantity(model, quantity)
+    reading = _read_quantity(model, quantity)
+    problem = reading.problem
     size, shape = problem.continuous, next(iter(problem.quantities)).shape
     limits = _read_support(support, problem)
     curvature = read_curvature(convexity, hessian_bound, size)
@@ -149,13 +150,12 @@ def certify(
     if refresh_rate is None:
         refresh_rate = dynamics.best_refresh_rate()
     refresh_rate = positive_number("refresh_rate", refresh_rate)
-    whitening, slope = _find_mode(model, problem, starts.default, curvature)
+    whitening, slope = _find_mode(model, problem, reading.starts.default, curvature)
     guarantee, spacing = _guarantee(
         dynamics, refresh_rate, float(np.ptp(limits)), variance, curvature.log_start_norm(slope)
     )
-    if half_width is not None:
-        time = guarantee.run_length(half_width, ci_prob)
-    time = positive_number("time", time or 0)
+    asked: Any = time if half_width is None else guarantee.run_length(half_width, ci_prob)
+    time = positive_number("time", asked)
     half_width = guarantee.half_width(time, ci_prob)
 
     particle = Particle.in_whitened_units(whitening, zig_zag, refresh_rate, *curvature[1:])
@@ -166,8 +166,9 @@ def certify(
             f"`max_evaluations` is {budget:,}. Raise it, ask for less accuracy, or give tighter "
             "constants, which can be matrices."
         )
-    nodes = math.ceil(time / BATCHES / spacing)
+    nodes = 1 + int(time / BATCHES / spacing)
     chain = _start(problem, whitening, curvature.hessian_bound, stream(seed, "certify"))
+    particle.probe(chain, whitening)
     means = _batch_means(problem, chain, particle, time, nodes, limits, progressbar)
 
     average = means.mean(axis=0).reshape(shape)
@@ -214,12 +215,13 @@ def _read_quantity(model: Any, quantity: Any) -> Reading:
 def _read_support(support: Any, problem: CompiledModel) -> np.ndarray:
     if support is None and next(iter(problem.quantities)).dtype == "bool":
         support = (0, 1)
-    if any(edge in (-np.inf, np.inf) for edge in np.ravel(support_edges(support))):
+    edges = [real_array("support", edge) for edge in support_edges(support)]
+    if any(np.isinf(edge).any() for edge in edges):
         raise InvalidInputError(
             "Only a bounded quantity can be certified. Give its limits as `support=(low, high)`, "
             "and clip it if it has none."
         )
-    low, high = (real_number("support", edge) for edge in support_edges(support))
+    low, high = (real_number("support", edge) for edge in edges)
     if not low < high:
         raise InvalidInputError(f"`support` must have low below high, unlike {support!r}.")
     return np.array([low, high])

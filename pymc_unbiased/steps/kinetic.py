@@ -64,8 +64,8 @@ class KineticStep(CompiledStep):
     def begin(self) -> None:
         size = self.problem.continuous
         start = points(self.sampler.state(), size).copy()
-        self._whiten(Gaussian.diagonal(start, np.full(size, self.first_scale())), 1.0)
         self.has_climbed = False
+        self._whiten(Gaussian.diagonal(start, np.full(size, self.first_scale())), 1.0)
         # Given other variables that have yet to leave their start, these may have no mode at all.
         if self._ends and size == self.problem.layout.size:
             self._climb()

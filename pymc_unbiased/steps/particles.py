@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from numba import typeof
 
 from pymc_unbiased.core.checks import non_negative_number, positive_number
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.sweep import Gaussian
+from pymc_unbiased.kernels.particle import read_slope
 from pymc_unbiased.steps.base import COMMON_STATS
 from pymc_unbiased.steps.kinetic import MOST_EVALUATIONS, KineticStep, optional
 from pymc_unbiased.tuning.particle import Particle
@@ -48,6 +50,7 @@ class _Thinned(KineticStep):
 
     def prepare(self) -> None:
         super().prepare()
+        read_slope.compile((typeof(self.sampler),))
         # A run of no duration only compiles.
         Particle(self.zig_zag, 1.0, False, 1.0, 1.0, 1.0, 1.0).run(self.sampler, np.empty(0), 0.0)
 
@@ -56,6 +59,8 @@ class _Thinned(KineticStep):
             gaussian, self.zig_zag, self.rate, self.hessian_bound
         )
         self.velocity = self.particle.draw_velocity(len(gaussian.center), self.rng)
+        if self.has_climbed or not self._ends:
+            self.particle.probe(self.sampler, gaussian)
         cost = self.duration * self.particle.evaluation_rate(gaussian)
         if not cost <= MOST_EVALUATIONS:
             widest = int(gaussian.spread.argmax())

@@ -7,10 +7,12 @@ import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError, UnbiasedError
 from pymc_unbiased.core.sweep import Gaussian
+from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR, POINT
 from pymc_unbiased.kernels import particle as kernel
-from pymc_unbiased.kernels.sampler import Sampler
+from pymc_unbiased.kernels.sampler import WHITENED, Sampler
 
 NOTHING = np.empty(0)
+PROBES = 24
 
 
 class Particle(NamedTuple):
@@ -81,7 +83,51 @@ class Particle(NamedTuple):
             raise self._contradiction(outcome, seen, support)
         return turns
 
-    def _contradiction(self, outcome: int, seen: float, support: np.ndarray) -> UnbiasedError:
+    def probe(self, sampler: Sampler, gaussian: Gaussian) -> None:
+        """Test the bounds at the chain's state, in the most and least curved directions.
+
+        A path seldom takes those. They are found by Lanczos's method, on differences of gradients.
+        """
+        state, size = sampler.state(), len(gaussian.center)
+        home, distance = state.copy(), 0.03 / math.sqrt(self.hessian_bound)
+
+        def slope(direction: np.ndarray) -> np.ndarray:
+            state[:], offset = home, distance * direction
+            state[POINT : POINT + size] += gaussian.colour(offset) if self.whitened else offset
+            state[HAS_GRADIENT] = 0.0
+            kernel.read_slope(sampler)
+            if state[LOG_PRIOR] == -np.inf:
+                raise self._contradiction(kernel.WALL, 0.0)
+            found = (
+                sampler.vectors[WHITENED]
+                if self.whitened
+                else state[POINT + sampler.dimension :][:size]
+            )
+            return found / distance
+
+        at_home, directions = slope(np.zeros(size)), np.empty((0, size))
+        bends: list[np.ndarray] = []
+        for _ in range(min(size, PROBES)):
+            # The noise restarts a search that has closed on itself.
+            guess = 1e-6 * sampler.rng.standard_normal(size)
+            guess += bends[-1] / self.hessian_bound if bends else 0
+            for _ in range(2):
+                guess -= directions @ guess @ directions
+            directions = np.vstack([directions, guess / np.linalg.norm(guess)])
+            bends.append(at_home - slope(directions[-1]))
+        extremes = np.linalg.eigh(directions @ np.transpose(bends))[1][:, [0, -1]].T @ directions
+        slack = 2 * self.slack / distance + kernel.ROUNDING * np.linalg.norm(at_home)
+        for direction in extremes:
+            bend = at_home - slope(direction)
+            if np.linalg.norm(bend) > self.hessian_bound + slack:
+                raise self._contradiction(kernel.TOO_CURVED, float(np.linalg.norm(bend)))
+            if direction @ bend < self.convexity - slack:
+                raise self._contradiction(kernel.TOO_FLAT, direction @ bend)
+        state[:] = home
+
+    def _contradiction(
+        self, outcome: int, seen: float, support: np.ndarray = NOTHING
+    ) -> UnbiasedError:
         metropolis = "use pmu.RandomizedHMC, which needs no bound"
         if outcome == kernel.WALL:
             return ModelError(
@@ -96,14 +142,14 @@ class Particle(NamedTuple):
             )
         if outcome == kernel.TOO_CURVED:
             return InvalidInputError(
-                f"`hessian_bound` is violated: the path met {seen / self.hessian_bound:.6g} times "
-                "the curvature that it allows. Give a bound that holds everywhere, on the scale "
+                f"`hessian_bound` is violated: the curvature reaches {seen / self.hessian_bound:.6g} "
+                "times what it allows. Give a bound that holds everywhere, on the scale "
                 f"of the value variables. If there is none, as at a kink, {metropolis}."
             )
         if outcome == kernel.TOO_FLAT:
             return InvalidInputError(
-                f"`convexity` is violated: the path met only {seen / self.convexity:.6g} times the "
-                "curvature that it promises. Give a lower bound that holds everywhere, on the "
+                f"`convexity` is violated: the curvature falls to {seen / self.convexity:.6g} "
+                "times what it promises. Give a lower bound that holds everywhere, on the "
                 "scale of the value variables."
             )
         return InvalidInputError(
