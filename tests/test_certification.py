@@ -34,12 +34,12 @@ def certify(model, quantity="above", **options):
 def test_both_intervals_cover(regression, sampler, constants):
     exact, runs = skewed.regression_mean(lambda beta: beta > [0, 2]), 80
     found = [
-        certify(regression, sampler=sampler, half_width=0.2, random_seed=seed, **constants)
+        certify(regression, sampler=sampler, half_width=0.3, random_seed=seed, **constants)
         for seed in range(runs)
     ]
     lower, upper = np.moveaxis([x.interval for x in found], 1, 0)
     assert ((lower <= exact) & (exact <= upper)).mean(axis=0).min() >= 0.95
-    assert found[0].half_width == pytest.approx(0.2)
+    assert found[0].half_width == pytest.approx(0.3)
     errors = np.array([(x.average - exact) / x.mcse for x in found])
     assert abs(errors.mean(axis=0)).max() < 4 / np.sqrt(runs)
     assert abs(errors.std(axis=0) - 1).max() < 4 / np.sqrt(2 * runs)

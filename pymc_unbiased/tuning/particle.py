@@ -98,12 +98,8 @@ class Particle(NamedTuple):
             kernel.read_slope(sampler)
             if state[LOG_PRIOR] == -np.inf:
                 raise self._contradiction(kernel.WALL, 0.0)
-            found = (
-                sampler.vectors[WHITENED]
-                if self.whitened
-                else state[POINT + sampler.dimension :][:size]
-            )
-            return found / distance
+            plain = state[POINT + sampler.dimension :][:size]
+            return (sampler.vectors[WHITENED] if self.whitened else plain) / distance
 
         at_home, directions = slope(np.zeros(size)), np.empty((0, size))
         bends: list[np.ndarray] = []
@@ -142,9 +138,9 @@ class Particle(NamedTuple):
             )
         if outcome == kernel.TOO_CURVED:
             return InvalidInputError(
-                f"`hessian_bound` is violated: the curvature reaches {seen / self.hessian_bound:.6g} "
-                "times what it allows. Give a bound that holds everywhere, on the scale "
-                f"of the value variables. If there is none, as at a kink, {metropolis}."
+                f"`hessian_bound` is violated: the curvature is {seen / self.hessian_bound:.6g} "
+                "times what it allows. Give a bound that holds everywhere, on the scale of the "
+                f"value variables. If there is none, as at a kink, {metropolis}."
             )
         if outcome == kernel.TOO_FLAT:
             return InvalidInputError(

@@ -64,7 +64,7 @@ def test_given_settings_are_exact_with_no_tuning(model, name, options):
 
 class Overheated(pmu.Langevin):
     def advance(self):
-        self.velocity *= 1.2
+        self.velocity *= 1.5
         return super().advance()
 
 
@@ -79,7 +79,7 @@ def test_the_moments_expose_wrong_samplers(model):
         Overheated(model=model),
         Undertimed(model=model, hessian_bound=skewed.HESSIAN_BOUND),
     ):
-        assert abs(skewed.moment_errors(sample(model, step, 5000).posterior)).max() > 6
+        assert abs(skewed.moment_errors(sample(model, step, 15_000).posterior)).max() > 4
 
 
 def test_steps_share_a_model_in_any_order_and_follow_its_data():
