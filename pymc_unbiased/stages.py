@@ -28,7 +28,7 @@ from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 from pymc_unbiased.tuning.starts import finite_starts
 
 METHODS = ("lagged", "truncation")
-MOST_DRAWN_VALUES = 1_000_000_000
+MOST_DRAWN_VALUES, MOST_ESS = 1_000_000_000, 1e10
 
 
 class Draws(NamedTuple):
@@ -53,7 +53,7 @@ def check_request(
     if replicates is not None and max_evaluations is not None:
         raise InvalidInputError("`replicates` and `max_evaluations` each size the run. Give one.")
     return Request(
-        target_ess=positive_number("target_ess", target_ess),
+        target_ess=positive_number("target_ess", target_ess, MOST_ESS),
         replicates=optional("replicates", replicates, 2),
         budget=optional("max_evaluations", max_evaluations, 1) or math.inf,
         draws=whole_number("draws", draws),

@@ -60,10 +60,11 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
     """Settle the kernel, and survey it at enough length to serve as the posterior draws."""
     problem = pilots.problem
     most = max(100, 2_500_000 // (problem.quantities.size + problem.target.state_size))
-    found = survey(pilots, kernel, states[:: max(1, len(states) // CHAINS)], min(128, most), 1)
+    glimpse = int(np.clip(pilots.left / (20 * CHAINS * kernel.steps), 32, min(128, most)))
+    found = survey(pilots, kernel, states[:: max(1, len(states) // CHAINS)], glimpse, 1)
     # Slow chains are thinned, so that the usual thousand draws say something.
     thin = max(1, round(found.plain_slowness / 5))
-    left = (pilots.budget - pilots.spent) / (4 * CHAINS * found.cost)
+    left = pilots.left / (5 * CHAINS * found.cost)
     rows = int(max(min(max(request.draws, 400), 1000, most, left), 32))
     thin = int(max(1, min(thin, left / rows)))
     if request.replicates is None:
@@ -87,7 +88,8 @@ def make_plan(
         starts = rows[:: max(1, len(rows) // POOL)].copy()
     block_cost = PYTHON_BLOCK_COST if pilots.problem.calls_python else BLOCK_COST
     trial = Plan(found.kernel.sweep(), found.controls, starts, 0, 1, 1, request.limit, 8)
-    pairs = replicate(run, "Meeting", trial, MEETING_PAIRS)
+    affordable = pilots.left / (100 * found.cost * found.plain_slowness)
+    pairs = replicate(run, "Meeting", trial, 8 * int(np.clip(affordable, 8, MEETING_PAIRS) / 8))
     pilots.charge(pairs["tally"])
     times = pairs["meeting_time"]
 
@@ -95,7 +97,7 @@ def make_plan(
     # average costs nothing more, and keeps their weights small.
     settled = math.ceil(1.3 * np.quantile(times, 0.9)) + 1
     burn_in = settled if request.burn_in is None else request.burn_in
-    length = request.length or _length(found, request, max(settled, burn_in), pilots.spent)
+    length = request.length or _length(found, request, max(settled, burn_in), pilots.left)
     lag = request.lag or max(length, settled)
     cost = found.cost * (max(burn_in + length, lag + times.mean()) + times.mean())
     block_size = int(np.clip(block_cost / cost, 1, 256))
@@ -104,7 +106,7 @@ def make_plan(
     # Settings of the user's own can make replicates far rougher than the survey suggests.
     own = not from_pilots or request.length is not None or request.lag is not None
     expected = request.replicates or request.target_ess * found.slowness / length
-    affordable = (request.budget - pilots.spent) / (5 * cost)
+    affordable = pilots.left / (8 * cost)
     count = int(max(min(np.clip(expected / 20, 200 if own else 24, 1000), affordable), 4))
     if request.replicates is not None:
         count = min(count, max(request.replicates // 4, 4))
@@ -113,12 +115,13 @@ def make_plan(
     return plan, _measure(pilots, found, plan, sized["values"], float(sized["cost"].mean()))
 
 
-def _length(found: Survey, request: Request, overhead: float, spent: int) -> int:
+def _length(found: Survey, request: Request, overhead: float, budget: float) -> int:
     """Make replicates long enough to dwarf the cost of meeting, if there are still enough."""
     shortest, longest = max(12, 3 * overhead), max(100, 30 * overhead)
     if request.replicates is not None:
         return int(max(16, 6 * overhead))
-    iterations = min(request.target_ess * found.slowness, (request.budget - spent) / found.cost)
+    iterations = min(request.target_ess * found.slowness, budget / found.cost)
+    shortest = min(shortest, max(4, budget / found.cost / (2 * FEWEST_REPLICATES) - 2 * overhead))
     longest = max(longest, iterations * len(found.variance) / 2e7)
     return int(np.clip(iterations / USUAL_REPLICATES, shortest, longest))
 

@@ -15,8 +15,8 @@ MOST_EVALUATIONS, MOST_PYTHON_EVALUATIONS = 3e6, 2e5
 def tail_shapes(deviations: np.ndarray, count: int) -> np.ndarray:
     """Estimate each column's tail shape from its `count` largest values, by their log moments.
 
-    The result is the lesser of Hill's estimate and the moment estimate, since a lump far from
-    the median inflates the first, and a tail of tied values the second.
+    A heavy tail is heavy by every measure, so the result is the least of three: Hill's estimate,
+    the moment estimate, and Hill's for the furthest quarter, which sees past a distant lump.
     """
     top = np.sort(np.partition(deviations, -count - 1, axis=0)[-count - 1 :], axis=0)
     threshold = np.where(top > 0, top, np.inf).min(axis=0)
@@ -25,7 +25,10 @@ def tail_shapes(deviations: np.ndarray, count: int) -> np.ndarray:
     seen = above.sum(axis=0)
     hill, second = excess.sum(axis=0) / seen, (excess**2).sum(axis=0) / seen
     moment = hill + 1 - 0.5 / (1 - hill**2 / second)
-    return np.where(seen >= 10, np.nan_to_num(np.minimum(hill, moment), nan=0.0), 0.0)
+    quarter = max(count // 4, 1)
+    furthest = (excess[-quarter:] - excess[-quarter - 1]).mean(axis=0) * (1 + 2 / np.sqrt(quarter))
+    least = np.minimum(np.minimum(hill, moment), furthest)
+    return np.where(seen >= 10, np.nan_to_num(least, nan=0.0), 0.0)
 
 
 def check_tails(pilots: Pilots, survey: Survey) -> None:

@@ -26,7 +26,9 @@ def labelled(
         given = field.dims or (None,) * len(field.shape)
         dims = [dim or f"{field.name}_dim_{axis}" for axis, dim in enumerate(given)]
         sizes.update(zip(dims, field.shape, strict=True))
-        typed = values.astype(field.dtype, copy=False) if restore_dtypes else values
+        # ArviZ cannot take quantiles of booleans.
+        dtype = "int8" if field.dtype == "bool" else field.dtype
+        typed = values.astype(dtype, copy=False) if restore_dtypes else values
         variables[field.name] = ((*leading, *dims), typed)
     known = coords or {}
     return xr.Dataset(variables, {dim: known.get(dim, np.arange(n)) for dim, n in sizes.items()})

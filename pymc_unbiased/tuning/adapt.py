@@ -133,10 +133,10 @@ def _agree(
         effective = 2 * len(states) / np.maximum(shares, 2 / trace.states.shape[1])
         steady = abs(np.log(kernel.gaussians[0].spread / spreads[-1])).max(initial=0) < 1.0
         agreed = steady and shares.max() < AGREEMENT
-        frugal = 8 * trace.evaluations > pilots.budget - pilots.spent
+        frugal = 16 * trace.evaluations > pilots.left
         worthwhile = min(TUNING_SHARE * ambition / effective.min(), MOST_ROWS / iterations) >= 2
         done = agreed and (frugal or not worthwhile)
-        if kernel.straightens and len(kernel.gaussians) == 1 and not (done and frugal):
+        if kernel.straightens and len(kernel.gaussians) == 1 and not frugal:
             warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
             straighter = _straighten(problem, kernel, trace.states, effective if warp else None)
             if straighter is not kernel:

@@ -59,6 +59,10 @@ class Pilots:
     def spent(self) -> int:
         return int(self.tally[EVALUATIONS])
 
+    @property
+    def left(self) -> float:
+        return self.budget - self.spent
+
     def rng(self) -> np.random.Generator:
         self._streams += 1
         return stream(self.run.seed, self.phase, self._streams)

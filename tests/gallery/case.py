@@ -2,9 +2,12 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike
 from pytensor.tensor import TensorVariable
+
+import pymc_unbiased as pmu
 
 
 @dataclass(frozen=True)
@@ -17,3 +20,17 @@ class Case:
     may_refuse: bool = False
     # The name that the error must mention, where there is no answer.
     culprit: str | None = None
+
+    def estimate(self, seed, **options):
+        """Run `estimate` on one core, with default settings but for `options`."""
+        options = {"quantities": self.quantities, "cores": 1, "progressbar": False} | options
+        return pmu.estimate(self.model, random_seed=seed, **options)
+
+    def errors(self, fit):
+        """Return each element's distance from its exact mean, in standard errors."""
+        return np.concatenate(
+            [
+                np.ravel((fit.estimate[name].values - mean) / fit.mcse[name].values)
+                for name, mean in self.means.items()
+            ]
+        )

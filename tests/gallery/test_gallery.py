@@ -1,0 +1,34 @@
+"""One seed of every model in the gallery; `tests.benchmarks.gallery` runs twenty."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+import pymc_unbiased as pmu
+from tests.gallery import CASES, REFUSED
+
+pytestmark = pytest.mark.filterwarnings("ignore:Data in .* contains missing values")
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_default_settings_recover_the_exact_means(name):
+    case = CASES[name]()
+    fit = case.estimate(seed=0)
+    errors = case.errors(fit)
+    assert abs(errors).max() < max(4.5, stats.t.isf(1e-4 / len(errors), 127))
+    assert np.mean(errors**2) < 1 + 6 * np.sqrt(2 / min(len(errors), 10))
+    assert fit.attrs["ess"] > 0.4 * 2500
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_mean_that_does_not_exist_is_refused_with_the_run_attached(name):
+    case = REFUSED[name]()
+    with pytest.raises(pmu.UnreliableEstimateError, match=case.culprit or "improper") as refusal:
+        case.estimate(seed=0)
+    assert set(refusal.value.result.posterior) >= {rv.name for rv in case.model.free_RVs}
+
+
+def test_leaving_out_the_named_quantity_lets_the_rest_through():
+    case = REFUSED["infinite_quantity"]()
+    fit = case.estimate(seed=0, quantities={"survival": case.quantities["survival"]})
+    assert abs(fit.estimate["survival"] - 3 / 4) < 4 * fit.mcse["survival"]
