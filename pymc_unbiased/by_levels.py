@@ -136,6 +136,11 @@ def _survey(job: Job, pilots: Pilots, level: int) -> tuple[Survey, np.ndarray | 
 def _truncate(run: Run, job: Job, ascent: Ascent) -> Truncated:
     request, problem, ladder = job.request, job.levels.problem(0), ascent.ladder
     layout = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
+    if ascent.cost > request.budget * job.cost(0) / 2:
+        raise InvalidInputError(
+            f"Tuning the levels took over half of `max_evaluations`={request.budget:,.0f}, and a "
+            f"pilot is still to come. Raise it to {5 * ascent.cost / job.cost(0):,.0f} or more."
+        )
     # Chains that need not meet go on growing after the finest level.
     finest = ladder.finest_level if job.method == "lagged" else None
     increments = Increments(

@@ -20,6 +20,7 @@ from pymc_unbiased.estimators.planning import make_plan
 from pymc_unbiased.estimators.survey import Survey
 from pymc_unbiased.execution.run import Arrays, Run
 from pymc_unbiased.execution.seeds import stream
+from pymc_unbiased.tuning.mixing import pooled_variance
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 
 # So many levels are always compared, and a finest one too if it is at most so much dearer.
@@ -118,7 +119,7 @@ def _probe(hierarchy: Hierarchy, rung: Rung, level: int, rng: np.random.Generato
     if alive.sum() < 2:
         return Probe(0.0, math.inf, rung.sizing.variance)
     before, after = (
-        quantities_at(problem, at[alive])[:, : problem.estimated].var(axis=0)
+        pooled_variance(quantities_at(problem, at[None, alive])[..., : problem.estimated])
         for problem, at in ((hierarchy.problem(rung.level), rung.draws), (chains.problem, states))
     )
     known = rung.sizing.variance

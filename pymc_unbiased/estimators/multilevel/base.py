@@ -53,9 +53,11 @@ def choose_base(run: Run, ladder: Ladder, variance: np.ndarray, reached: int) ->
             work, paid = _measure(run, ladder, variance, level, PYTHON_DRAWS if is_slow else DRAWS)
             roots.append(math.sqrt(work))
             spent += paid
-        deepest = reached if reached == finest else reached - 2
+        # Gaps whose work does not fall will be refused, and that is cheapest from level 0.
+        is_falling = roots[-1] < max(roots[:-1])
+        deepest = reached if reached == finest else (reached - 2) * is_falling
         best = min(range(deepest + 1), key=total_cost)
-        if best < deepest or reached in (finest, DEEPEST) or roots[-1] >= max(roots[-3:-1]):
+        if best < reached - 2 or reached in (finest, DEEPEST):
             return Base(best, reached, spent)
         reached += 1
 

@@ -76,11 +76,18 @@ class Ladder(NamedTuple):
         return Timing(thin, burn_in, asked.lag or max(length, burn_in), length)
 
     def increment_cost(self, index: int) -> float:
-        """Return roughly what an increment costs."""
-        timing = self.timing(self.base)
-        return self.rungs[0].iteration_cost * sum(
-            (timing.skipped(self.base + index - level) + timing.length) * self.cost(level)
-            for level in self.levels(index)
+        """Return roughly what an increment costs, by which the pilot shares out its draws.
+
+        Past the finest level it is made to double, since ever longer chains soon agree.
+        """
+        timing, beyond = self.timing(self.base), self.base + index - self.levels(index)[-1]
+        return (
+            2**beyond
+            * self.rungs[0].iteration_cost
+            * sum(
+                (timing.skipped(self.base + index - level) + timing.length) * self.cost(level)
+                for level in self.levels(index)
+            )
         )
 
 
