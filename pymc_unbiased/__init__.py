@@ -14,6 +14,7 @@ from pymc_unbiased.estimation import estimate
 from pymc_unbiased.model.terms.brackets import BracketedNormal, BracketedPotential
 from pymc_unbiased.model.terms.solver import Solver
 from pymc_unbiased.multilevel import estimate_multilevel
+from pymc_unbiased.refinement import refinement_summary
 from pymc_unbiased.report.bounds import misspecification_bounds
 from pymc_unbiased.report.levels import level_summary
 from pymc_unbiased.report.plots.levels import plot_levels
@@ -60,6 +61,7 @@ __all__ = [
     "plot_total_variation",
     "plot_worst_case",
     "problems",
+    "refinement_summary",
     "summary",
     "worst_case_weights",
 ]

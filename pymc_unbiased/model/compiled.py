@@ -181,6 +181,11 @@ class CompiledModel:
             for field in self.quantities
         ]
 
+    @property
+    def sources(self) -> Mapping[Variable, int]:
+        """The offset in a state of each variable that the routines read."""
+        return self._inputs
+
     @functools.cached_property
     def _routines(self) -> dict[str, Routine]:
         return {name: Routine(self._inputs, out) for name, out in self._outputs.items() if out}

@@ -2,7 +2,7 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import pytensor
@@ -10,7 +10,15 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
 from pytensor.gradient import NullTypeGradError
-from pytensor.graph import Constant, Op, Variable, ancestors, graph_replace, rewrite_graph
+from pytensor.graph import (
+    Constant,
+    Op,
+    Variable,
+    ancestors,
+    clone_replace,
+    graph_replace,
+    rewrite_graph,
+)
 from pytensor.graph.op import HasInnerGraph
 from pytensor.link.numba.dispatch import basic as numba_dispatch
 from pytensor.tensor.random.type import RandomType
@@ -70,14 +78,24 @@ def interpreted() -> Iterator[None]:
         yield
 
 
-def evaluate(outputs: Sequence[Variable], at: Mapping[Variable, np.ndarray]) -> list[np.ndarray]:
-    """Evaluate once, without compiling to machine code."""
+def interpret(
+    inputs: Sequence[Variable], outputs: Sequence[Variable]
+) -> Callable[..., list[np.ndarray]]:
+    """Return a function for a few evaluations, which is not compiled to machine code."""
     mode = pytensor.compile.get_mode("FAST_COMPILE").including(
         "local_check_parameter_to_ninf_switch", "ShapeOpt"
     )
     with interpreted():
-        function = pytensor.function(list(at), list(outputs), mode=mode, on_unused_input="ignore")
-        return list(function(*at.values()))
+        function = pytensor.function(
+            list(inputs), list(outputs), mode=mode, on_unused_input="ignore"
+        )
+    return np.errstate(all="ignore")(function)
+
+
+def evaluate(outputs: Sequence[Variable], at: Mapping[Variable, np.ndarray]) -> list[np.ndarray]:
+    """Evaluate once, without compiling to machine code."""
+    with interpreted():
+        return list(interpret(list(at), outputs)(*at.values()))
 
 
 def differentiate(
@@ -87,7 +105,8 @@ def differentiate(
 
     `carried` outputs follow the terms through the same rewrites, so that they share their work.
     """
-    stable = list(rewrite_pregrad([*terms, *carried]))
+    # The rewrites work in place, and parts of the graph belong to others too.
+    stable = list(rewrite_pregrad(clone_replace([*terms, *carried])))
     total = pt.add(*stable[: len(terms)])
 
     def gradient(wanted: Sequence[Variable]) -> dict[Variable, Variable]:

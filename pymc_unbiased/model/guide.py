@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
@@ -98,17 +97,13 @@ class ModelGuide:
 
     @functools.cached_property
     def _evaluate(self) -> Callable[..., list[np.ndarray]]:
-        sources = list(self._inputs.values())
-        with graphs.interpreted():
-            return pytensor.function(
-                sources, self._parameters, mode="FAST_COMPILE", on_unused_input="ignore"
-            )
+        return graphs.interpret(list(self._inputs.values()), self._parameters)
 
     def prior(self, point: np.ndarray) -> Gaussian:
         values, key = self._layout.parts(point), point[self._hyperparameters].tobytes()
         if self._known is None or self._known[0] != key:
             blocks = {}
-            with graphs.interpreted():
+            with np.errstate(all="ignore"):
                 found = self._evaluate(*values.values()) if self._parameters else []
                 for name, (build, own) in self._builders.items():
                     blocks[name] = build(values[name].shape, *found[own])

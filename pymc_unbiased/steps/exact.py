@@ -1,10 +1,14 @@
 """`ExactMH`: Metropolis-Hastings on a likelihood that is known only between bounds."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from pymc_unbiased.steps.metropolis import METROPOLIS_STATS, MetropolisStep
+
+# A level that leaves this share of decisions open is not worth its call, and one that leaves so
+# few is finer than they need.
+OFTEN, RARELY = 0.2, 0.02
 
 
 class ExactMH(MetropolisStep):
@@ -12,7 +16,8 @@ class ExactMH(MetropolisStep):
 
     For each proposal it draws one uniform, and refines the widest bracket until the decision is
     certain. Every decision is the one that the exact likelihood would give, so the chain targets
-    the exact posterior, provided that the bounds hold. Proposals are tuned as those of `PCN` are.
+    the exact posterior, provided that the bounds hold. Proposals are tuned as those of `PCN`
+    are. Tuning also learns to skip coarse levels that seldom settle a decision.
 
     Parameters
     ----------
@@ -47,9 +52,45 @@ class ExactMH(MetropolisStep):
         "acceptance_rate": ("Accept Rate", ".2f"),
     }
 
+    chain_attributes: ClassVar = (*MetropolisStep.chain_attributes, "first_levels")
+
+    def prepare(self) -> None:
+        super().prepare()
+        self._calls: list[Any] = [entry.call for entry in self.problem.records.brackets]
+
+    def begin(self) -> None:
+        self.first_levels = [0] * len(self._calls)
+        super().begin()
+        for call in self._calls:
+            call.solves.clear()
+
     def advance(self) -> dict[str, Any]:
         counts = self.problem.records.counts
         counts.finest = 0
-        stats = super().advance()
+        for call, level in zip(self._calls, self.first_levels, strict=True):
+            call.first_level = level
+        try:
+            stats = super().advance()
+        finally:
+            for call in self._calls:
+                call.first_level = 0
         stats["solver_level"] = counts.finest
         return stats
+
+    def adapt(self, states: np.ndarray) -> None:
+        """Start each term at the level that many proposals reach anyway."""
+        for number, call in enumerate(self._calls):
+            level = self.first_levels[number]
+            proposals = call.solves[level]
+            if call.solves[level + 1] < RARELY * proposals:
+                level = max(level - 1, 0)
+            else:
+                while call.solves[level + 1] > OFTEN * proposals:
+                    level += 1
+            self.first_levels[number] = level
+        super().adapt(states)
+        for call in self._calls:
+            call.solves.clear()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_calls": []}

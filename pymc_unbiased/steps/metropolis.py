@@ -133,7 +133,11 @@ class MetropolisStep(CompiledStep):
         self._rebuild()
 
     def freeze(self) -> None:
+        step, steps = self.kernel.step, self.steps
         self._read_steps()
+        if not self.choice.from_prior and self.kernel.step < step and self.tune_draws >= 200:
+            # One long stay in a tail shrinks the step, and the last stretch is too short to tell.
+            self.kernel, self.steps = self.kernel.but(step=step), steps
         self.rate = 0.0
         self._rebuild()
 

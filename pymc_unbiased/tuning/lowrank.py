@@ -74,7 +74,7 @@ def fit_to_draws(points: np.ndarray, previous: Gaussian, effective_size: float) 
         memory = 1 - np.mean(np.diff(along, axis=0) ** 2, axis=0) / (2 * variance + 1e-300)
         memory = np.clip(np.quantile(memory, 0.75), 0, 1)
         effective = min(effective_size, len(points) * (1 - memory) / (1 + memory))
-        if effective < 3 or not variance.all():
+        if effective < max(4, count) or not variance.all():
             continue
         shift = mean * _trust(
             float(mean @ mean), np.maximum(variance, 0.25).sum() / effective, count

@@ -17,6 +17,8 @@ from pymc_unbiased.tuning.probes import Probes
 DENSE, MOST_GRADIENTS, MOST_ITERATIONS = 12, 64, 30
 # In the fit's own units: the part of a gradient that may go unexplained, and second differences.
 UNEXPLAINED, SPACING, FIRST_SPACING = 0.5, 0.2, 3e-3
+# The middle of a bracket may have kinks, as deep as it is wide.
+BRACKET_SPACING, BRACKET_WIDTH = 0.7, 0.2
 
 
 class SubspaceNewton(Probes):
@@ -52,7 +54,7 @@ class SubspaceNewton(Probes):
             for other in known:
                 if np.sum(other.gaussian.whiten(gaussian.center) ** 2) < 1:
                     return other
-            if (sharper := self.sharpen(state)) is not None:
+            if (sharper := self.sharpen(state, BRACKET_WIDTH)) is not None:
                 state = sharper
                 continue
             if len(span) == self.size or gradients >= MOST_GRADIENTS:
@@ -85,7 +87,8 @@ class SubspaceNewton(Probes):
         """Return the fit at the top or, if a spike draws it on for ever, at the most mass."""
         best, volume = (-np.inf, gaussian, state), np.inf
         for iteration in range(MOST_ITERATIONS):
-            spacing = FIRST_SPACING if first and not iteration else SPACING
+            spacing = BRACKET_SPACING if self.pilots.problem.bracketed else SPACING
+            spacing = FIRST_SPACING if first and not iteration else spacing
             height = self._height(state)
             found = self._differences(gaussian, span, height, spacing)
             if found is None:

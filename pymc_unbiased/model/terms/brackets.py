@@ -65,7 +65,7 @@ class BracketTerm(Term):
         if type(result) is tuple and len(result) == 2:
             first, second = result
             if type(first) is type(second) is np.ndarray:
-                if first.shape == shape == second.shape and first.dtype is second.dtype is FLOAT:
+                if first.shape == shape == second.shape and first.dtype == FLOAT == second.dtype:
                     return result
             elif not shape and isinstance(first, float) and isinstance(second, float):
                 return result

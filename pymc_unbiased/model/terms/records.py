@@ -211,13 +211,16 @@ class Records:
         inputs = self.replace(entry.node.inputs[3:], results)
         return entry.call.term.log_likelihood(*entry.call.bounds(record), inputs)
 
+    def width(self, entry: Entry) -> Variable:
+        """Return the width of a bracketed term in an evaluated state."""
+        lower, upper = self._interval(entry, entry.stored, [x.stored for x in self.entries])
+        return upper - lower
+
     def _orders(self) -> list[Variable]:
         order = pt.sign(self.level).astype("int64")
         if len(self.brackets) < 2:
             return [order]
-        stored = [entry.stored for entry in self.entries]
-        intervals = [self._interval(entry, entry.stored, stored) for entry in self.brackets]
-        widest = pt.argmax(pt.stack([upper - lower for lower, upper in intervals]))
+        widest = pt.argmax(pt.stack([self.width(entry) for entry in self.brackets]))
         return [order * pt.eq(widest, number) for number in range(len(self.brackets))]
 
     @staticmethod

@@ -4,6 +4,7 @@ A record lives in a state, so copying the state keeps a solve or a bracket for a
 inputs stay the same. It holds a header, the inputs that can change, and then the results.
 """
 
+import collections
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Self
@@ -63,6 +64,8 @@ class Refinement(Recorded):
     def __init__(self, term: Any, inputs: list[Place], shape: Shape, counts: Counts) -> None:
         super().__init__(term, inputs, [shape, shape], counts)
         self.shape, self._low, self._high = shape, self.outputs[0].span, self.outputs[1].span
+        # A step may skip the coarsest levels, and count the solves at each to see which to skip.
+        self.first_level, self.solves = 0, collections.Counter[int]()
 
     @classmethod
     def at(cls, term: Any, arguments: Sequence[Any], shape: Shape) -> Self:
@@ -83,7 +86,11 @@ class Refinement(Recorded):
         if len(record) > self.size:
             raise self._error(record[: self.size], record[self.size : -2], *map(int, record[-2:]))
         level, counts = int(record[SOLVED]) - 1, self.counts
+        if level == 0:
+            level = self.first_level
+            record[SOLVED] = level + 1
         counts.solves += 1
+        self.solves[level] += 1
         if level > counts.finest:
             counts.finest = level
         first, second = self.term.pair(record, self.inputs, level, self.shape)
@@ -206,7 +213,7 @@ def _refine(
         new[low] = min(new[low], new[high])
         width += new[high] - new[low]
     if level == 0 or width < new[WIDTH] / 2:
-        new[HALVED], new[WIDTH] = level, width
+        new[HALVED], new[WIDTH] = new[SOLVED] - 1, width
     return new
 
 

@@ -48,7 +48,7 @@ class SolverTerm(Term):
         result = self.user.run(buffer, inputs)
         if self.keys is None and type(result) is np.ndarray:
             span, shape, _, _ = outputs[0]
-            if result.shape == shape and result.dtype is FLOAT:
+            if result.shape == shape and result.dtype == FLOAT:
                 buffer[span] = result.ravel()
                 return
         try:

@@ -1,0 +1,61 @@
+"""How a bracket narrows, and how its cost grows, level by level."""
+
+import time
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from pytensor.graph import Variable
+
+from pymc_unbiased.model import graphs
+from pymc_unbiased.model.terms.records import Entry, Records
+from pymc_unbiased.model.terms.refinement import INPUTS, KEEP, SOLVED, TRY
+
+# Solving goes on until the function's own work outweighs the cost of calling it, but not to where
+# rounding has taken over from the error bound.
+FEWEST_LEVELS, MOST_LEVELS, LONG_ENOUGH, NARROWEST = 4, 24, 1e-3, 1e-7
+
+
+class Profile(NamedTuple):
+    """Arrays are (level, state)."""
+
+    widths: np.ndarray  # of the term's log-likelihood, in nats
+    seconds: np.ndarray
+
+
+def profile(
+    records: Records, entry: Entry, inputs: Mapping[Variable, int], states: np.ndarray
+) -> Profile:
+    """Solve one bracketed term again at evaluated states, from level 0.
+
+    `inputs` holds the offset in a state of each of the density's inputs.
+    """
+    states, refine = states.copy(), entry.call.implementation()[0]
+    width = graphs.interpret(list(inputs), [records.width(entry)])
+    own, arguments = states[:, entry.span], slice(INPUTS, entry.call.results.start)
+    own[:, SOLVED] = 0
+    widths: list[list[float]] = []
+    seconds: list[list[float]] = []
+    for level in range(MOST_LEVELS):
+        order, times = np.array(TRY if level else KEEP), []
+        # The first solve at a level may build its mesh, and is not timed.
+        refine(own[0].copy(), own[0, arguments].copy(), order)
+        for record in own:
+            started = time.process_time()
+            record[:] = refine(record.copy(), record[arguments].copy(), order)
+            times.append(time.process_time() - started)
+        if (own[:, SOLVED] <= level).any():
+            break
+        seconds.append(times)
+        widths.append([float(width(*_values(inputs, state))[0]) for state in states])
+        enough = np.median(times) > LONG_ENOUGH and np.mean(widths[-1]) < 0.1
+        if level + 1 >= FEWEST_LEVELS and (enough or np.mean(widths[-1]) < NARROWEST):
+            break
+    return Profile(np.array(widths), np.array(seconds))
+
+
+def _values(inputs: Mapping[Variable, int], state: np.ndarray) -> list[np.ndarray]:
+    return [
+        state[start : start + int(np.prod(x.type.shape))].reshape(x.type.shape)
+        for x, start in inputs.items()
+    ]

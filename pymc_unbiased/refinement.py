@@ -1,0 +1,121 @@
+"""`refinement_summary`: what exact decisions cost, level by level."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_unbiased.core.checks import positive_number
+from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.core.target import LOG_PRIOR
+from pymc_unbiased.execution.run import Run
+from pymc_unbiased.model.reading import find_model, read_conditional
+from pymc_unbiased.model.starts import read_initvals
+from pymc_unbiased.model.terms.profile import profile
+from pymc_unbiased.tuning.pilots import Pilots
+
+POINTS, FITTED_LEVELS = 8, 3
+# Rates that are closer than this cannot be told apart by timing a few levels.
+MARGIN = 0.25
+
+
+def refinement_summary(
+    data: xr.DataTree, model: Any = None, *, cost: Callable[[int], float] | None = None
+) -> pd.DataFrame:
+    """Tabulate what each bracketed term costs by level, and whether the expected cost is finite.
+
+    The terms are solved again at eight posterior draws, level by level. If the bracket's width
+    falls as ``2**(-q * level)`` and a solve's cost grows as ``2**(γ * level)``, then a decision
+    has finite expected cost if q > γ. The rates are fitted to the last three levels, so the
+    verdict is an extrapolation.
+
+    Parameters
+    ----------
+    data : xarray.DataTree
+        From `pm.sample` with `ExactMH`, or from `estimate`.
+    model : pymc.Model, optional
+        By default, the model on the context stack.
+    cost : callable, optional
+        ``cost(level)`` of one solve, such as its number of elements; by default, its CPU seconds.
+
+    Returns
+    -------
+    pandas.DataFrame
+        For each `term` and `level`: the mean `width` of the log-likelihood's bracket; the `cost`
+        of a solve; `reached`, the share of the run's draws that solved some term at that level or
+        a finer one, if `data` says; and `expected_cost`, the cost times the chance that the level
+        before leaves a decision open, taken as its width. Then, the same in all of a term's rows:
+        `width_rate` q, `cost_rate` γ, and `finite_cost`: "yes", "no" or "borderline".
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_unbiased as pmu
+    >>> field = pmu.problems.KarhunenLoeve(4, amplitude=0.5, law="uniform")
+    >>> flow = pmu.problems.Groundwater(field, points=[0.25, 0.5])
+    >>> with pm.Model():
+    ...     u = field.coefficients("u")
+    ...     y = pmu.BracketedNormal("y", flow.bracketed, u, sigma=0.01, observed=[0.08, 0.13])
+    ...     idata = pm.sample(step=pmu.ExactMH(), cores=1, random_seed=1, quiet=True)
+    ...     table = pmu.refinement_summary(idata, cost=lambda level: 8 * 2**level)
+    >>> table.loc[("y", 0), "finite_cost"]
+    'yes'
+    """
+    model = find_model(model)
+    if cost is not None and not callable(cost):
+        raise InvalidInputError(f"`cost` must be a function of the level, not {cost!r:.60}.")
+    problem = read_conditional(
+        model, model.value_vars, gradient=False, prior_draws=False, probit=True
+    )
+    if not problem.bracketed:
+        raise ModelError("The model has no BracketedNormal or BracketedPotential to report on.")
+    with Run(problem) as run:
+        states = Pilots(run).evaluate(read_initvals(model, problem.layout, _draws(data, model)))
+    if not (states[:, LOG_PRIOR] > -np.inf).all():
+        raise InvalidInputError("Some draws in `data` have no density. Pass the model they are of.")
+    levels = data["sample_stats"].get("solver_level") if "sample_stats" in data.children else None
+    tables = {}
+    for entry in problem.records.brackets:
+        widths, seconds = profile(problem.records, entry, problem.sources, states)
+        numbers = np.arange(len(widths))
+        table = pd.DataFrame({"width": widths.mean(axis=1), "cost": np.median(seconds, axis=1)})
+        if cost is not None:
+            table["cost"] = [positive_number(f"cost({n})", cost(n)) for n in range(len(widths))]
+        if levels is not None:
+            finest = np.reshape(np.asarray(levels), (levels.shape[0] * levels.shape[1], -1)).max(
+                axis=1
+            )
+            table["reached"] = (finest[:, None] >= numbers).mean(axis=0)
+        undecided = np.append(1.0, np.minimum(widths[:-1], 1).mean(axis=1))
+        table["expected_cost"] = table["cost"] * undecided
+        falls, grows = -_rate(table["width"]), _rate(table["cost"])
+        verdict = "yes" if falls > grows + MARGIN else "no" if falls <= grows else "borderline"
+        rates = {"width_rate": falls, "cost_rate": grows, "finite_cost": verdict}
+        tables[entry.call.term.user.name] = table.assign(**rates)
+    return pd.concat(tables, names=["term", "level"])
+
+
+def _draws(data: xr.DataTree, model: Any) -> list[dict[str, np.ndarray]]:
+    names = [rv.name for rv in model.free_RVs]
+    if not isinstance(data, xr.DataTree) or "posterior" not in data.children:
+        raise InvalidInputError("`data` must be a result with draws, as from `pm.sample`.")
+    posterior = data["posterior"].to_dataset()
+    for name in names:
+        if name not in posterior:
+            raise InvalidInputError(f"`data` has no draws of {name!r}. Pass the model it is of.")
+    count = posterior.sizes["draw"]
+    return [
+        {name: posterior[name].values[n % posterior.sizes["chain"], draw] for name in names}
+        for n, draw in enumerate(np.linspace(0, count - 1, POINTS).astype(int))
+    ]
+
+
+def _rate(column: pd.Series) -> float:
+    """Return the growth in powers of 2 a level: -inf once it is zero, NaN from a single level."""
+    last = column.to_numpy()[-FITTED_LEVELS:]
+    if last[-1] == 0:
+        return -np.inf
+    with np.errstate(all="ignore"):
+        return float(np.log2(last[-1] / last[0]) / np.float64(len(last) - 1))

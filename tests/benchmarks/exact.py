@@ -1,0 +1,55 @@
+"""ExactMH against itself on a fixed mesh: ``python -m tests.benchmarks.exact``."""
+
+import numpy as np
+import pymc as pm
+
+import pymc_unbiased as pmu
+from tests.steps.inverse_problems import effective_sizes, sample, total, uniform_flow
+
+ELEMENTS, DRAWS, TUNE, REPEATS = 4096, 10_000, 1000, 3
+
+
+def build(flow, forward, noise):
+    truth = flow.exact(np.resize([0.5, -0.5], flow.field.modes))
+    data = truth + noise * np.random.default_rng(0).standard_normal(len(truth))
+    with pm.Model() as model:
+        pmu.BracketedNormal("y", forward, flow.field.coefficients("u"), sigma=noise, observed=data)
+    return model
+
+
+def measure(model):
+    """Return the worst mode's ESS per CPU second, tuning included, and the last run."""
+    with model:
+        step = pmu.ExactMH()
+        sample(step, 1, 1, chains=1)
+        results = [sample(step, DRAWS, TUNE, seed=seed) for seed in range(REPEATS)]
+    sizes = [effective_sizes(result.posterior["u"]).min() for result in results]
+    return sum(sizes) / sum(result.attrs["seconds"] for result in results), results[-1]
+
+
+def compare(modes, noise):
+    flow, levels = uniform_flow(modes), []
+    on_mesh, no_error = flow.on_mesh(ELEMENTS), np.zeros(len(flow.points))
+
+    def counted(u, level):
+        levels.append(level)
+        return flow.bracketed(u, level)
+
+    with build(flow, counted, noise):
+        sample(pmu.ExactMH(), DRAWS, TUNE, seed=REPEATS - 1)
+    exact, result = measure(model := build(flow, flow.bracketed, noise))
+    fixed, peer = measure(build(flow, lambda u, level: (on_mesh(u), no_error), noise))
+    elements, peer_solves = sum(flow.coarsest << x for x in levels), total(peer, "n_evaluations")
+    print(
+        f"{modes} modes, noise {noise}: {elements / peer_solves:.0f} elements a decision, "
+        f"1/{ELEMENTS * peer_solves / elements:.0f} of the fixed mesh's; "
+        f"{exact:.0f} ESS/s against {fixed:.0f}, {exact / fixed:.1f} times",
+        flush=True,
+    )
+    return pmu.refinement_summary(result, model)
+
+
+if __name__ == "__main__":
+    print(compare(4, 0.01).to_string())
+    compare(4, 0.001)
+    compare(16, 0.01)
