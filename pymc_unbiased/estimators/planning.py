@@ -10,6 +10,7 @@ from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.estimators.lagged import replicate
 from pymc_unbiased.estimators.survey import CHAINS, Survey, search, survey
 from pymc_unbiased.estimators.tails import check_tails
+from pymc_unbiased.execution.run import Arrays
 from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
@@ -112,7 +113,7 @@ def make_plan(
         count = min(count, max(request.replicates // 4, 4))
     sized = replicate(run, "Sizing", plan._replace(block_size=min(block_size, count)), count)
     pilots.charge(sized["tally"])
-    return plan, _measure(pilots, found, plan, sized["values"], float(sized["cost"].mean()))
+    return plan, _measure(pilots, found, plan, sized, request.ambition)
 
 
 def _length(found: Survey, request: Request, overhead: float, budget: float) -> int:
@@ -126,7 +127,8 @@ def _length(found: Survey, request: Request, overhead: float, budget: float) -> 
     return int(np.clip(iterations / USUAL_REPLICATES, shortest, longest))
 
 
-def _measure(pilots: Pilots, found: Survey, plan: Plan, values: np.ndarray, cost: float) -> Sizing:
+def _measure(pilots: Pilots, found: Survey, plan: Plan, sized: Arrays, ambition: float) -> Sizing:
+    values, cost = sized["values"], float(sized["cost"].mean())
     varies = found.variance > 0
     # The worst of many variances from few replicates is partly chance; the survey's are steadier.
     chance = 1 + 2 * math.sqrt(math.log(int(varies.sum()) or 1) / len(values))
@@ -138,6 +140,8 @@ def _measure(pilots: Pilots, found: Survey, plan: Plan, values: np.ndarray, cost
     surveyed = found.thin * found.states.shape[0] * found.states.shape[1]
     is_costly = pilots.problem.calls_python
     iterations = min(STEADINESS * roughness.max(), (4 if is_costly else 12) * surveyed)
+    # Far past the target, the allowance for unseen excursions protects more cheaply.
+    iterations = min(iterations, max(2 * surveyed, 40 * ambition * found.slowness))
     if not is_costly:
         # Run until one unseen excursion could no longer outweigh the error bar.
         reach = found.reach[varies] ** 2 / found.variance[varies]

@@ -31,6 +31,7 @@ class Survey(NamedTuple):
     plain_slowness: float  # the most of any quantity, without controls
     roughness: np.ndarray  # in iterations; see `Residuals`
     cost: float  # evaluations per iteration
+    acceptance: float  # of the main move
 
     @property
     def slowness(self) -> float:
@@ -45,8 +46,9 @@ class Survey(NamedTuple):
 
     @property
     def price(self) -> float:
-        """The evaluations that one effective draw costs."""
-        return self.slowness * (self.cost + OVERHEAD)
+        """The evaluations that an effective draw costs, for the few worst quantities."""
+        runners_up = float(np.sort(self.each_slowness)[-3:].mean()) or 1.0
+        return (self.slowness * runners_up) ** 0.5 * (self.cost + OVERHEAD)
 
 
 def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: int) -> Survey:
@@ -75,6 +77,7 @@ def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: 
         float(plain.max()) or 1.0,
         roughness,
         cost,
+        trace.acceptance(-1),
     )
 
 
@@ -101,19 +104,16 @@ def search(pilots: Pilots, first: Survey, target_ess: float) -> Kernel:
         allowed = SEARCH_SHARE * min(target_ess * best.price, pilots.budget - start)
         return pilots.spent - start + trial < allowed
 
-    for setting, factors in (("angle", (1.6, 0.625)), ("step", (0.65, 1.4))):
-        for factor in factors:
-            improved = False
-            while True:
-                candidate = _varied(best.kernel, setting, factor)
-                if candidate is None or not affordable(candidate):
-                    break
-                trial = survey(pilots, candidate, best.states[:, -1], rows, first.thin)
-                if trial.price > 0.9 * best.price:
-                    break
-                best, improved = trial, True
-            if improved:
+    # Shorter trajectories help only against walls, and coarser steps only if few are refused.
+    changes = [("step", 0.65), ("angle", 1.6)]
+    changes += [("angle", 0.625)] * (first.acceptance < 0.7 or kernel.angle > 2 * QUARTER_TURN)
+    changes += [("step", 1.4)] * (first.acceptance > 0.93)
+    for setting, factor in changes:
+        while (candidate := _varied(best.kernel, setting, factor)) and affordable(candidate):
+            trial = survey(pilots, candidate, best.states[:, -1], rows, first.thin)
+            if trial.price > 0.88 * best.price:
                 break
+            best = trial
     return best.kernel
 
 

@@ -59,14 +59,14 @@ def tune(
     groups = _separate(pilots, kernel, climbers)
     if len(groups) > 1:
         # Where there are two modes there may be more.
-        climbers = ascend(pilots, kernel, find_starts(3 * count), climbers)
+        climbers = ascend(pilots, kernel, find_starts(3 * count), [group[0] for group in groups])
         groups = _separate(pilots, kernel, climbers)
     groups.sort(key=lambda group: -_log_mass(group))
     if len(groups) > MOST_MODES:
         raise UnreliableEstimateError(
             f"The pilots found {len(groups)} separated modes, and there may be more. Remove the "
             "symmetry that makes them, as with an `ordered` transform, or use firmer priors.",
-            np.array([climber.states for climber in climbers]),
+            np.array([group[0].states for group in groups]),
         )
     fitted = [_pool(problem, kernel, group) for group in groups]
     kernel = fitted[0].but(
@@ -88,12 +88,11 @@ def _log_mass(group: Sequence[Climber]) -> float:
 
 def _pool(problem: Problem, kernel: Kernel, group: Sequence[Climber]) -> Kernel:
     """Fit one Gaussian to a group's last windows."""
-    states = np.array([climber.states[len(climber.states) // 3 :] for climber in group])
+    states = np.concatenate([climber.states[len(climber.states) // 3 :] for climber in group])
     kernel = fit_sites(problem, kernel.but(gaussians=(group[0].gaussian,)), states)
     if not problem.continuous or kernel.main != TRAJECTORY:
         return kernel
-    rows = states.reshape(-1, states.shape[-1])
-    at, slopes = points(rows, problem.continuous), gradients(rows, problem)
+    at, slopes = points(states, problem.continuous), gradients(states, problem)
     return kernel.but(gaussians=(fit_to_gradients(at, slopes, group[0].gaussian),))
 
 
@@ -103,20 +102,23 @@ def _separate(pilots: Pilots, kernel: Kernel, climbers: list[Climber]) -> list[l
     groups = modes.group_by_hill(pilots, climbers)
     if len(groups) == 1:
         return groups
-    merged: list[tuple[list[Climber], np.ndarray, Gaussian]] = []
+    merged: list[tuple[list[Climber], np.ndarray]] = []
     for group in groups:
         local = _pool(problem, kernel, group).but(jumps=0.0)
-        states = np.array([group[i % len(group)].states[-1] for i in range(2)])
+        states = np.array([group[0].states[-1], group[-1].states[-1]])
         for iterations in (FIRST_ROUND, 2 * FIRST_ROUND, 4 * FIRST_ROUND):
             local, trace = _round(pilots, local, states, iterations)
             states = trace.last
+        settled = [Climber(each, local.gaussians[0]) for each in trace.states]
         seen = points(trace.states, problem.continuous).reshape(-1, problem.continuous)
-        home = next((x for x, at, fit in merged if modes.overlap(at, seen, fit)), None)
+        home = next((x for x, at in merged if modes.overlap(at, seen, x[0].gaussian)), None)
         if home is None:
-            merged.append((list(group), seen, local.gaussians[0]))
+            merged.append((settled, seen))
         else:
-            home += group
-    return [group for group, _, _ in merged]
+            home += settled
+    # These longer runs measure mass well enough to give up on a mode that has next to none.
+    least = max(_log_mass(group) for group, _ in merged) - 14 - np.sqrt(problem.layout.size)
+    return [group for group, _ in merged if _log_mass(group) > least]
 
 
 def _agree(

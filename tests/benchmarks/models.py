@@ -201,14 +201,17 @@ def predator_prey() -> pm.Model:
 
 
 def sparse_regression() -> pm.Model:
-    """A regularised horseshoe prior on 40 coefficients, 4 of which matter, with 150 rows."""
+    """A regularised horseshoe prior on 40 coefficients, 4 of which matter, with 150 rows.
+
+    The slab has 8 degrees of freedom: with 4, its variance and so any efficiency would be infinite.
+    """
     rng = np.random.default_rng(5)
     x = rng.normal(size=(150, 40))
     y = 1 + x[:, :4] @ [1.5, -1, 0.7, 0.5] + rng.normal(size=150)
     with pm.Model() as model:
         sigma = pm.HalfNormal("sigma", 2.5)
         tau = pm.HalfStudentT("tau", 2, 4 / 36 * sigma / np.sqrt(150))
-        local, slab = pm.HalfStudentT("local", 5, 1, shape=40), pm.InverseGamma("slab", 2, 8)
+        local, slab = pm.HalfStudentT("local", 5, 1, shape=40), pm.InverseGamma("slab", 4, 16)
         scale = tau * local * pt.sqrt(slab / (slab + tau**2 * local**2))
         beta = pm.Deterministic("beta", scale * pm.Normal("z", shape=40))
         pm.Normal("y", pm.Normal("intercept", 0, 5) + x @ beta, sigma, observed=y)
