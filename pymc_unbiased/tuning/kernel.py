@@ -69,7 +69,9 @@ class Kernel:
         size = len(self.gaussians[0].center)
         # Steps from far smaller to far larger than the fit's free a chain from any corner.
         wander = move(RANDOM_WALK, 0.05, step=0.2 / math.sqrt(size), jitter=4.0)
-        moves = [wander, move(INDEPENDENCE, self.jumps, degrees=2)] if self.jumps else []
+        # A solver can take hours at a wild point, so without a gradient the jumps are tamer.
+        degrees = 2 if self.main == TRAJECTORY else 4
+        moves = [wander, move(INDEPENDENCE, self.jumps, degrees=degrees)] if self.jumps else []
         goal = ACCEPTANCE_GOALS.get(self.main, 0.0) * adapting
         if self.main != TRAJECTORY:
             if self.main == CRANK_NICOLSON and size <= 32:

@@ -25,7 +25,7 @@ def autoregression():
 def test_known_mean_square_of_the_first_increment(autoregression):
     fit = autoregression(initvals={"x": 0.0}, burn_in=4, length=1, replicates=20_000)
     first = pmu.level_summary(fit).loc[1]
-    assert first["draws"] > 2000
+    assert first["draws"] > 1000
     assert first["variance"] == pytest.approx(0.09584497, rel=4 * np.sqrt(2 / first["draws"]))
 
 

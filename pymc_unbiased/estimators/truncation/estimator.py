@@ -20,7 +20,7 @@ from pymc_unbiased.estimators.truncation.forecast import (
     expected_cost,
     forecast,
 )
-from pymc_unbiased.estimators.truncation.laws import OUT_OF_REACH, use_probabilities
+from pymc_unbiased.estimators.truncation.laws import OUT_OF_REACH, no_steeper, use_probabilities
 from pymc_unbiased.estimators.truncation.moments import path_correlations, ratio
 from pymc_unbiased.estimators.truncation.pilot import Pilot, law_objection, law_rate, run_pilot
 from pymc_unbiased.execution.run import Arrays, Run
@@ -36,6 +36,8 @@ STEEPEST_EXCESS = 6.0
 MCSE_FLOOR = 0.9
 # Centring leaves some of each mean in, so that the error bar still reflects a wrong forecast.
 CENTRED_SHARE = 0.75
+# Fewer draws of a skewed increment usually understate its variance.
+TRUSTED_DRAWS = 32
 
 
 def truncate(
@@ -80,7 +82,7 @@ def truncate(
     fewest
         The fewest replicates that `target_mcse` may call for.
     steepest
-        Beyond the pilot, the most by which the law's rate may exceed the cost's.
+        Beyond the levels that the pilot drew often, the most by which the law's rate may exceed the cost's.
     """
     cost = functools.cache(functools.partial(_checked_cost, cost))
     finest = increments.finest_level
@@ -119,6 +121,9 @@ def truncate(
         tail_rate = min((rate - doubt + growth) / 2, growth + steepest)
         best = functools.partial(best_law, predicted, evidence.costs, growth, tail_rate, scheme)
         survival = run.remember("law", lambda: {"survival": best(finest, scale)})["survival"]
+        if steepest < math.inf:
+            trusted = max(1, np.count_nonzero(evidence.moments.draws >= TRUSTED_DRAWS))
+            survival = no_steeper(survival, int(trusted), tail_rate, finest)
     used = use_probabilities(survival, scheme)
     # Levels that no run will see must not price it, though a user's law may make them infinite.
     mean_cost = expected_cost(

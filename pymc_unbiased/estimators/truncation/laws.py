@@ -82,3 +82,12 @@ def continued(values: np.ndarray, rate: float, finest_level: int | None) -> np.n
     needed = np.ceil(np.log2(values[-1] / NEVER) / max(rate, 1e-9)) + 1
     steps = np.arange(1, min(needed, last + 1 - len(values)) + 1)
     return np.append(values, values[-1] * 2.0 ** (-rate * steps))
+
+
+def no_steeper(
+    survival: np.ndarray, levels: int, rate: float, finest_level: int | None
+) -> np.ndarray:
+    """Raise a law wherever, after its first `levels`, it has fallen faster than `rate`."""
+    floor = continued(survival[:levels], rate, finest_level)
+    size = max(len(floor), len(survival))
+    return np.maximum(*(np.pad(law, (0, size - len(law))) for law in (floor, survival)))
