@@ -21,6 +21,7 @@ MOVE = np.dtype(
         ("first", np.int64),
         ("last", np.int64),
         ("refinements", np.int64),  # how often an unstable trajectory may halve its step
+        ("most_steps", np.int64),  # of a trajectory, before any refinement
         ("probability", np.float64),  # of making the move in an iteration
         ("step", np.float64),  # an angle, or a random walk's scale
         ("jitter", np.float64),  # the step is multiplied by exp(U(-jitter, jitter))
@@ -36,7 +37,11 @@ MAX_STEPS = 512
 
 def move(kind: int, probability: float = 1.0, **settings: float) -> tuple[float, ...]:
     """Return one row of `Sweep.moves`."""
-    values = dict.fromkeys(MOVE.names or (), 0.0) | {"kind": kind, "probability": probability}
+    values = dict.fromkeys(MOVE.names or (), 0.0) | {
+        "kind": kind,
+        "probability": probability,
+        "most_steps": MAX_STEPS,
+    }
     return tuple((values | settings).values())
 
 

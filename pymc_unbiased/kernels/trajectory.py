@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit import inner
-from pymc_unbiased.core.sweep import MAX_STEPS
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR
 from pymc_unbiased.kernels.acceptance import evaluate_with_gradient, log_density
 from pymc_unbiased.kernels.proposals import couple_noise, draw_noise
@@ -127,7 +126,7 @@ def follow_trajectory(
 @inner
 def propose_trajectory(sampler: Sampler, move: Any, step: float, chains: int, meet: bool) -> None:
     """Sharing the momentum contracts a pair. A single step is Gaussian, so it can meet exactly."""
-    steps = max(1, int(min(move.angle / move.step + 0.5, MAX_STEPS)))
+    steps = max(1, int(min(move.angle / move.step + 0.5, move.most_steps)))
     for chain in range(chains):
         if not current(sampler, chain)[HAS_GRADIENT]:
             evaluate_with_gradient(sampler, current(sampler, chain))

@@ -12,7 +12,7 @@ from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
 from pymc_unbiased.model import graphs
-from pymc_unbiased.model.compiler import Routine
+from pymc_unbiased.model.compiler import Routine, checked_routine
 from pymc_unbiased.model.discrete import read_sites, site_score
 from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.probit import PointLayout, is_uniform, log_odds, log_prior
@@ -188,7 +188,21 @@ class CompiledModel:
 
     @functools.cached_property
     def _routines(self) -> dict[str, Routine]:
-        return {name: Routine(self._inputs, out) for name, out in self._outputs.items() if out}
+        outputs = {name: listed for name, listed in self._outputs.items() if listed}
+        # A check would cost a solve, and a wrong gradient or score would cost only speed.
+        checks = {"gradient": 3, "density": 3, "quantities": None}
+        if graphs.calls_python([x for listed in outputs.values() for x, _, _ in listed]):
+            checks = {}
+        probe = {x: np.array(value, float) for x, value in self._at.items()}
+        for x, value in probe.items():
+            if self._inputs[x] < POINT + self.continuous:
+                value += 0.1 * np.sin(self._inputs[x] + np.arange(value.size)).reshape(value.shape)
+        return {
+            name: checked_routine(self._inputs, listed, probe, checks[name])
+            if name in checks
+            else Routine(self._inputs, listed)
+            for name, listed in outputs.items()
+        }
 
     @functools.cached_property
     def target(self) -> Target:

@@ -6,12 +6,14 @@ All reliance on the internals of PyTensor's Numba backend is here.
 import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numba
 import numpy as np
 import pytensor
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
+from pytensor.compile.mode import NUMBA
 from pytensor.graph import Constant, FunctionGraph, Variable
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
@@ -19,6 +21,7 @@ from pytensor.tensor import TensorType
 
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.jit import ROUTINE_SIGNATURE, pointer
+from pymc_unbiased.model import graphs
 from pymc_unbiased.model.rewrites import FAST_MODE
 
 # Larger constants are passed at run time, so that new data reuse the cached machine code.
@@ -33,10 +36,13 @@ class Routine:
     """
 
     def __init__(
-        self, inputs: Mapping[Variable, int], outputs: Sequence[tuple[Variable, int, int]]
+        self,
+        inputs: Mapping[Variable, int],
+        outputs: Sequence[tuple[Variable, int, int]],
+        mode: Any = FAST_MODE,
     ) -> None:
         results = list(dict.fromkeys(variable for variable, _, _ in outputs))
-        graph = _optimise(list(inputs), results)
+        graph = _optimise(list(inputs), results, mode)
         self._data = _lift_data(graph)
         arguments = [
             f"carray(pointer(source + {8 * offset}), {variable.type.shape}, np.float64)"
@@ -60,11 +66,44 @@ class Routine:
         self._table = np.array([entry, *(data.ctypes.data for data in self._data)], np.int64)
         self.address: int = self._table.ctypes.data
 
+    def __call__(self, source: np.ndarray, destination: np.ndarray) -> None:
+        self._code.entry_point(source.ctypes.data, destination.ctypes.data, self.address)
 
-def _optimise(inputs: list[Variable], outputs: list[Variable]) -> FunctionGraph:
+
+def checked_routine(
+    inputs: Mapping[Variable, int],
+    outputs: Sequence[tuple[Variable, int, int]],
+    probe: Mapping[Variable, np.ndarray],
+    checked: int | None = None,
+) -> Routine:
+    """Compile with our own rewrites if, at `probe`, they give what PyTensor's interpreter gives.
+
+    A wrong density would be a wrong answer that no diagnostic could see. Only the first `checked`
+    outputs are compared.
+    """
+    routine = Routine(inputs, outputs)
+    source = np.zeros(max(inputs[x] + np.size(value) for x, value in probe.items()))
+    for variable, value in probe.items():
+        source[inputs[variable] :][: np.size(value)] = np.ravel(value)
+    found = np.zeros(max(offset + size for _, offset, size in outputs))
+    try:
+        routine(source, found)
+        expected = graphs.evaluate([variable for variable, _, _ in outputs[:checked]], probe)
+    except (ArithmeticError, AssertionError, IndexError, NotImplementedError, ValueError):
+        return routine  # The probe is no point of this model, so it says nothing.
+    for (_, offset, size), value in zip(outputs, expected, strict=False):
+        # The interpreter lacks the rewrites that avoid overflow, so only its finite values count.
+        finite = np.isfinite(flat := np.ravel(value))
+        slack = 1e-9 * abs(flat[finite].astype(float)).max(initial=0)
+        if not np.allclose(found[offset:][:size][finite], flat[finite], rtol=1e-6, atol=slack):
+            return Routine(inputs, outputs, NUMBA)
+    return routine
+
+
+def _optimise(inputs: list[Variable], outputs: list[Variable], mode: Any) -> FunctionGraph:
     graph = FunctionGraph(inputs, outputs, clone=True)
     add_supervisor_to_fgraph(graph, [pytensor.In(x) for x in graph.inputs], accept_inplace=True)
-    mode = FAST_MODE.including("local_check_parameter_to_ninf_switch")
+    mode = mode.including("local_check_parameter_to_ninf_switch")
     with pytensor.config.change_flags(mode=mode), np.errstate(all="ignore"):
         mode.optimizer(graph)
     return graph
@@ -91,7 +130,7 @@ def _compile(graph: FunctionGraph, source: str) -> Any:
         function, key = numba_funcify_ensure_cache(graph)
     names = {"carray": numba.carray, "farray": numba.farray, "np": np, "pointer": pointer}
     if key is not None:
-        recipe = f"{key}{source}{pytensor.config.numba__fastmath}{_store.__code__.co_code!r}"
+        recipe = f"{key}{source}{pytensor.config.numba__fastmath}{Path(__file__).read_text()}"
         key = hashlib.sha256(recipe.encode()).hexdigest()
     routine = compile_numba_function_src(
         source,
@@ -99,7 +138,7 @@ def _compile(graph: FunctionGraph, source: str) -> Any:
         {"__name__": __name__, "graph": function, "store": _compiled_store, **names},
         cache_key=key,
     )
-    options = {"cache": key is not None, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    options = {"cache": key is not None, "no_cfunc_wrapper": True}
     return numba.njit(ROUTINE_SIGNATURE, **options)(routine).overloads[ROUTINE_SIGNATURE.args]
 
 

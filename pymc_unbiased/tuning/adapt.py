@@ -6,7 +6,14 @@ import numpy as np
 
 from pymc_unbiased.core.chart import IDENTITY, NONE
 from pymc_unbiased.core.errors import UnreliableEstimateError
-from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, LABELS, TRAJECTORY, Gaussian
+from pymc_unbiased.core.sweep import (
+    CRANK_NICOLSON,
+    INDEPENDENCE,
+    LABELS,
+    MAX_STEPS,
+    TRAJECTORY,
+    Gaussian,
+)
 from pymc_unbiased.core.target import Problem, gradients, log_densities, points, positions
 from pymc_unbiased.tuning import modes
 from pymc_unbiased.tuning.climb import Climber, climb
@@ -208,6 +215,8 @@ def _round(
     rows = min(iterations, MOST_ROWS)
     rate = min(0.5, 3 / np.sqrt(iterations))
     sweep = kernel.sweep(adapting=True)
+    # An early fit may be so poor that a whole trajectory would take very many steps.
+    sweep.moves["most_steps"] = min(iterations // 2, MAX_STEPS)
     trace = pilots.advance(sweep, states, rows, iterations // rows, adaptation=rate)
     return refit(pilots.problem, kernel, trace), trace
 
