@@ -168,7 +168,7 @@ def certify(
         )
     nodes = 1 + int(time / BATCHES / spacing)
     chain = _start(problem, whitening, curvature.hessian_bound, stream(seed, "certify"))
-    particle.probe(chain, whitening)
+    particle = particle.probed(chain, whitening)
     means = _batch_means(problem, chain, particle, time, nodes, limits, progressbar)
 
     average = means.mean(axis=0).reshape(shape)

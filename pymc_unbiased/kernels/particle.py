@@ -27,8 +27,7 @@ from pymc_unbiased.kernels.sampler import (
 from pymc_unbiased.kernels.vectors import add, colour, copy, dot, whiten_gradient
 
 ARRIVED, WALL, TOO_CURVED, TOO_FLAT, JUMP, OUT_OF_RANGE = range(6)
-# What rounding may do: to any product, in proportion, and to a log density, outright.
-ROUNDING, LEAST_JUMP = 1e-9, 1e-4
+ROUNDING = 1e-9  # the relative error allowed to any number
 
 
 @inner
@@ -95,6 +94,7 @@ def _audit(
     convexity: float,
     hessian_bound: float,
     slack: float,
+    least_jump: float,
 ) -> tuple[int, float]:
     """Check that a density within the bounds can join the current state to the proposal.
 
@@ -118,7 +118,7 @@ def _audit(
     # The trapezoid rule can be off by no more than the curvature that the gradients leave unused.
     missed = abs(log_density(new) - log_density(old) - (first + last) / 2)
     room = (allowed + slack - changed) * (allowed + slack + changed) / (4 * hessian_bound)
-    if missed > room + LEAST_JUMP + ROUNDING * abs(log_density(old)) + slack * distance:
+    if missed > room + least_jump + ROUNDING * abs(log_density(old)) + slack * distance:
         return JUMP, missed
     return ARRIVED, 0.0
 
@@ -147,6 +147,7 @@ def run_particle(
     hessian_bound: float,
     reach: float,
     slack: float,
+    least_jump: float,
 ) -> tuple[int, float, int]:
     """Move the first chain for `duration`; see `tuning.particle.Particle` for the settings.
 
@@ -186,7 +187,7 @@ def run_particle(
         copy(slope, sampler.vectors[OFFSET])
         whiten_gradient(sampler, force(sampler, new), slope)
         outcome, seen = _audit(
-            sampler, span, span * speed, whitened, convexity, hessian_bound, slack
+            sampler, span, span * speed, whitened, convexity, hessian_bound, slack, least_jump
         )
         if outcome != ARRIVED:
             return outcome, seen, turns

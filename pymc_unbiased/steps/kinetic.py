@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_unbiased.core.checks import positive_number
+from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.sweep import TRAJECTORY, Gaussian, Sweep, move
 from pymc_unbiased.core.target import HAS_GRADIENT, gradients, points
 from pymc_unbiased.execution.run import Run
@@ -18,7 +19,9 @@ from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
 
 MOST_EVALUATIONS = 1_000_000  # for one draw
-MOST_WIDTH = 16.0
+# One climber from far away is now and then flung to where the gradient has overflowed.
+CLIMBERS = 3
+MOST_WIDTH, WIDEST_SCALE = 16.0, 1e30
 
 
 def optional(name: str, value: float | None, maximum: float = np.inf) -> float | None:
@@ -63,18 +66,20 @@ class KineticStep(CompiledStep):
 
     def begin(self) -> None:
         size = self.problem.continuous
-        start = points(self.sampler.state(), size).copy()
-        self.has_climbed = False
-        self._whiten(Gaussian.diagonal(start, np.full(size, self.first_scale())), 1.0)
         # Given other variables that have yet to leave their start, these may have no mode at all.
         if self._ends and size == self.problem.layout.size:
             self._climb()
+        else:
+            start, self.has_climbed = points(self.sampler.state(), size).copy(), False
+            self._whiten(Gaussian.diagonal(start, np.full(size, self.first_scale())), 1.0)
 
     def adapt(self, states: np.ndarray) -> None:
         if not self.has_climbed:
             self._climb()
             return
         at, sampler = points(states, self.problem.continuous), self.sampler
+        if (at == at[0]).all():
+            return
         old = Gaussian(sampler.center[0], sampler.scale[0], sampler.basis[0], sampler.stretch[0])
         with np.errstate(all="ignore"):
             gaussian = fit_to_gradients(at, gradients(states, self.problem), old)
@@ -87,13 +92,21 @@ class KineticStep(CompiledStep):
     def _climb(self) -> None:
         with Run(self.problem, random_seed=self.rng) as run, np.errstate(all="ignore"):
             pilots = Pilots(run)
-            (top,) = climb(pilots, default_kernel(self.problem), self.sampler.state()[None])
+            starts = np.tile(self.sampler.state(), (CLIMBERS, 1))
+            climbers = climb(pilots, default_kernel(self.problem), starts)
+            top = max(climbers, key=lambda climber: climber.height)
         self.sampler.state()[:] = top.states[-1]
         self.sampler.tally[:] += pilots.tally
         self.has_climbed = True
         self._whiten(top.gaussian, 1.0)
 
     def _whiten(self, gaussian: Gaussian, width: float) -> None:
+        if not gaussian.scale.max() < WIDEST_SCALE:
+            raise ModelError(
+                "The chain drifts ever further along "
+                f"{self.problem.layout.label(int(gaussian.scale.argmax()))}, so the posterior "
+                "looks improper. Give that variable a proper prior."
+            )
         leg = move(TRAJECTORY, refinements=Kernel.refinements)
         self.use(Sweep.build([leg], self.problem.sites, [gaussian]))
         self.duration = self.given_duration or self.unit_duration * width

@@ -57,10 +57,8 @@ class _Thinned(KineticStep):
     def restart(self, gaussian: Gaussian) -> None:
         self.particle = Particle.in_model_units(
             gaussian, self.zig_zag, self.rate, self.hessian_bound
-        )
+        ).probed(self.sampler, gaussian)
         self.velocity = self.particle.draw_velocity(len(gaussian.center), self.rng)
-        if self.has_climbed or not self._ends:
-            self.particle.probe(self.sampler, gaussian)
         cost = self.duration * self.particle.evaluation_rate(gaussian)
         if not cost <= MOST_EVALUATIONS:
             widest = int(gaussian.spread.argmax())

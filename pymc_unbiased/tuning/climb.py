@@ -66,10 +66,11 @@ def climb(
         ends = trace.moves["step"][:, -1]
         for i, states, rise, step in zip(active, trace.states, rises, ends, strict=True):
             old = gaussian = climbers[i].gaussian
-            if size:
+            moved = np.any(points(states[0], size) != points(states[-1], size))
+            # A pilot that stood still would be fitted to rounding error, ever wider.
+            if moved:
                 at, slope = points(states, size), gradients(states, problem)
                 gaussian = fit_to_gradients(at, slope, old, settled=False)
-            moved = np.any(points(states[0], size) != points(states[-1], size))
             steps[i] = min(max(step, 0.05), 0.7) if moved else step
             rescaled = abs(np.log(gaussian.spread / old.spread)).max(initial=0) > 3
             arrived = rise < 3 + 2 * np.sqrt(problem.layout.size) and not rescaled

@@ -1,13 +1,14 @@
 """The settings of a bouncy particle or zig-zag under a whitening, and what a run contradicts."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError, UnbiasedError
 from pymc_unbiased.core.sweep import Gaussian
-from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR, POINT
+from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR, POINT, log_densities
 from pymc_unbiased.kernels import particle as kernel
 from pymc_unbiased.kernels.sampler import WHITENED, Sampler
 
@@ -25,6 +26,7 @@ class Particle(NamedTuple):
     hessian_bound: float
     reach: float  # a bound on the length of any zig-zag velocity, in the same coordinates
     slack: float  # the rounding error allowed to a gradient
+    least_jump: float = 1e-4  # and to a log density
 
     @classmethod
     def in_model_units(
@@ -83,43 +85,43 @@ class Particle(NamedTuple):
             raise self._contradiction(outcome, seen, support)
         return turns
 
-    def probe(self, sampler: Sampler, gaussian: Gaussian) -> None:
-        """Test the bounds at the chain's state, in the most and least curved directions.
-
-        A path seldom takes those. They are found by Lanczos's method, on differences of gradients.
-        """
+    def probed(self, sampler: Sampler, gaussian: Gaussian) -> Self:
+        """Test the bounds around the chain's state, and allow for the rounding that is seen."""
         state, size = sampler.state(), len(gaussian.center)
-        home, distance = state.copy(), 0.03 / math.sqrt(self.hessian_bound)
+        home, unit = state.copy(), self.hessian_bound**-0.5
 
-        def slope(direction: np.ndarray) -> np.ndarray:
-            state[:], offset = home, distance * direction
+        def read(offset: np.ndarray) -> tuple[float, np.ndarray]:
+            state[:] = home
             state[POINT : POINT + size] += gaussian.colour(offset) if self.whitened else offset
             state[HAS_GRADIENT] = 0.0
             kernel.read_slope(sampler)
             if state[LOG_PRIOR] == -np.inf:
                 raise self._contradiction(kernel.WALL, 0.0)
             plain = state[POINT + sampler.dimension :][:size]
-            return (sampler.vectors[WHITENED] if self.whitened else plain) / distance
+            slope = sampler.vectors[WHITENED] if self.whitened else plain
+            return float(log_densities(state)), slope.copy()
 
-        at_home, directions = slope(np.zeros(size)), np.empty((0, size))
-        bends: list[np.ndarray] = []
-        for _ in range(min(size, PROBES)):
-            # The noise restarts a search that has closed on itself.
-            guess = 1e-6 * sampler.rng.standard_normal(size)
-            guess += bends[-1] / self.hessian_bound if bends else 0
-            for _ in range(2):
-                guess -= directions @ guess @ directions
-            directions = np.vstack([directions, guess / np.linalg.norm(guess)])
-            bends.append(at_home - slope(directions[-1]))
-        extremes = np.linalg.eigh(directions @ np.transpose(bends))[1][:, [0, -1]].T @ directions
-        slack = 2 * self.slack / distance + kernel.ROUNDING * np.linalg.norm(at_home)
-        for direction in extremes:
-            bend = at_home - slope(direction)
-            if np.linalg.norm(bend) > self.hessian_bound + slack:
-                raise self._contradiction(kernel.TOO_CURVED, float(np.linalg.norm(bend)))
-            if direction @ bend < self.convexity - slack:
-                raise self._contradiction(kernel.TOO_FLAT, direction @ bend)
+        height, slope = read(np.zeros(size))
+        distance = 0.03 * unit
+        slack = (2 * self.slack + kernel.ROUNDING * np.linalg.norm(slope)) / distance
+
+        def bend(direction: np.ndarray) -> np.ndarray:
+            return (slope - read(distance * direction)[1]) / distance
+
+        # A path seldom takes the most or the least curved direction.
+        for direction in _extreme_directions(bend, size, self.hessian_bound, sampler.rng):
+            bent = bend(direction)
+            if np.linalg.norm(bent) > self.hessian_bound + slack:
+                raise self._contradiction(kernel.TOO_CURVED, float(np.linalg.norm(bent)))
+            if direction @ bent < self.convexity - slack:
+                raise self._contradiction(kernel.TOO_FLAT, direction @ bent)
+        # Huge terms that cancel, as with counts in the billions, leave a log density ragged.
+        misses = []
+        for offset in sampler.rng.normal(0, 1e-3 * unit / math.sqrt(size), (8, size)):
+            new_height, new_slope = read(offset)
+            misses.append(abs(new_height - height - offset @ (slope + new_slope) / 2))
         state[:] = home
+        return self._replace(least_jump=max(self.least_jump, min(100 * max(misses), 0.1)))
 
     def _contradiction(
         self, outcome: int, seen: float, support: np.ndarray = NOTHING
@@ -153,6 +155,21 @@ class Particle(NamedTuple):
             "gradients explain. Raise the bound. If the density jumps, or an Op's gradient is "
             f"wrong, no bound holds: {metropolis}."
         )
+
+
+def _extreme_directions(
+    bend: Callable[[np.ndarray], np.ndarray], size: int, norm: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Return Lanczos's first and last eigenvectors of a map that is only nearly linear."""
+    directions, images, guess = np.empty((0, size)), [], np.zeros(size)
+    for _ in range(min(size, PROBES)):
+        guess += 1e-6 * rng.standard_normal(size)  # Restarts a search that has closed on itself.
+        for _ in range(2):
+            guess -= directions @ guess @ directions
+        directions = np.vstack([directions, guess / np.linalg.norm(guess)])
+        images.append(bend(directions[-1]))
+        guess = images[-1] / norm
+    return np.linalg.eigh(directions @ np.transpose(images))[1][:, [0, -1]].T @ directions
 
 
 def _slack(hessian_bound: float, place: np.ndarray) -> float:

@@ -175,6 +175,25 @@ def test_particles_refuse_what_a_gradient_cannot_see(height, message):
             sample(model, particle(model=model, hessian_bound=2), 1000)
 
 
+def test_rounding_in_a_huge_likelihood_is_no_jump():
+    counts = np.random.default_rng(0).binomial(10**9, 0.3, size=2000)
+    with pm.Model() as model:
+        pm.Binomial("y", 10**9, logit_p=pm.Flat("x"), observed=counts)
+    rate = counts.mean() / 1e9
+    for particle in PARTICLES:
+        x = sample(model, particle(model=model, hessian_bound=5e11), 1000).posterior["x"].values
+        assert abs(x.mean() - np.log(rate / (1 - rate))) < 4 * standard_error(x)
+
+
+def test_an_improper_posterior_is_refused():
+    with pm.Model() as model:
+        pm.Normal("x")
+        pm.Flat("lost")
+    for make in STEPS.values():
+        with pytest.raises(pmu.ModelError, match="along lost, so the posterior looks improper"):
+            sample(model, make(model=model))
+
+
 @pytensor.wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])
 def opaque(x):
     return np.asarray(x, dtype="float64")
