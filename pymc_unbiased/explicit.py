@@ -119,7 +119,7 @@ def event(
     >>> round(event(0.1, probability=1e-6)[1], 4)
     0.0119
     >>> round(event(renyi={2: 0.1}, probability=1e-6)[1], 4)
-    0.0011
+    0.0003
     """
     probability = real_number("probability", probability, 0)
     if probability > 1:

@@ -8,6 +8,7 @@ from scipy import stats
 
 import pymc_unbiased as pmu
 from pymc_unbiased import explicit
+from pymc_unbiased.bounds.events import renyi_probability_bound
 
 COIN = {"mean": 0.2, "support": (0, 1)}
 
@@ -46,10 +47,30 @@ def test_bernoulli():
 
 def test_rare_events():
     assert explicit.event(0.1, probability=1e-6)[1] == pytest.approx(0.01191648)
-    assert np.log(explicit.event(renyi={2: 0.1}, probability=1e-6)[1]) == pytest.approx(-6.857755)
+    # Hölder's inequality gives the looser constants here and below.
+    assert np.log(explicit.event(renyi={2: 0.1}, probability=1e-6)[1]) < -6.857755
     budgets = {order: order / 8 for order in np.arange(1.5, 20, 0.02)}
     found = explicit.event(renyi=budgets, probability=stats.norm.sf(4))
-    assert np.log(found) == pytest.approx((-12.761074, -8.209129))
+    assert -12.761075 < np.log(found[0]) < stats.norm.logsf(4.5)
+    assert stats.norm.logsf(3.5) < np.log(found[1]) < -8.209128
+
+
+@pytest.mark.parametrize("probability", [1e-200, 1e-6, 0.004, 0.5, 0.99])
+@pytest.mark.parametrize("budget", [0, 1e-6, 0.03, 5, math.inf])
+def test_a_renyi_budget_of_order_two_is_a_chi_square_ball(probability, budget):
+    shift = math.sqrt(probability * (1 - probability) * math.expm1(budget))
+    found = explicit.event(renyi={2: (budget, math.inf)}, probability=probability)
+    exact = max(probability - shift, 0), min(probability + shift, 1)
+    assert found == pytest.approx(exact, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize("budgets", [{3: (0.02, math.inf)}, {1.5: (math.inf, 0.02)}])
+@pytest.mark.parametrize("sign", [-1, 1])
+def test_a_renyi_bound_carries_the_error_of_its_probability(budgets, sign):
+    below, at, above = (
+        renyi_probability_bound(0.2 + step, budgets, sign) for step in (-1e-5, 0, 1e-5)
+    )
+    assert at[1] == pytest.approx((above[0] - below[0]) / 2e-5, rel=1e-5)
 
 
 def test_each_renyi_side_uses_its_own_direction():

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 
 import numpy as np
-from scipy.special import rel_entr
+from scipy.optimize import brentq
+from scipy.special import expit, exprel, log_expit, rel_entr
 
 from pymc_unbiased.bounds.gibbs import worst_tilt
 from pymc_unbiased.bounds.mixing import standard_error
@@ -15,6 +16,8 @@ from pymc_unbiased.bounds.reliability import FEW_DRAWS, MIN_INDEPENDENT_DRAWS
 type RenyiBudgets = Mapping[float, tuple[float, float]]
 
 _FEW_HITS = 5
+# Past these log odds a probability rounds to 0 or 1.
+_CERTAIN_LOG_ODDS = 750.0
 
 
 def bernoulli_kl(alternative: float, baseline: float) -> float:
@@ -37,18 +40,41 @@ def probability_bound(probability: float, kl: float, sign: int) -> tuple[float, 
 def renyi_probability_bound(
     probability: float, budgets: RenyiBudgets, sign: int
 ) -> tuple[float, float]:
-    """As `probability_bound`, the best over the orders. It is not sharp."""
-    if probability == 0:
-        return 0.0, 1.0
-    # Every order above 1 also caps the Kullback-Leibler divergence.
-    kl = min(forward for forward, _ in budgets.values())
-    candidates = [probability_bound(probability, kl, sign)]
+    """As `probability_bound`, the best over the orders. The upper side uses forward budgets."""
+    if probability in (0, 1):
+        return probability, 1.0
+    candidates = []
     for order, (forward, reverse) in budgets.items():
-        conjugate = order / (order - 1)
-        power, offset = (1 / conjugate, forward / conjugate) if sign > 0 else (conjugate, -reverse)
-        bound = math.exp(min(power * math.log(probability) + offset, 0))
-        candidates.append((bound, power * bound / probability))
+        candidates.append(_moment_bound(probability, order, (order - 1) * forward, sign))
+        if sign < 0:
+            candidates.append(_moment_bound(probability, 1 - order, (order - 1) * reverse, sign))
     return min(candidates) if sign > 0 else max(candidates)
+
+
+def _moment_bound(probability: float, power: float, limit: float, sign: int) -> tuple[float, float]:
+    """The furthest probability with log E (dQ/dP)^power ≤ `limit`, and its derivative.
+
+    The power lies outside [0, 1], so by Jensen's inequality the extreme Q has one ratio on the
+    event and one off it.
+    """
+    logs = np.array([math.log(probability), math.log1p(-probability)])
+
+    def log_ratios(log_odds: float) -> np.ndarray:
+        return log_expit([log_odds, -log_odds]) - logs
+
+    def excess(log_odds: float) -> float:
+        return float(np.logaddexp(*(logs + power * log_ratios(log_odds)))) - limit
+
+    start, edge = logs[0] - logs[1], sign * _CERTAIN_LOG_ODDS
+    if limit == 0 or excess(start) >= 0:
+        return probability, 1.0
+    if excess(edge) <= 0:
+        return float(sign > 0), 0.0
+    root = brentq(excess, start, edge, maxiter=500)
+    lesser, greater = sorted(log_ratios(root), reverse=power < 0)
+    gap = lesser - greater
+    derivative = math.exp(greater) * exprel(power * gap) / exprel((power - 1) * gap)
+    return float(expit(root)), float(derivative)
 
 
 def cautious_probability(event: Quantity, sign: int) -> Side:

@@ -60,7 +60,7 @@ def test_known_answers_for_a_rare_event():
     event = np.arange(1_000_000) == 500
     assert only(pmu.misspecification_bounds(event, 0.1))[1] == pytest.approx(0.01191648)
     result = pmu.misspecification_bounds(event, renyi={2: 0.1})
-    assert np.log(only(result)[1]) == pytest.approx(-6.857755)
+    assert only(result)[1] == pytest.approx(1e-6 + np.sqrt(1e-6 * (1 - 1e-6) * np.expm1(0.1)))
     assert result.attrs["sharpness"] == "not sharp"
 
 
