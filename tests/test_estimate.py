@@ -127,6 +127,27 @@ def test_constants_and_unseen_events(normal):
         assert 1e-5 < fit.mcse[name] < 2e-3
 
 
+def test_a_value_too_rare_to_be_drawn_counts_in_the_error_bar():
+    with pm.Model():
+        loss = pm.Normal("x") + 1e7 * pm.Bernoulli("disaster", 1e-8)
+        fit = quietly(quantities={"loss": loss})
+    assert fit.estimate["disaster"] == 0
+    assert float(fit.mcse["loss"]) == pytest.approx(0.1, rel=0.1)
+
+
+@pytest.mark.filterwarnings("ignore:No safe default transform")
+def test_a_point_mass_that_chains_would_miss_is_refused():
+    builders = [
+        lambda: pm.Censored("x", pm.Normal.dist(), 0, None),
+        lambda: pm.HurdleGamma("x", psi=0.6, alpha=2, beta=1),
+    ]
+    for build in builders:
+        with pm.Model():
+            build()
+            with pytest.raises(pmu.ModelError, match=r"'x' .* point mass"):
+                quietly()
+
+
 def test_set_data_reaches_the_next_call(normal):
     for data in ([10.0] * 9, [1.0, 2.0, 3.0]):
         pm.set_data({"data": data}, model=normal)

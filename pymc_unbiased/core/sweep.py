@@ -14,6 +14,11 @@ TRAJECTORY, CRANK_NICOLSON, RANDOM_WALK, INDEPENDENCE = range(4)
 GIBBS, LABELS, INTEGER, TRANSFER = range(4, 8)
 # A draw of every moved coordinate from the prior.
 PRIOR = 8
+# A change of the site `first`, with the shift of the continuous coordinates that begins at row
+# `last` of `Sweep.shifts`; and a random walk in one continuous coordinate at a time.
+LINKED, COORDINATES = 9, 10
+# A linked site with up to this many values has a row of shifts for each.
+TABLED_VALUES = 16
 
 MOVE = np.dtype(
     [
@@ -103,6 +108,7 @@ class Sweep(NamedTuple):
 
     moves: np.ndarray
     sites: np.ndarray
+    shifts: np.ndarray
     layers: np.ndarray
     elements: np.ndarray
     center: np.ndarray
@@ -123,6 +129,7 @@ class Sweep(NamedTuple):
         gaussians: Sequence[Gaussian],
         weights: Sequence[float] | np.ndarray = (1.0,),
         chart: Chart = IDENTITY,
+        shifts: Sequence[np.ndarray] = (),
     ) -> Self:
         correlation = gaussians[0].correlation
         gaussians = [gaussian._replace(correlation=correlation) for gaussian in gaussians]
@@ -135,6 +142,7 @@ class Sweep(NamedTuple):
         return cls(
             np.array(list(moves), MOVE),
             sites,
+            np.vstack([np.empty((0, basis.shape[2])), *shifts]),
             chart.layers,
             chart.elements,
             np.array([gaussian.center for gaussian in gaussians], float),

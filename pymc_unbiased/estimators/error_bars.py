@@ -16,7 +16,8 @@ def standard_errors(
     reach = sizing.reach.copy()
     reach[stepped] = np.where(reach[stepped] > 0, reach[stepped], UNSEEN_EVENT)
     seen = values.std(axis=0, ddof=1) / np.sqrt(len(values))
-    return np.maximum(seen, reach * max(sizing.plain_slowness, 1.0) / iterations)
+    effective = iterations / max(sizing.plain_slowness, 1.0)
+    return np.maximum(seen, np.maximum(reach / effective, sizing.hidden))
 
 
 def effective_sizes(sizing: Sizing, mcse: np.ndarray) -> np.ndarray:

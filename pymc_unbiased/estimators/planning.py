@@ -9,7 +9,7 @@ from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.estimators.lagged import replicate
 from pymc_unbiased.estimators.survey import CHAINS, Survey, search, survey
-from pymc_unbiased.estimators.tails import check_tails
+from pymc_unbiased.estimators.tails import check_tails, hidden_contributions
 from pymc_unbiased.execution.run import Arrays
 from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.tuning.kernel import Kernel
@@ -49,6 +49,7 @@ class Sizing(NamedTuple):
 
     variance: np.ndarray  # of each quantity under the posterior
     reach: np.ndarray  # and the furthest that it was seen from its mean
+    hidden: np.ndarray  # about what values that integers never took add to its mean
     ratios: np.ndarray  # a replicate's variance over the posterior's, for those that vary
     plain_slowness: float
     cost: float  # evaluations per replicate
@@ -151,6 +152,7 @@ def _measure(pilots: Pilots, found: Survey, plan: Plan, sized: Arrays, ambition:
     return Sizing(
         found.variance,
         found.reach,
+        hidden_contributions(pilots, found),
         ratios,
         found.plain_slowness,
         cost,

@@ -1,13 +1,16 @@
-"""Refuse a quantity whose tails are too heavy for its mean to have an error bar."""
+"""What lies beyond the draws: tails too heavy for an error bar, and values never drawn."""
 
 import numpy as np
 
 from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.target import log_densities, points
 from pymc_unbiased.estimators.survey import Survey, check_finite
+from pymc_unbiased.tuning.links import unseen_neighbours
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 
 # Generalised Pareto shapes: the variance is finite below 1/2, and the mean below 1.
 SUSPECT, HEAVY = 0.42, 0.5
+LONG_ODDS = 1e-4
 GROWTH, LOOKS, ROWS = 4, 4, 4096
 MOST_EVALUATIONS, MOST_PYTHON_EVALUATIONS = 3e6, 2e5
 
@@ -67,10 +70,32 @@ def check_tails(pilots: Pilots, survey: Survey) -> None:
         raise UnreliableEstimateError(_why(pilots, heavy, shapes), survey.states)
 
 
+def hidden_contributions(pilots: Pilots, survey: Survey) -> np.ndarray:
+    """Weigh what each quantity would be at integer values that were never drawn, by their odds.
+
+    A rare value can matter by its size, as a rare loss does. Only odds too long for a run of the
+    usual size count, since the replicates will see the rest for themselves.
+    """
+    problem, total = pilots.problem, np.zeros(pilots.problem.estimated)
+    for state, values in zip(survey.states[:, -1], survey.values[:, -1], strict=True):
+        at = unseen_neighbours(problem, survey.states, points(state, problem.layout.size))
+        if not len(at) or len(at) > pilots.left / 20:
+            break
+        states = pilots.evaluate(at)
+        odds = np.exp(log_densities(states) - log_densities(state)).clip(max=LONG_ODDS)
+        changes = abs(quantities_at(problem, states[odds > 0]) - values)[:, : len(total)]
+        total += odds[odds > 0] @ np.nan_to_num(changes, posinf=0.0) / len(survey.states)
+    return total
+
+
 def _why(pilots: Pilots, heavy: np.ndarray, shapes: np.ndarray) -> str:
     layout, worst = pilots.problem.quantities, heavy[shapes[heavy].argmax()]
     names = [name for name in layout.fields if np.isin(layout.indices([name]), heavy).any()]
-    fault = "its mean may not exist" if shapes[worst] > 0.8 else "its variance may be infinite"
+    fault = (
+        "its mean is infinite or rests on very rare draws"
+        if shapes[worst] > 0.8
+        else "its variance is infinite or vast"
+    )
     return (
         f"{layout.label(int(worst))} has so heavy a tail (Pareto shape {shapes[worst]:.2f}) that "
         f"{fault}, and no error bar would hold. Leave {', '.join(map(repr, names))} out of "

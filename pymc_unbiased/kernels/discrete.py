@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit import call, inner
+from pymc_unbiased.core.sweep import TABLED_VALUES
 from pymc_unbiased.core.target import POINT
 from pymc_unbiased.kernels.acceptance import decide, evaluate, evaluate_proposals, log_density
-from pymc_unbiased.kernels.sampler import Sampler, current, proposal
-from pymc_unbiased.kernels.vectors import copy
+from pymc_unbiased.kernels.proposals import coincides
+from pymc_unbiased.kernels.sampler import Sampler, current, position, proposal
+from pymc_unbiased.kernels.vectors import add, copy
 
 
 @inner
@@ -129,11 +131,17 @@ def _log_cell(site: Any, value: float) -> float:
 
 
 @inner
-def step_integer(sampler: Sampler, site: Any, chains: int) -> None:
-    """Propose one site, by a rounded Cauchy draw or a rounded normal step of random scale."""
+def step_integer(sampler: Sampler, site: Any, chains: int, link: int) -> None:
+    """Propose one site, by a rounded Cauchy draw or a rounded normal step of random scale.
+
+    Unless `link` is negative, the continuous coordinates follow by the shifts at that row.
+    """
     place, noise = POINT + site.coordinate, sampler.rng.standard_normal()
     independent = sampler.rng.random() < 0.5
     scale = (0.5 + site.scale) * math.exp(sampler.rng.standard_normal())
+    if link >= 0:
+        # A straight shift follows a curved ridge only so far.
+        scale = max(scale * math.exp(-3 * sampler.rng.random()), min(scale, 1.0))
     start = current(sampler, np.int64(0))[place]
     value = start + np.rint(scale * noise)
     if independent:
@@ -144,11 +152,16 @@ def step_integer(sampler: Sampler, site: Any, chains: int) -> None:
         sampler.log_ratio[chain] = 0.0
         if independent:
             sampler.log_ratio[chain] = _log_cell(site, was) - _log_cell(site, value)
-        elif chain == 1:
-            gap = (start - was) / scale
-            if sampler.rng.random() >= math.exp(-gap * noise - gap**2 / 2):
-                value = was - np.rint(scale * noise)
+        elif chain == 1 and not coincides(sampler, (start - was) / scale, noise):
+            value = was - np.rint(scale * noise)
         _change(sampler, chain, site, value)
+        if link >= 0 and sampler.log_ratio[chain] > -np.inf:
+            point = position(sampler, proposal(sampler, chain))
+            if site.upper - site.lower < TABLED_VALUES:
+                add(1.0, sampler.shifts[link + int(value - site.lower)], point)
+                add(-1.0, sampler.shifts[link + int(was - site.lower)], point)
+            else:
+                add(value - was, sampler.shifts[link], point)
     evaluate_proposals(sampler, chains)
     decide(sampler, chains)
 
@@ -166,9 +179,7 @@ def transfer(sampler: Sampler, move: Any, chains: int) -> None:
         old = current(sampler, chain)
         if chain == 1:
             shift = current(sampler, np.int64(0))[place] - old[place]
-            gap = shift / scale
-            agree = sampler.rng.random() < math.exp(-gap * noise - gap**2 / 2)
-            amount = amount + shift if agree else -amount
+            amount = amount + shift if coincides(sampler, shift / scale, noise) else -amount
         copy(old, proposal(sampler, chain))
         sampler.log_ratio[chain] = 0.0
         _change(sampler, chain, taker, old[place] + amount)

@@ -7,16 +7,18 @@ import numpy as np
 
 from pymc_unbiased.core.jit import call, heed_interrupt, inner
 from pymc_unbiased.core.sweep import (
+    COORDINATES,
     GIBBS,
     INTEGER,
     LABELS,
+    LINKED,
     RANDOM_WALK,
     TRAJECTORY,
     TRANSFER,
 )
 from pymc_unbiased.kernels.acceptance import decide
 from pymc_unbiased.kernels.discrete import gibbs, relabel, step_integer, transfer
-from pymc_unbiased.kernels.proposals import propose
+from pymc_unbiased.kernels.proposals import propose, propose_coordinate
 from pymc_unbiased.kernels.sampler import COLOURED, Sampler, current, proposal
 from pymc_unbiased.kernels.trajectory import propose_trajectory
 from pymc_unbiased.kernels.vectors import add
@@ -50,9 +52,14 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
         if move.kind == GIBBS:
             for site in range(move.first, move.last):
                 gibbs(sampler, sampler.sites[site], chains)
-        elif move.kind == INTEGER:
-            for site in range(move.first, move.last):
-                step_integer(sampler, sampler.sites[site], chains)
+        elif move.kind in (INTEGER, LINKED):
+            link = move.last if move.kind == LINKED else -1
+            for site in range(move.first, move.last if link < 0 else move.first + 1):
+                step_integer(sampler, sampler.sites[site], chains, link)
+        elif move.kind == COORDINATES:
+            for coordinate in range(sampler.center.shape[1]):
+                propose_coordinate(sampler, coordinate, chains)
+                decide(sampler, chains)
         elif move.kind == LABELS:
             relabel(sampler, move, chains)
         elif move.kind == TRANSFER:

@@ -36,6 +36,12 @@ def draw_noise(sampler: Sampler, component: int, chains: int) -> None:
 
 
 @inner
+def coincides(sampler: Sampler, gap: float, noise: float) -> bool:
+    """Decide whether a normal step from `gap` behind another may land where that one does."""
+    return sampler.rng.random() < math.exp(-gap * noise - gap**2 / 2)
+
+
+@inner
 def couple_noise(sampler: Sampler, scale: float) -> bool:
     """Change the second chain's noise so that the proposals coincide as often as they can.
 
@@ -78,6 +84,23 @@ def propose_gaussian(sampler: Sampler, move: Any, step: float, chains: int, meet
             whiten(sampler, np.int64(0), position(sampler, current(sampler, chain)), center, white)
             growth = scale**2 * (dot(noise, noise) - dot(white, white))
             sampler.log_ratio[chain] = growth / 2 + keep * scale * dot(white, noise)
+
+
+@inner
+def propose_coordinate(sampler: Sampler, index: int, chains: int) -> None:
+    """Make and evaluate a random walk in one coordinate, which is stopped by its own walls only."""
+    scale = sampler.spread[0, index] * math.exp(2.5 * sampler.rng.random() - 1.25)
+    start, noise = (
+        position(sampler, current(sampler, np.int64(0)))[index],
+        sampler.rng.standard_normal(),
+    )
+    for chain in range(chains):
+        copy(current(sampler, chain), proposal(sampler, chain))
+        point = position(sampler, proposal(sampler, chain))
+        apart = chain == 1 and not coincides(sampler, (start - point[index]) / scale, noise)
+        point[index] = point[index] - scale * noise if apart else start + scale * noise
+        sampler.log_ratio[chain] = 0.0
+    evaluate_proposals(sampler, chains)
 
 
 @inner

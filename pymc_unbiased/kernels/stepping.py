@@ -34,7 +34,7 @@ def take_steps(
                     continue
                 for site in range(move.first, move.last):
                     if move.kind == INTEGER:
-                        step_integer(sampler, sampler.sites[site], chains)
+                        step_integer(sampler, sampler.sites[site], chains, np.int64(-1))
                     else:
                         transfer(sampler, move, chains)
                     total, made = total + sampler.acceptance[0], made + 1

@@ -16,6 +16,7 @@ from pymc_unbiased.model.compiler import Routine, checked_routine
 from pymc_unbiased.model.discrete import read_sites, site_score
 from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.probit import PointLayout, is_uniform, log_odds, log_prior
+from pymc_unbiased.model.supports import one_turn, refuse_point_masses
 from pymc_unbiased.model.terms.records import Records, has_brackets
 
 MAX_DIMENSION, MAX_QUANTITIES = 100_000, 1_000_000
@@ -55,7 +56,8 @@ class CompiledModel:
         prior_draws: bool = False,
         probit: bool = False,
     ) -> None:
-        moved = model.value_vars if moved is None else moved
+        whole, moved = moved is None, model.value_vars if moved is None else moved
+        refuse_point_masses([model.values_to_rvs[value] for value in moved], model.basic_RVs)
         continuous = [value for value in moved if value.dtype.startswith("float")]
         discrete = [value for value in moved if value not in continuous]
         values = list(dict.fromkeys([*continuous, *discrete, *model.value_vars]))
@@ -70,6 +72,8 @@ class CompiledModel:
         inputs = {x: pt.TensorType("float64", point[x].shape)(x.name) for x in values}
         self._inputs = {inputs[x]: POINT + self.layout.slices[x.name].start for x in values}
         terms = _log_density_terms(model)
+        if whole:
+            terms |= one_turn(model, terms)
         self.calls_python = graphs.calls_python(list(terms.values()))
         self._outputs: dict[str, list[tuple[Variable, int, int]]] = {}
         self.inputs, self.moved, self.terms = inputs, [*continuous, *discrete], terms
@@ -143,7 +147,12 @@ class CompiledModel:
                 scores.append((score, int(places[0]), len(places)))
         # An index or a user's function must never see a value that its prior rules out.
         guarded = [terms[rv] for rv in (model.free_RVs if self.calls_python else unbounded)]
-        guarded = [term for term in guarded if not graphs.calls_python([term])]
+        indices = [model.rvs_to_values[rv] for rv in unbounded]
+        guarded = [
+            term
+            for term in guarded
+            if not graphs.calls_python([term]) and not graphs.indexes_by(term, indices)
+        ]
         if guarded:
             (prior,) = graphs.freeze([total(guarded)], inputs)
             self._outputs["support"] = [(prior, LOG_PRIOR, 1)]

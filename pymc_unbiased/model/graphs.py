@@ -146,3 +146,12 @@ def can_jump(output: Variable, inputs: Sequence[Variable]) -> bool:
     steps = [x for x in ancestors([output]) if getattr(x.type, "dtype", "f")[0] in "biu"]
     shapes = [x for x in steps if x.owner and type(x.owner.op).__name__.startswith("Shape")]
     return not set(inputs).isdisjoint(ancestors(steps, blockers=shapes))
+
+
+def indexes_by(output: Variable, sources: Sequence[Variable]) -> bool:
+    """Return whether an array is indexed by any of `sources` on the way to `output`."""
+    nodes = [x.owner for x in ancestors([output]) if x.owner]
+    indices = [
+        x for node in nodes if "Subtensor" in type(node.op).__name__ for x in node.inputs[1:]
+    ]
+    return any(can_jump(index, sources) for index in indices)

@@ -20,13 +20,14 @@ from pymc_unbiased.tuning.climb import Climber, climb
 from pymc_unbiased.tuning.fit import fit_to_gradients, relative_width
 from pymc_unbiased.tuning.gradient_free import GradientFreeKernel, climb_by_newton
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
+from pymc_unbiased.tuning.links import probe_values, refit_links, scatter
 from pymc_unbiased.tuning.lowrank import fit_to_draws
 from pymc_unbiased.tuning.mixing import disagreement
 from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.straighten import find_shears, find_warps, unchart
 
 PILOTS, FIRST_ROUND, MOST_ROWS, MOST_MODES = 8, 32, 256, 16
-MOST_LAYERS, MOST_WARPS = 6, 2
+MOST_LAYERS, MOST_WARPS, MOST_WALLED = 6, 2, 1000
 # Pilots agree when no coordinate has more than this share of its variance between half chains.
 AGREEMENT = 0.1
 # Pilots that agree go on refining the fit while that costs less than this share of the run.
@@ -59,7 +60,7 @@ def tune(
         ascend = climb_by_newton
     cheap = problem.follows_gradient and problem.layout.size <= 32 and pilots.budget > 5e4
     count = 2 * PILOTS if cheap else PILOTS if pilots.budget > 2e4 else PILOTS // 2
-    starts = find_starts(count)
+    starts = scatter(pilots, find_starts(count))
     climbers = ascend(pilots, kernel, starts)
     if problem.continuous and len(leads := modes.scout(pilots, climbers, starts, count // 4)):
         climbers = ascend(pilots, kernel, leads, climbers)
@@ -86,6 +87,10 @@ def tune(
     states = np.array(
         [g[round(i)].states[-1] for g in groups for i in np.linspace(0, len(g) - 1, share)]
     )
+    if len(kernel.sites):
+        links, elsewhere = probe_values(pilots, kernel, groups[0][0])
+        kernel = kernel.but(links=links, straightens=kernel.straightens and not links)
+        states = np.vstack([states, *(climber.states[-1:] for climber in elsewhere[:PILOTS])])
     return _agree(pilots, kernel, states, patience, ambition)
 
 
@@ -239,6 +244,8 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
     kernel = kernel.but(step=max(step, 1e-3))
     rows = states.reshape(-1, states.shape[-1])
     at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
+    if len(kernel.sites):
+        kernel, at = refit_links(kernel, at, rows)
     owner = modes.nearest(kernel.gaussians, at) if len(kernel.gaussians) > 1 else None
     shares = disagreement(positions(states, problem, kernel.chart))
     effective = 2 * len(states) / max(float(shares.mean()), 2 / states.shape[1])
@@ -256,6 +263,10 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
     angle = QUARTER_TURN * relative_width(main, gaussians[0])
     if trace.acceptance(-1) < 0.4:
         angle = min(angle, kernel.angle / 2)
+    if kernel.main == TRAJECTORY and 2 < problem.continuous <= MOST_WALLED:
+        # Every move that a wall stops is refused, so the step shrinks with no trajectory unstable.
+        short = min(angle, kernel.step) < 0.2 and trace.acceptance(-1) < 0.6
+        kernel = kernel.but(walled=short or (kernel.walled and angle < QUARTER_TURN / 2))
     angle = min(max(angle, kernel.step), 2 * kernel.angle, 256 * kernel.step)
     return kernel.but(gaussians=tuple(gaussians), angle=angle)
 

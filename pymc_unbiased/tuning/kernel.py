@@ -1,18 +1,21 @@
 """The choices that tuning makes, and the sweep of moves that follows from them."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
 
 from pymc_unbiased.core.chart import IDENTITY, Chart
 from pymc_unbiased.core.sweep import (
+    COORDINATES,
     CRANK_NICOLSON,
     GIBBS,
     INDEPENDENCE,
     INTEGER,
     LABELS,
+    LINKED,
     MAX_STEPS,
     RANDOM_WALK,
     TRAJECTORY,
@@ -45,6 +48,8 @@ class Kernel:
     jumps: float = 0.25  # the probability of a heavy-tailed independence move
     chart: Chart = IDENTITY
     straightens: bool = False  # whether tuning may add to the chart
+    links: Mapping[int, np.ndarray] = field(default_factory=dict)  # by site; see `tuning.links`
+    walled: bool = False  # whether walls stop most moves of all the coordinates at once
     bracketed: bool = False
     conserved: frozenset[int] = frozenset()  # integer variables whose total never changes
 
@@ -62,8 +67,11 @@ class Kernel:
         """Return the moves. While `adapting`, the main step may change and none need meet."""
         moves = self.discrete_moves()
         if len(self.gaussians[0].center):
-            moves += self._continuous_moves(adapting)
-        return Sweep.build(moves, self.sites, self.gaussians, self.weights, self.chart)
+            rows = np.cumsum([0, *map(len, self.links.values())])
+            moves += [move(LINKED, first=i, last=r) for i, r in zip(self.links, rows, strict=False)]
+            moves += [move(COORDINATES)] * self.walled + self._continuous_moves(adapting)
+        shifts = list(self.links.values())
+        return Sweep.build(moves, self.sites, self.gaussians, self.weights, self.chart, shifts)
 
     def _continuous_moves(self, adapting: bool) -> list[Move]:
         size = len(self.gaussians[0].center)

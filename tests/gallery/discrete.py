@@ -215,3 +215,26 @@ def labelled_mixture():
         "labels": average(every, log_p),
     }
     return Case(model, means)
+
+
+def rare_regime():
+    """An indicator that its prior seldom turns off, with the continuous variable far from there."""
+    with pm.Model() as model:
+        pm.Normal("x", 20 * pm.Bernoulli("on", 0.97), 1)
+    return Case(model, {"on": 0.97, "x": 20 * 0.97})
+
+
+def large_count():
+    """A count and its rate, on a ridge thirty times longer than it is wide."""
+    with pm.Model() as model:
+        pm.Poisson("count", pm.Gamma("rate", 10, 1e-3))
+    return Case(model, {"rate": 1e4, "count": 1e4})
+
+
+def truncated_index():
+    """An index whose range only its density knows, used in another integer's prior."""
+    rates = np.array([1.0, 2, 3, 4])
+    with pm.Model() as model:
+        kind = pm.Truncated("kind", pm.Poisson.dist(2), upper=3)
+        pm.Poisson("count", pm.math.constant(rates)[kind])
+    return Case(model, {"count": average(rates, stats.poisson.logpmf(np.arange(4), 2))})

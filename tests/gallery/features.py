@@ -237,3 +237,14 @@ def scan_recursion():
     response = np.linalg.inv(np.eye(len(y)) - 0.8 * np.eye(len(y), k=-1))
     mean = Gaussian.independent(np.zeros(len(y)), 1).observe(response, y, 0.5).mean
     return Case(model, {"shocks": mean, "path": response @ mean})
+
+
+def circular():
+    """An angle whose mode lies near the cut at ±π."""
+    with pm.Model() as model:
+        angle = pm.VonMises("angle", 3, 2)
+    quantities = {"cosine": pt.cos(angle)}
+    angle, log_p = quadrature([-np.pi, np.pi])
+    log_p += 2 * np.cos(angle - 3)
+    means = {"angle": average(angle, log_p), "cosine": average(np.cos(angle), log_p)}
+    return Case(model, means, quantities)

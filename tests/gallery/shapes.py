@@ -158,3 +158,11 @@ def three_thousand_dimensions():
 
     mean = (5 + y) / (1 + exposure)
     return Case(model, {"rates": mean, "total": mean.sum()}, {"total": rates.sum()})
+
+
+def many_walls():
+    """An orthant, from which nearly every move of all the coordinates leads out."""
+    with pm.Model() as model:
+        x = pm.Normal("x", shape=15, initval=np.ones(15))
+        _wall((x > 0).all())
+    return Case(model, {"x": np.full(15, np.sqrt(2 / np.pi))})

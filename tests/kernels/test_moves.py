@@ -31,13 +31,17 @@ MOVES = {
     "pcn": move(moves.CRANK_NICOLSON, step=0.8, jitter=0.3),
     "walk": move(moves.RANDOM_WALK, step=0.7, jitter=1.0),
     "independence": move(moves.INDEPENDENCE, degrees=3),
+    "coordinates": move(moves.COORDINATES),
     "gibbs": move(moves.GIBBS, **LABELS),
     "labels": move(moves.LABELS, **LABELS),
     "bounded integer": move(moves.INTEGER, **LABELS),
     "integer": move(moves.INTEGER, **COUNTS),
     "transfer": move(moves.TRANSFER, **COUNTS),
+    "linked label": move(moves.LINKED, first=0, last=0),
+    "linked count": move(moves.LINKED, first=6, last=3),
 }
-CONTINUOUS = list(MOVES)[:6]
+SHIFTS = [np.array([[0, 0, 0], [0.1, 0, -0.3], [0, 0.2, -0.6], [0, 0, 0.2]])]
+CONTINUOUS = list(MOVES)[:7]
 
 
 @pytest.fixture(scope="module")
@@ -77,7 +81,7 @@ def advance(problem, row, first, second, chains, chart=IDENTITY, spoil=None):
         Gaussian(np.array([0.3, 0, 0]), np.array([0.8, 1.5, 1]), rotated[:2], np.array([1.4, 0.7])),
         Gaussian.diagonal(np.array([-1.0, 0.2, 0.5]), np.array([1, 0.3, 1])),
     ]
-    sweep = Sweep.build([row], problem.sites, gaussians, [0.7, 0.3], chart)
+    sweep = Sweep.build([row], problem.sites, gaussians, [0.7, 0.3], chart, SHIFTS)
     pilots = Pilots(Run(problem))
     pairs = np.stack([pilots.evaluate(at, chart) for at in (first, second)], axis=1)
     if spoil:

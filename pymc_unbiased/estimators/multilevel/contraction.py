@@ -9,6 +9,7 @@ from pymc_unbiased.core.target import POINT, Problem
 from pymc_unbiased.estimators.multilevel.increments import NO_SWAP
 from pymc_unbiased.estimators.planning import MEETING_PAIRS, POOL, Request, Sizing
 from pymc_unbiased.estimators.survey import Survey
+from pymc_unbiased.estimators.tails import hidden_contributions
 from pymc_unbiased.kernels.increments import run_top_and_bottom
 from pymc_unbiased.kernels.sampler import FAILURES, Sampler
 from pymc_unbiased.tuning.pilots import Pilots
@@ -34,6 +35,7 @@ def plan_contraction(
     return plan, Sizing(
         variance=found.variance,
         reach=found.reach,
+        hidden=hidden_contributions(pilots, found),
         ratios=np.array([found.slowness / length]),
         plain_slowness=found.plain_slowness,
         cost=found.cost * (burn_in + length),

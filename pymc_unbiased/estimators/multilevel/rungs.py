@@ -11,7 +11,7 @@ from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.hierarchy import Hierarchy, embedding
 from pymc_unbiased.core.plan import Plan
-from pymc_unbiased.core.sweep import INDEPENDENCE, RANDOM_WALK, Gaussian, Sweep
+from pymc_unbiased.core.sweep import INDEPENDENCE, LINKED, RANDOM_WALK, Gaussian, Sweep
 from pymc_unbiased.core.target import LOG_PRIOR, points, positions
 from pymc_unbiased.estimators.planning import Sizing
 from pymc_unbiased.kernels.chains import evaluate_states
@@ -132,4 +132,10 @@ def _widen(sweep: Sweep, moved: np.ndarray, prior: Gaussian, sites: np.ndarray) 
     layers, elements = sweep.layers.copy(), sweep.elements.copy()
     for column in (layers["hub"], layers["pivot"], elements["coordinate"]):
         column[column != NONE] = moved[column[column != NONE]]
-    return Sweep.build(moves.tolist(), sites, gaussians, sweep.weight, Chart(layers, elements))
+    return Sweep.build(
+        moves[moves["kind"] != LINKED].tolist(),
+        sites,
+        gaussians,
+        sweep.weight,
+        Chart(layers, elements),
+    )
