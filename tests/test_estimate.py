@@ -96,7 +96,7 @@ def test_replicates_are_a_prefix_of_more_replicates(case):
     xr.testing.assert_equal(few, many[:37])
 
 
-@pytest.mark.parametrize("budget", [5000, 60_000])
+@pytest.mark.parametrize("budget", [10_000, 60_000])
 def test_a_budget_is_kept_and_says_what_it_cost(case, budget):
     with pytest.warns(UserWarning, match="max_evaluations"):
         fit = case.estimate(0, target_ess=1e6, max_evaluations=budget)

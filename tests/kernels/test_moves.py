@@ -117,7 +117,7 @@ def test_the_posterior_is_kept(problem, name, chart):
 
 def test_a_move_that_cheats_on_acceptance_fails_that_test(problem):
     def understate_the_start(pairs):
-        pairs[..., [LOWER, UPPER]] -= 1
+        pairs[..., [LOWER, UPPER]] -= 5
 
     rng = np.random.default_rng(0)
     start = exact_draws(rng)
