@@ -1,8 +1,11 @@
 """A Dask cluster as a pool. Only this module imports Dask, which is optional."""
 
+import asyncio
 import math
 import time
-from concurrent.futures import CancelledError
+from collections.abc import Callable
+from concurrent.futures import CancelledError, Executor, Future
+from typing import Any
 
 from distributed import Client, KilledWorker, Worker, WorkerPlugin
 
@@ -36,6 +39,23 @@ def _withdraw(key: str) -> None:
     worker.unpacked.pop(key, None)
 
 
+class QuietExecutor(Executor):
+    """In place of Dask's own, which logs a traceback if a task is cancelled as it finishes."""
+
+    def __init__(self, client: Client) -> None:
+        self._client: Any = client
+
+    def submit(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
+        remote = self._client.submit(function, *args, pure=False, **kwargs)
+
+        async def fetch() -> Any:
+            return await remote
+
+        local = asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
+        local.add_done_callback(lambda _: remote.release())
+        return local
+
+
 class DaskPool(Pool):
     """Dask itself places the batches, and runs those of a lost worker again."""
 
@@ -44,7 +64,7 @@ class DaskPool(Pool):
     def __init__(self, client: Client) -> None:
         if client.asynchronous or client.status != "running":
             raise InvalidInputError("`executor` must be a Dask client that is open and blocking.")
-        super().__init__(client.get_executor(pure=False), 1)
+        super().__init__(QuietExecutor(client), 1)
         self._client = client
         self._last_count = -math.inf
 

@@ -16,6 +16,7 @@ import xarray as xr
 
 import pymc_unbiased as pmu
 from pymc_unbiased.execution import checkpoint, dispatch, worker
+from pymc_unbiased.execution.cluster import QuietExecutor
 from pymc_unbiased.execution.run import Run
 from tests.execution.processes import after, interrupt, local_client
 
@@ -170,3 +171,15 @@ def test_a_stopped_run_keeps_its_work_and_leaves_no_workers(tmp_path, free_worke
     while running() & set(os.listdir(stuck)):
         assert not too_late()
         time.sleep(0.05)
+
+
+def test_dask_tasks_cancelled_as_they_finish_log_no_error(client, caplog):
+    executor = QuietExecutor(client)
+    for number in range(60):
+        future = executor.submit(abs, -number)
+        time.sleep(number / 3000)
+        future.cancel()
+    assert executor.submit(abs, -1).result() == 1
+    with pytest.raises(ValueError, match="invalid literal"):
+        executor.submit(int, "x").result()
+    assert not [record for record in caplog.records if record.levelname == "ERROR"]
