@@ -16,7 +16,7 @@ from pymc_unbiased.model.starts import read_initvals
 from pymc_unbiased.model.terms.profile import profile
 from pymc_unbiased.tuning.pilots import Pilots
 
-POINTS, FITTED_LEVELS = 8, 3
+POINTS, FITTED_LEVELS, ABOVE_ROUNDING = 8, 3, 1e-5
 # Rates that are closer than this cannot be told apart by timing a few levels.
 MARGIN = 0.25
 
@@ -90,7 +90,9 @@ def refinement_summary(
             table["reached"] = (finest[:, None] >= numbers).mean(axis=0)
         undecided = np.append(1.0, np.minimum(widths[:-1], 1).mean(axis=1))
         table["expected_cost"] = table["cost"] * undecided
-        falls, grows = -_rate(table["width"]), _rate(table["cost"])
+        # A margin for rounding, which grows with the level, may outweigh the narrowest bounds.
+        clear = max(FITTED_LEVELS, int((table["width"] > ABOVE_ROUNDING).sum()))
+        falls, grows = -_rate(table["width"][:clear]), _rate(table["cost"])
         verdict = "yes" if falls > grows + MARGIN else "no" if falls <= grows else "borderline"
         rates = {"width_rate": falls, "cost_rate": grows, "finite_cost": verdict}
         tables[entry.call.term.user.name] = table.assign(**rates)

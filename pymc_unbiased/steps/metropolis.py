@@ -155,7 +155,7 @@ class MetropolisStep(CompiledStep):
             others = points(states, dimension)[:, size:]
             distances = (others - others.mean(axis=0)) ** 2 / (others.var(axis=0) + 1e-300)
             self._refit(states[distances.sum(axis=1).argmin()])
-        elif not following:
+        elif not (following or is_good):
             gaussian = fit_to_draws(points(states, size), self.kernel.gaussians[0], len(states))
             self.kernel = self.kernel.but(gaussians=(gaussian,))
 

@@ -93,5 +93,5 @@ def fit_to_draws(points: np.ndarray, previous: Gaussian, effective_size: float) 
 
 def _trust(seen: float, by_chance: float, degrees: float) -> float:
     """Return the share of a squared deviation to believe, if it is significant at all."""
-    significant = seen > by_chance * (1.5 + 2 * np.sqrt(2 / degrees))
+    significant = seen > by_chance * (1.5 + 3 * np.sqrt(2 / degrees))
     return 1 - 1.25 * by_chance / seen if significant else 0.0

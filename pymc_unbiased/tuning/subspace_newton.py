@@ -16,7 +16,7 @@ from pymc_unbiased.tuning.probes import Probes
 
 DENSE, MOST_GRADIENTS, MOST_ITERATIONS = 12, 64, 30
 # In the fit's own units: the part of a gradient that may go unexplained, and second differences.
-UNEXPLAINED, SPACING, FIRST_SPACING = 0.5, 0.2, 3e-3
+UNEXPLAINED, SPACING, FIRST_SPACING = 0.3, 0.2, 3e-3
 # The middle of a bracket may have kinks, as deep as it is wide.
 BRACKET_SPACING, BRACKET_WIDTH = 0.7, 0.2
 
@@ -103,7 +103,7 @@ class SubspaceNewton(Probes):
             steady, volume = abs(gaussian.log_volume - volume) < 0.5, gaussian.log_volume
             if height + volume > best[0] - 1:
                 best = max(best[0], height + volume), gaussian, state
-            while rise > SETTLED:
+            while rise > SETTLED / 10:
                 (trial,) = self.states((gaussian.center + step)[None])
                 if self._height(trial) > height + rise / 10:
                     state, gaussian = trial, gaussian._replace(center=gaussian.center + step)

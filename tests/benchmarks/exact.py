@@ -6,7 +6,7 @@ import pymc as pm
 import pymc_unbiased as pmu
 from tests.steps.inverse_problems import effective_sizes, sample, total, uniform_flow
 
-ELEMENTS, DRAWS, TUNE, REPEATS = 4096, 10_000, 1000, 3
+ELEMENTS, DRAWS, TUNE, REPEATS = 4096, 10_000, 1000, 2
 
 
 def build(flow, forward, noise):
@@ -39,11 +39,14 @@ def compare(modes, noise):
         sample(pmu.ExactMH(), DRAWS, TUNE, seed=REPEATS - 1)
     exact, result = measure(model := build(flow, flow.bracketed, noise))
     fixed, peer = measure(build(flow, lambda u, level: (on_mesh(u), no_error), noise))
+    finest = (ELEMENTS // flow.coarsest).bit_length() - 1
+    same = build(flow, lambda u, level: (flow.bracketed(u, finest)[0], no_error), noise)
     elements, peer_solves = sum(flow.coarsest << x for x in levels), total(peer, "n_evaluations")
     print(
         f"{modes} modes, noise {noise}: {elements / peer_solves:.0f} elements a decision, "
         f"1/{ELEMENTS * peer_solves / elements:.0f} of the fixed mesh's; "
-        f"{exact:.0f} ESS/s against {fixed:.0f}, {exact / fixed:.1f} times",
+        f"{exact:.0f} ESS/s against {fixed:.0f}, {exact / fixed:.1f} times; "
+        f"{exact / measure(same)[0]:.1f} times if the fixed mesh calls the same function",
         flush=True,
     )
     return pmu.refinement_summary(result, model)

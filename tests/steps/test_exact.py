@@ -1,0 +1,217 @@
+import math
+
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import stats
+
+import pymc_unbiased as pmu
+from tests.steps.inverse_problems import (
+    Counted,
+    errors_in_mcse,
+    exact_tilt,
+    sample,
+    tilt,
+    total,
+    uniform_flow,
+)
+
+QUIET = {"cores": 1, "random_seed": 1, "progressbar": False}
+FLOW = uniform_flow()
+HEADS = FLOW.exact([0.5, -0.5, 0.5, -0.5])
+ANGLES = np.array([1.05, 1.45])
+
+
+@pytest.fixture(scope="module")
+def flow():
+    """Groundwater flow, with a solver that tests can exchange."""
+    forward = Counted(FLOW.bracketed)
+    with pm.Model() as model:
+        pmu.BracketedNormal("y", forward, FLOW.field.coefficients("u"), sigma=0.01, observed=HEADS)
+    return model, forward
+
+
+def with_solver(flow, solver, *arguments, **options):
+    model, forward = flow
+    forward.function = solver
+    try:
+        with model:
+            return sample(pmu.ExactMH(), *arguments, chains=1, **options)
+    finally:
+        forward.function = FLOW.bracketed
+
+
+def test_every_decision_is_that_of_the_exact_solution(flow):
+    with flow[0]:
+        step = pmu.ExactMH()
+        sample(step, 1, 500, chains=1)
+    tuned, start = step.sampling_state, FLOW.field.modes * [0.0]
+
+    def path(solver):
+        flow[1].function, step.sampling_state = solver, tuned
+        # A fresh record, and a point of the test's own, leave nothing of the tuning's solver.
+        step.sampler.states[:, step.problem.records.span] = 0
+        point, seen = {"u_interval__": np.array(start)}, []
+        for _ in range(20_000):
+            point, _ = step.step(point)
+            seen.append(point["u_interval__"])
+        flow[1].function = FLOW.bracketed
+        return np.array(seen)
+
+    exact = path(lambda u, level: (FLOW.exact(u), 0.0))
+    assert 0.3 < np.diff(exact[:, 0]).astype(bool).mean() < 0.9
+    np.testing.assert_array_equal(path(FLOW.bracketed), exact)
+    assert not np.array_equal(path(lambda u, level: (FLOW.bracketed(u, 0)[0], 0.0)), exact)
+
+
+def test_few_elements_are_solved_and_none_twice(flow):
+    solves = []
+
+    def logged(u, level):
+        solves.append((u.tobytes(), level))
+        return FLOW.bracketed(u, level)
+
+    result = with_solver(flow, logged, 5000)
+    assert len(solves) == total(result, "n_evaluations")
+    counts = result.sample_stats["n_evaluations"].values[0]
+    sampling = solves[-counts.sum() :]
+    assert len(set(sampling)) == len(sampling)
+    levels = np.array([level for _, level in sampling])
+    finest = np.maximum.reduceat(levels, counts.cumsum() - counts)
+    np.testing.assert_array_equal(finest, result.sample_stats["solver_level"][0])
+    assert np.sum(8 * 2**levels) < 5000 * 4096 / 20
+
+    table = pmu.refinement_summary(result, flow[0], cost=lambda level: 8 * 2**level).loc["y"]
+    assert table.loc[0, "width_rate"] == pytest.approx(2, abs=0.2)
+    assert (table.loc[0, "cost_rate"], table.loc[0, "finite_cost"]) == (1, "yes")
+    assert table.loc[4, "reached"] == np.mean(finest >= 4)
+    dear = pmu.refinement_summary(result, flow[0], cost=lambda level: 8.0**level)
+    assert set(dear["finite_cost"]) == {"no"}
+
+
+@pytest.mark.parametrize(
+    ("solver", "message"),
+    [
+        (lambda u, level: (HEADS + level, 0.1), r"at level 1, which contradict \[.*from level 0"),
+        (lambda u, level: (HEADS, -0.1), "reversed bounds .* at level 0"),
+        (lambda u, level: (HEADS, np.nan if level else 1.0), "at level 1, which hold no number"),
+        (lambda u, level: (HEADS * np.nan, 1.0), "at level 0, which hold no number"),
+        (lambda u, level: (HEADS, 0.1), "not halved its bracket from level 0 to level 16"),
+        (lambda u, level: (HEADS[:2], 0.1), r"shape \(2,\) in place of \(3,\) at level 0"),
+        (lambda u, level: HEADS, "returned 3 values"),
+        (lambda u, level: (HEADS, 1 / (1 - level)), "ZeroDivisionError.* at level 1"),
+    ],
+)
+def test_faulty_bounds_raise_with_the_point_and_the_levels(flow, solver, message):
+    with pytest.raises(pmu.ModelError, match=rf"(?s)'y'.*{message}.*given u=\[") as caught:
+        with_solver(flow, solver, 200, 0)
+    assert caught.value.inputs[0].shape == (4,)
+
+
+def test_the_finest_level_raises_rather_than_guess():
+    with pm.Model():
+        rate = pm.Normal("rate")
+        pmu.BracketedNormal("y", tilt, rate, sigma=0.05, observed=ANGLES, finest_level=3)
+        with pytest.raises(pmu.ModelError, match=r"finest level, 3, given rate=.*bias"):
+            sample(pmu.ExactMH())
+        with pytest.raises(pmu.ModelError, match="finest level, 3"):
+            pmu.estimate(**QUIET)
+
+
+def series(x, level):
+    """Bracket -x², infinitely at first and then without nesting."""
+    slack = 3.0**-level if level else math.inf
+    return -x * x - slack * (2 + math.sin(5 * level)), -x * x + slack
+
+
+@pytest.fixture(scope="module")
+def mixed():
+    """Two bracketed terms, an unknown noise scale, an integer, and a variable that feeds none."""
+    with pm.Model() as model:
+        rate, sigma = pm.Uniform("rate", 0, 3), pm.LogNormal("sigma", -2.5, 0.3)
+        shift = pm.Bernoulli("shift", 0.4)
+        pmu.BracketedNormal("y", tilt, rate, sigma=sigma, observed=ANGLES)
+        pmu.BracketedPotential("near", series, rate - shift)
+        pm.Normal("z", pm.Normal("free", rate), observed=2.0)
+    rates, logs, shifts = np.meshgrid(np.linspace(0, 3, 601), np.linspace(-4.5, -0.5, 81), [0, 1])
+    rest = stats.norm.pdf(logs, -2.5, 0.3) * np.where(shifts, 0.4, 0.6)
+    rest *= np.exp(-((rates - shifts) ** 2)) * stats.norm.pdf(2, rates, 2**0.5)
+
+    def means(paths):
+        weights = rest * stats.norm.pdf(ANGLES, paths, np.exp(logs)[..., None]).prod(axis=-1)
+        named = {"rate": rates, "sigma": np.exp(logs), "shift": shifts, "free": 1 + rates / 2}
+        return {name: np.average(x, weights=weights) for name, x in named.items()}
+
+    coarse = np.array([tilt(rate, 0)[0] for rate in rates[0, :, 0]])
+    return model, means(exact_tilt(rates)), means(coarse[None, :, None])
+
+
+def test_quadrature_is_matched_where_a_coarse_mesh_is_biased(mixed):
+    model, exact, coarse = mixed
+    with model:
+        draws, fit = sample(pmu.ExactMH(), 3000).posterior, pmu.estimate(**QUIET)
+    for name, mean in exact.items():
+        assert abs(errors_in_mcse(draws[name], mean)).max() < 4, name
+        assert abs(fit.estimate[name] - mean) < 4 * fit.mcse[name], name
+    assert abs(errors_in_mcse(draws["rate"], coarse["rate"])).max() > 12
+    assert abs(fit.estimate["rate"] - coarse["rate"]) > 12 * fit.mcse["rate"]
+    assert set(pmu.refinement_summary(fit, model).index.get_level_values("term")) == {"y", "near"}
+
+
+def test_nuts_may_move_a_variable_that_feeds_no_bracket(mixed):
+    model, exact, _ = mixed
+    with model:
+        steps = [pm.NUTS([model["free"]]), pmu.ExactMH(["rate", "sigma", "shift"])]
+        # In this order, as PyMC's NUTS keeps its tuning from a run in this process.
+        forked, here = sample(steps, 600, 200, cores=2), sample(steps, 600, 200)
+    np.testing.assert_array_equal(here.posterior["rate"], forked.posterior["rate"])
+    for name, mean in exact.items():
+        assert abs(errors_in_mcse(here.posterior[name], mean)).max() < 4, name
+
+
+def test_other_samplers_are_pointed_to_exact_mh(flow, mixed):
+    model, refusal = mixed[0], pytest.raises(pmu.ModelError, match="ExactMH")
+    for attempt in (
+        lambda: pm.sample(model=flow[0], quiet=True),
+        lambda: pm.NUTS(model=flow[0]),
+        lambda: sample(pm.Metropolis(model=flow[0]), model=flow[0]),
+        lambda: sample(pmu.ExactMH(["rate", "shift", "free"], model=model), model=model),
+        lambda: sample(pmu.ExactMH(["rate", "sigma", "free"], model=model), model=model),
+    ):
+        with refusal:
+            attempt()
+
+
+def test_a_brackets_value_is_no_quantity():
+    with pm.Model():
+        near = pmu.BracketedPotential("near", series, pm.Normal("x"))
+        with pytest.raises(pmu.ModelError, match="'twice' uses the value of 'near'"):
+            pmu.estimate(quantities={"twice": 2 * near})
+        pm.Potential("again", -near)
+        with pytest.raises(pmu.ModelError, match="'again' uses the value of 'near'"):
+            pmu.estimate()
+
+
+def test_predictive_draws_are_exact_too():
+    with pm.Model(coords={"time": [1, 2]}):
+        pmu.BracketedNormal("y", tilt, 2.0, sigma=[0.05, 0.2], observed=ANGLES, dims="time")
+        pm.Normal("unused")
+        drawn = pm.sample_prior_predictive(2000, random_seed=1).prior_predictive["y"]
+    assert drawn.dims == ("chain", "draw", "time")
+    for values, mean, sigma in zip(drawn.values[0].T, exact_tilt(2.0), [0.05, 0.2], strict=True):
+        assert stats.kstest(values, stats.norm(mean, sigma).cdf).pvalue > 1e-3
+
+
+@pytest.mark.parametrize(
+    "options", [{"sigma": 0}, {"sigma": [1, 2, 3]}, {"observed": [1, np.nan]}, {"finest_level": -1}]
+)
+def test_bad_terms_are_refused(options):
+    with pm.Model(), pytest.raises(pmu.InvalidInputError, match=next(iter(options))):
+        pmu.BracketedNormal("y", tilt, pm.Normal("x"), **{"sigma": 1, "observed": ANGLES} | options)
+
+
+def test_the_tilt_bound_holds():
+    for rate in np.linspace(0, 3, 61):
+        for level in range(8):
+            path, bound = tilt(rate, level)
+            assert np.all(abs(path - exact_tilt(rate)) <= bound + 1e-14)
