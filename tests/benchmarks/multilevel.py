@@ -76,18 +76,19 @@ def slope(seeds=32):
     print(f"slope {np.polyfit(np.log(costs), np.log(errors), 1)[0]:.2f}")
 
 
-def saving(seeds=5):
+def saving(seeds=3):
     """Compare with `estimate` on whichever one level reaches the same error most cheaply."""
 
-    @functools.cache
-    def work(level):
+    def single_cost(level, variance):
+        """Scale up a run of `estimate`, whose tuning counts as the multilevel run's does."""
         fit = pmu.estimate(cases.growth(level), target_ess=1e5, **QUIET)
-        return float(fit.mcse["u"] ** 2 * fit.replicate_stats["cost"].sum()) * 2**level
+        work = float(fit.mcse["u"] ** 2 * fit.replicate_stats["cost"].sum())
+        return (fit.attrs["tuning_evaluations"] + work / variance) * 2**level
 
     def one_level(error):
         biases = ((n, abs(cases.growth_mean(n) - cases.growth_mean())) for n in itertools.count())
         usable = itertools.islice(((n, bias) for n, bias in biases if bias < error), 3)
-        return min((work(n) / (error**2 - bias**2), n) for n, bias in usable)
+        return min((single_cost(n, error**2 - bias**2), n) for n, bias in usable)
 
     for target in (1e4, 1e5, 1e6, 1e7):
         fits = [run(cases.growth, seed, target_ess=target) for seed in range(seeds)]

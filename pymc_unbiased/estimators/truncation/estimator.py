@@ -82,8 +82,8 @@ def truncate(
     fewest
         The fewest replicates that `target_mcse` may call for.
     steepest
-        Beyond the levels that the pilot drew often, the most by which the law's rate may
-        exceed the cost's.
+        Beyond the levels that the pilot drew often, the most by which the law's rate may exceed
+        the cost's.
     """
     cost = functools.cache(functools.partial(_checked_cost, cost))
     finest = increments.finest_level
