@@ -55,6 +55,9 @@ REPLICATES, PYTHON_REPLICATES = 400, 128
 # A slower source of error may hide behind the one that the pilot saw, so the law falls little
 # faster than the cost grows.
 STEEPEST = 0.75
+# Tuning has judged the quantities' own tails. A few long excursions only mimic a heavy one.
+TAIL_DRAWS = 1000
+MODEST_DRAWN_VALUES = 20_000_000
 BLOCK_SIZES, PYTHON_BLOCK_SIZES = (16, 256), (2, 32)
 
 
@@ -166,6 +169,7 @@ def _truncate(run: Run, job: Job, ascent: Ascent) -> Truncated:
         centre=True,
         fewest=PYTHON_REPLICATES if problem.calls_python else REPLICATES,
         steepest=STEEPEST,
+        tail_draws=TAIL_DRAWS,
     )
     if truncated.refusal is None:
         return truncated
@@ -189,7 +193,13 @@ def _posterior(
     evaluations = CHAINS * draws * last.thin * last.iteration_cost
     finest, seen = job.levels.finest_level, int(truncated.levels["level"][-1])
     deeper = range(last.level, 1 + (seen if finest is None else min(seen, finest)))
-    level = max((n for n in deeper if evaluations * job.cost(n) <= spent), default=last.level)
+    affordable = [
+        level
+        for level in deeper
+        if evaluations * job.cost(level) <= spent
+        and CHAINS * draws * job.levels.problem(level).quantities.size <= MODEST_DRAWN_VALUES
+    ]
+    level = max(affordable, default=last.level)
     problem = job.levels.problem(level)
     check_draws(problem, job.request)
     with at_level(job.levels, level), np.errstate(all="ignore"):

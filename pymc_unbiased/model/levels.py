@@ -1,10 +1,13 @@
 """A user's models by level: built once, when first needed, and checked against each other."""
 
+import contextlib
 import time
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+from pymc.initial_point import make_initial_point_fn
 from pymc.model.core import BaseModel
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
@@ -18,6 +21,8 @@ from pymc_unbiased.model.reading import Reading, find_model, read_model
 
 # The default quantities are those that keep their shape over this many levels.
 COMPARED_LEVELS = 4
+
+_APART: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 class Levels:
@@ -35,6 +40,8 @@ class Levels:
         self._models: dict[int, Any] = {}
         self._readings: dict[int, Reading] = {}
         self._choice = choose(self.model(0))
+        if finest_level != 0:
+            self._check_apart()
         self._names = self._lasting_names() if var_names is None else var_names
         self._names = self.problem(0).estimated_names
 
@@ -70,6 +77,22 @@ class Levels:
 
     def prior(self, level: int) -> Gaussian:
         return read_guide(self.model(level), self.problem(level)).prior(self.default_point(level))
+
+    def _check_apart(self) -> None:
+        """Levels that share one resolution setting would all agree, and so pass as converged."""
+        first = self.model(0)
+        if first in _APART:
+            return
+        density = _density_somewhere(first)
+        before = density()
+        self.model(1)
+        if not np.isclose(density(), before, rtol=1e-6, equal_nan=True):
+            raise ModelError(
+                "The log density of level 0 changed when level 1 was built. Levels are used side "
+                "by side, so give each its own pm.Model, data and solver, with no shared setting."
+            )
+        if self.model(1) is not first:
+            _APART.add(first)
 
     def _lasting_names(self) -> list[str]:
         last = COMPARED_LEVELS - 1 if self.finest_level is None else self.finest_level
@@ -135,6 +158,24 @@ def _build(model_at_level: Callable[[int], Any], level: int) -> Any:
             "outside any `with pm.Model():` block."
         )
     return with_normal_scores(find_model(model))
+
+
+def _density_somewhere(model: Any) -> Callable[[], float]:
+    """Evaluate beside the initial point, at which a solver is often exact."""
+    with graphs.interpreted():
+        start = make_initial_point_fn(model=model)(0)
+    at = {value: start[value.name] for value in model.value_vars}
+    for value in model.continuous_value_vars:
+        at[value] = np.asarray(at[value] + 0.1, value.dtype)
+    total = model.logp()
+
+    def density() -> float:
+        # Whatever is wrong with the model itself is reported when it is read or tuned.
+        with contextlib.suppress(Exception):
+            return float(graphs.evaluate([total], at)[0])
+        return np.nan
+
+    return density
 
 
 def _shapes(model: Any) -> dict[str, tuple[int, ...]]:

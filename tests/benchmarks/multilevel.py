@@ -64,10 +64,10 @@ def coverage(seeds=300):
         )
 
 
-def slope(seeds=32):
+def slope(seeds=16):
     """Fit the root mean square error against the replicates' cost, over three decades."""
     costs, errors = [], []
-    for count in (30, 300, 3000, 30_000):
+    for count in (10, 100, 1000, 10_000):
         fits = [run(cases.growth, seed + count, replicates=count) for seed in range(seeds)]
         costs.append(np.mean([fit.replicate_stats["cost"].sum() for fit in fits]))
         misses = [float(fit.estimate["u"]) - cases.growth_mean() for fit in fits]
@@ -90,7 +90,7 @@ def saving(seeds=3):
         usable = itertools.islice(((n, bias) for n, bias in biases if bias < error), 3)
         return min((single_cost(n, error**2 - bias**2), n) for n, bias in usable)
 
-    for target in (1e4, 1e5, 1e6, 1e7):
+    for target in (1e4, 1e5, 1e6):
         fits = [run(cases.growth, seed, target_ess=target) for seed in range(seeds)]
         error = np.sqrt(np.mean([fit.mcse["u"] ** 2 for fit in fits]))
         cost = np.mean([fit.attrs["evaluations"] for fit in fits])

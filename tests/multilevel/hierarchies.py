@@ -26,14 +26,6 @@ def growth(level):
     return model
 
 
-@functools.cache
-def black_box_growth(level):
-    with pm.Model() as model:
-        end = pmu.Solver("end", functools.partial(euler_growth, level=level), pm.Normal("u"))
-        pm.Normal("y", end, 0.3, observed=1.5)
-    return model
-
-
 def growth_mean(level=None):
     u, log_weight = quadrature(np.linspace(-9, 9, 7))
     end = np.exp(np.tanh(u)) if level is None else euler_growth(u, level)

@@ -130,3 +130,23 @@ def test_bad_arguments_are_named(options, words):
 def test_a_model_on_the_context_stack_is_refused():
     with pm.Model(), pytest.raises(pmu.InvalidInputError, match="outside"):
         pmu.estimate_multilevel(built(vanishing), **QUIET)
+
+
+def test_levels_that_share_a_setting_are_refused():
+    setting = {}
+
+    def shared_solver(level):
+        setting["level"] = level
+        end = pmu.Solver("end", lambda u: cases.euler_growth(u, setting["level"]), pm.Normal("u"))
+        pm.Normal("y", end, observed=1.5)
+
+    with pm.Model() as model:
+        pm.Normal("u", pm.Data("error", 1.0))
+
+    def shared_model(level):
+        pm.set_data({"error": 2.0**-level}, model)
+        return model
+
+    for model_at_level in (built(shared_solver), shared_model):
+        with pytest.raises(pmu.ModelError, match="changed when level 1 was built"):
+            pmu.estimate_multilevel(model_at_level, **QUIET)

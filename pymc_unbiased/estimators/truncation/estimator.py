@@ -12,7 +12,7 @@ from pymc_unbiased.core.errors import InvalidInputError, UnbiasedError
 from pymc_unbiased.core.truncated import Truncated
 from pymc_unbiased.estimators.truncation import draws as drawing
 from pymc_unbiased.estimators.truncation.draws import Design, Increments
-from pymc_unbiased.estimators.truncation.evidence import MARGIN, Evidence
+from pymc_unbiased.estimators.truncation.evidence import MARGIN, MIN_TAIL_DRAWS, Evidence
 from pymc_unbiased.estimators.truncation.forecast import (
     Forecast,
     best_law,
@@ -56,6 +56,7 @@ def truncate(
     centre: bool = False,
     fewest: int = FEWEST_REPLICATES,
     steepest: float = math.inf,
+    tail_draws: int = MIN_TAIL_DRAWS,
 ) -> Truncated:
     """Estimate the sum of the increments' means without bias.
 
@@ -84,6 +85,8 @@ def truncate(
     steepest
         Beyond the levels that the pilot drew often, the most by which the law's rate may exceed
         the cost's.
+    tail_draws
+        The draws that a level needs before its tails are judged.
     """
     cost = functools.cache(functools.partial(_checked_cost, cost))
     finest = increments.finest_level
@@ -123,8 +126,8 @@ def truncate(
         best = functools.partial(best_law, predicted, evidence.costs, growth, tail_rate, scheme)
         survival = run.remember("law", lambda: {"survival": best(finest, scale)})["survival"]
         if steepest < math.inf:
-            trusted = max(1, np.count_nonzero(evidence.moments.draws >= TRUSTED_DRAWS))
-            survival = no_steeper(survival, int(trusted), tail_rate, finest)
+            trusted = max(1, int(np.count_nonzero(evidence.moments.draws >= TRUSTED_DRAWS)))
+            survival = no_steeper(survival, trusted, tail_rate, finest)
     used = use_probabilities(survival, scheme)
     # Levels that no run will see must not price it, though a user's law may make them infinite.
     mean_cost = expected_cost(
@@ -153,7 +156,7 @@ def truncate(
     attrs |= {"replicates": count, "law_rate": law_rate(survival)}
     if count < needed:
         attrs["replicates_wanted"] = needed
-    refusal = final.tail_refusal(used)
+    refusal = final.tail_refusal(used, tail_draws)
     if refusal is None and finest is None and final.deepest > evidence.deepest:
         refusal = law_objection(final, survival)
     table, seconds = _table(by_level, final, used, main["level"])

@@ -100,7 +100,7 @@ class Evidence:
         is_unmeasured = self.rate == math.inf and self._overall.is_sparse[0] and self.deepest < 2
         return bool(is_unmeasured or not self.moments.second.any())
 
-    def tail_refusal(self, used: np.ndarray) -> str | None:
+    def tail_refusal(self, used: np.ndarray, fewest: int = MIN_TAIL_DRAWS) -> str | None:
         """Object if a level that matters has tails too heavy for a variance.
 
         Weighted replicates are heavy-tailed by design, so only single levels are judged.
@@ -108,7 +108,7 @@ class Evidence:
         shares = self.moments.variance / used[: len(self.values), None]
         shares = ratio(shares, shares.sum(axis=0))
         for level, draws in enumerate(self.values):
-            if len(draws) < MIN_TAIL_DRAWS:
+            if len(draws) < fewest:
                 continue
             for position in np.flatnonzero(shares[level] > 0.1).tolist():
                 if shape := _infinite_variance_shape(draws[:, position], self._allowance):
