@@ -77,7 +77,7 @@ def slope(seeds=16):
 
 
 def saving(seeds=3):
-    """Compare with `estimate` on whichever one level reaches the same error most cheaply."""
+    """Compare with `estimate` on whichever one level reaches the error most cheaply, tuning free."""
 
     def single_cost(level, variance):
         """Scale up a run of `estimate`, whose tuning counts as the multilevel run's does."""
@@ -90,7 +90,7 @@ def saving(seeds=3):
         usable = itertools.islice(((n, bias) for n, bias in biases if bias < error), 3)
         return min((single_cost(n, error**2 - bias**2), n) for n, bias in usable)
 
-    for target in (1e4, 1e5, 1e6):
+    for target in (1e4, 1e5, 1e6, 1e7):
         fits = [run(cases.growth, seed, target_ess=target) for seed in range(seeds)]
         error = np.sqrt(np.mean([fit.mcse["u"] ** 2 for fit in fits]))
         cost = np.mean([fit.attrs["evaluations"] for fit in fits])
