@@ -64,7 +64,7 @@ def coverage(seeds=300):
         )
 
 
-def slope(seeds=16):
+def slope(seeds=40):
     """Fit the root mean square error against the replicates' cost, over three decades."""
     costs, errors = [], []
     for count in (10, 100, 1000, 10_000):
@@ -72,23 +72,26 @@ def slope(seeds=16):
         costs.append(np.mean([fit.replicate_stats["cost"].sum() for fit in fits]))
         misses = [float(fit.estimate["u"]) - cases.growth_mean() for fit in fits]
         errors.append(np.sqrt(np.mean(np.square(misses))))
-        print(f"{count} replicates: cost {costs[-1]:.2g}, error {errors[-1]:.2g}")
+        scores = np.divide(misses, [float(fit.mcse["u"]) for fit in fits])
+        print(
+            f"{count} replicates: cost {costs[-1]:.2g}, error {errors[-1]:.2g}, "
+            f"in standard errors {scores.mean():.2f} ± {scores.std():.2f}"
+        )
     print(f"slope {np.polyfit(np.log(costs), np.log(errors), 1)[0]:.2f}")
 
 
-def saving(seeds=3):
-    """Compare with `estimate` on whichever one level reaches the error most cheaply, tuning free."""
+def saving(seeds=5):
+    """Compare with `estimate` on whichever one level reaches the same error most cheaply."""
 
-    def single_cost(level, variance):
-        """Scale up a run of `estimate`, whose tuning counts as the multilevel run's does."""
+    @functools.cache
+    def work(level):
         fit = pmu.estimate(cases.growth(level), target_ess=1e5, **QUIET)
-        work = float(fit.mcse["u"] ** 2 * fit.replicate_stats["cost"].sum())
-        return (fit.attrs["tuning_evaluations"] + work / variance) * 2**level
+        return float(fit.mcse["u"] ** 2 * fit.replicate_stats["cost"].sum()) * 2**level
 
     def one_level(error):
         biases = ((n, abs(cases.growth_mean(n) - cases.growth_mean())) for n in itertools.count())
         usable = itertools.islice(((n, bias) for n, bias in biases if bias < error), 3)
-        return min((single_cost(n, error**2 - bias**2), n) for n, bias in usable)
+        return min((work(n) / (error**2 - bias**2), n) for n, bias in usable)
 
     for target in (1e4, 1e5, 1e6, 1e7):
         fits = [run(cases.growth, seed, target_ess=target) for seed in range(seeds)]
