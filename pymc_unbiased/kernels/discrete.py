@@ -140,8 +140,8 @@ def step_integer(sampler: Sampler, site: Any, chains: int, link: int) -> None:
     independent = sampler.rng.random() < 0.5
     scale = (0.5 + site.scale) * math.exp(sampler.rng.standard_normal())
     if link >= 0:
-        # A straight shift follows a curved ridge only so far.
-        scale = max(scale * math.exp(-3 * sampler.rng.random()), min(scale, 1.0))
+        # A shift follows a curved ridge only so far.
+        scale = max(scale * math.exp(-2 * sampler.rng.random()), min(scale, 1.0))
     start = current(sampler, np.int64(0))[place]
     value = start + np.rint(scale * noise)
     if independent:
@@ -162,6 +162,7 @@ def step_integer(sampler: Sampler, site: Any, chains: int, link: int) -> None:
                 add(-1.0, sampler.shifts[link + int(was - site.lower)], point)
             else:
                 add(value - was, sampler.shifts[link], point)
+                add(math.asinh(value) - math.asinh(was), sampler.shifts[link + 1], point)
     evaluate_proposals(sampler, chains)
     decide(sampler, chains)
 

@@ -1,7 +1,8 @@
 """Integers that the continuous coordinates follow so closely that neither can move alone.
 
 A link is a shift of the continuous coordinates that goes with a change of one site: a row for
-each value of a site with few, or one row per unit for a site with many.
+each value of a site with few, or for a site with many, a row per unit of the value and a row per
+unit of its inverse hyperbolic sine, which follows a rate on the log scale.
 """
 
 import numpy as np
@@ -95,20 +96,22 @@ def _middle(climber: Climber, size: int) -> np.ndarray:
 def refit_links(kernel: Kernel, at: np.ndarray, rows: np.ndarray) -> tuple[Kernel, np.ndarray]:
     """Link wide sites by regression, and return the positions `at` less what all links explain."""
     values = points(rows, kernel.sites["coordinate"].max() + 1)[:, kernel.sites["coordinate"]]
-    links = {site: table for site, table in kernel.links.items() if len(table) > 1}
+    is_wide = kernel.sites["upper"] - kernel.sites["lower"] >= TABLED_VALUES
+    links = {site: table for site, table in kernel.links.items() if not is_wide[site]}
     left = at.copy()
     for site, table in links.items():
         offsets = table[(values[:, site] - kernel.sites["lower"][site]).astype(int)]
         left -= offsets - offsets.mean(axis=0)
-    centred = values - values.mean(axis=0)
-    is_wide = kernel.sites["upper"] - kernel.sites["lower"] >= TABLED_VALUES
-    (wide,) = np.nonzero(is_wide & (centred.std(axis=0) > 2))
+    (wide,) = np.nonzero(is_wide & (values.std(axis=0) > 2))
+    features = np.hstack([values[:, wide], np.arcsinh(values[:, wide])])
+    features -= features.mean(axis=0)
     for _ in range(min(MOST_LINKS, len(wide))):
-        slopes = centred[:, wide].T @ left / (centred[:, wide] ** 2).sum(axis=0)[:, None]
-        shares = np.nan_to_num(slopes**2 * centred[:, wide].var(axis=0)[:, None] / left.var(axis=0))
+        slopes = features.T @ left / (features**2).sum(axis=0)[:, None]
+        shares = np.nan_to_num(slopes**2 * features.var(axis=0)[:, None] / left.var(axis=0))
         best = int(shares.max(axis=1).argmax())
         if shares[best].max() < EXPLAINED:
             break
-        links[int(wide[best])] = (slopes[best] * (shares[best] > 0.1))[None]
-        left -= centred[:, [wide[best]]] * links[int(wide[best])]
+        slope, (row, site) = slopes[best] * (shares[best] > 0.1), divmod(best, len(wide))
+        links.setdefault(int(wide[site]), np.zeros((2, len(slope))))[row] += slope
+        left -= features[:, [best]] * slope
     return kernel.but(links=links), left

@@ -40,7 +40,7 @@ MOVES = {
     "linked label": move(moves.LINKED, first=0, last=0),
     "linked count": move(moves.LINKED, first=6, last=3),
 }
-SHIFTS = [np.array([[0, 0, 0], [0.1, 0, -0.3], [0, 0.2, -0.6], [0, 0, 0.2]])]
+SHIFTS = [np.array([[0, 0, 0], [0.1, 0, -0.3], [0, 0.2, -0.6], [0, 0, 0.1], [0.1, 0, 0.3]])]
 CONTINUOUS = list(MOVES)[:7]
 
 
