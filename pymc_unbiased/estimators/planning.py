@@ -140,9 +140,10 @@ def _measure(pilots: Pilots, found: Survey, plan: Plan, sized: Arrays, ambition:
     roughness[pilots.problem.stepped] = np.minimum(roughness[pilots.problem.stepped], 20)
     surveyed = found.thin * found.states.shape[0] * found.states.shape[1]
     is_costly = pilots.problem.calls_python
-    iterations = min(STEADINESS * roughness.max(), (4 if is_costly else 12) * surveyed)
+    iterations = min(STEADINESS * roughness.max(), 12 * surveyed)
     # Far past the target, the allowance for unseen excursions protects more cheaply.
-    iterations = min(iterations, max(2 * surveyed, 40 * ambition * found.slowness))
+    plenty = max(2 * surveyed, 40 * ambition * found.slowness)
+    iterations = min(iterations, plenty / 4 if is_costly else plenty)
     if not is_costly:
         # Run until one unseen excursion could no longer outweigh the error bar.
         reach = found.reach[varies] ** 2 / found.variance[varies]

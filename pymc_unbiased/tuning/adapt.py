@@ -89,7 +89,7 @@ def tune(
     )
     if len(kernel.sites):
         links, elsewhere = probe_values(pilots, kernel, groups[0][0])
-        kernel = kernel.but(links=links, straightens=kernel.straightens and not links)
+        kernel = kernel.but(links=links)
         states = np.vstack([states, *(climber.states[-1:] for climber in elsewhere[:PILOTS])])
     return _agree(pilots, kernel, states, patience, ambition)
 
@@ -150,7 +150,8 @@ def _agree(
         frugal = 16 * trace.evaluations > pilots.left
         worthwhile = min(TUNING_SHARE * ambition / effective.min(), MOST_ROWS / iterations) >= 2
         done = agreed and (frugal or not worthwhile)
-        if kernel.straightens and len(kernel.gaussians) == 1 and not frugal:
+        # A chart would bend the ground between modes, and along links.
+        if kernel.straightens and len(kernel.gaussians) == 1 and not (frugal or kernel.links):
             warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
             straighter = _straighten(problem, kernel, trace.states, effective if warp else None)
             if straighter is not kernel:
@@ -265,8 +266,8 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
         angle = min(angle, kernel.angle / 2)
     if kernel.main == TRAJECTORY and 2 < problem.continuous <= MOST_WALLED:
         # Every move that a wall stops is refused, so the step shrinks with no trajectory unstable.
-        short = min(angle, kernel.step) < 0.2 and trace.acceptance(-1) < 0.6
-        kernel = kernel.but(walled=short or (kernel.walled and angle < QUARTER_TURN / 2))
+        hemmed = kernel.walled or trace.acceptance(-1) < 0.6
+        kernel = kernel.but(walled=hemmed and min(angle, kernel.step) < 0.2)
     angle = min(max(angle, kernel.step), 2 * kernel.angle, 256 * kernel.step)
     return kernel.but(gaussians=tuple(gaussians), angle=angle)
 
