@@ -121,3 +121,12 @@ def test_total_variation_of_a_chain_that_regenerates():
 def test_bad_input_is_refused(call):
     with pytest.raises(pmu.InvalidInputError):
         call()
+
+
+@pytest.mark.parametrize("plot", [pmu.plot_meeting_times, pmu.plot_total_variation])
+@pytest.mark.parametrize("times", [[0, 0], [1, 1, 2], [3, 40, 1234]])
+def test_iterations_are_ticked_at_whole_numbers(plot, times):
+    figure = plot(fit_with(times), backend="matplotlib").viz["figure"].item()
+    for axes in figure.axes:
+        assert len(axes.get_xticks()) > 0
+        assert all(tick == int(tick) for tick in axes.get_xticks())

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 from arviz_base import rcParams
+from matplotlib.ticker import MaxNLocator
 
 from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.core.errors import InvalidInputError
@@ -135,6 +136,12 @@ class Canvas:
         setter = getattr(self.backend, f"{axis}lim")
         self.draw(f"{axis}lim", lambda _, panel, target: setter(ranges[panel], target))
 
+    def whole_axis(self, first: float, last: float) -> None:
+        """Tick the x axis of every panel at whole numbers only."""
+        ticks = whole_ticks(first, last)
+        labels = [f"{tick:,}" for tick in ticks]
+        self.draw("xticks", lambda b, _, target: b.xticks(ticks, labels, target))
+
     def finish(
         self, xlabel: str, ylabel: str = "", titles: Sequence[str] | None = None
     ) -> PlotCollection:
@@ -187,3 +194,10 @@ def whole_bins(values: np.ndarray, most: int = 40) -> np.ndarray:
 def histogram_outline(edges: np.ndarray, heights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The corners of a histogram, which every backend can fill or trace."""
     return np.repeat(edges, 2), np.pad(np.repeat(heights, 2), 1)
+
+
+def whole_ticks(first: float, last: float) -> np.ndarray:
+    """A few round whole numbers from `first` to `last`."""
+    locator = MaxNLocator(6, steps=[1, 2, 5, 10], integer=True, min_n_ticks=1)
+    ticks = np.unique(np.round(locator.tick_values(first, max(last, first + 1)))).astype(int)
+    return ticks[(first <= ticks) & (ticks <= last)]

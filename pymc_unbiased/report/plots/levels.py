@@ -1,15 +1,23 @@
 """The plot of a randomly truncated run, by level."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import xarray as xr
-from arviz_plots import PlotCollection
 
 from pymc_unbiased.report.levels import level_summary
-from pymc_unbiased.report.plots.canvas import AesByVisuals, Canvas, Visuals, padded_range
+from pymc_unbiased.report.plots.canvas import (
+    AesByVisuals,
+    Canvas,
+    Visuals,
+    padded_range,
+    whole_ticks,
+)
 
-_MOST_TICKS = 7
+if TYPE_CHECKING:
+    from arviz_plots import PlotCollection
 
 
 def plot_levels(
@@ -60,9 +68,8 @@ def plot_levels(
 
     def ticks(b: Any, panel: int, target: Any) -> None:
         # The backends do not all have a log scale.
-        powers, shown = _ticks(*ranges[panel]), _ticks(levels[0], levels[-1])
+        powers = whole_ticks(*ranges[panel])
         b.yticks(powers, [f"{10.0**power:g}" for power in powers], target)
-        b.xticks(shown, [str(level) for level in shown], target)
 
     canvas = Canvas(
         ["mean", "variance", "cost", "visits"], ["measured", "points", "expected"],
@@ -73,14 +80,15 @@ def plot_levels(
     )
     canvas.draw("measured", curves(measured, "line"), "measured", color="C0")
     canvas.draw("points", curves(measured, "scatter"), color="C0")
-    canvas.draw("ticks", ticks)
+    canvas.draw("yticks", ticks)
+    canvas.whole_axis(levels[0], levels[-1])
     canvas.limits("y", ranges)
     shrinking = f"mean square falls at rate {rates['shrink_rate']:.2f}"
     titles = [
-        "Size of the mean increment",
-        f"Variance; {shrinking if np.isfinite(rates['shrink_rate']) else 'the last levels agree'}",
-        f"Time and cost; cost grows at rate {rates['cost_rate']:.2f}",
-        "Visits per replicate, and probability",
+        "Size of the\nmean increment",
+        f"Variance\n{shrinking if np.isfinite(rates['shrink_rate']) else 'the last levels agree'}",
+        f"Time and cost\ncost grows at rate {rates['cost_rate']:.2f}",
+        "Visits per replicate\nand probability",
     ]
     return canvas.finish("level", titles=titles)
 
@@ -88,7 +96,3 @@ def plot_levels(
 def _logarithms(columns: list[Any]) -> np.ndarray:
     values = np.array(columns, float)
     return np.log10(np.where(values > 0, values, np.nan))
-
-
-def _ticks(first: float, last: float) -> np.ndarray:
-    return np.arange(first, last + 1, np.ceil((last - first + 1) / _MOST_TICKS)).astype(int)

@@ -78,7 +78,7 @@ def plot_meeting_times(
     )  # fmt: skip
     canvas.draw("hist", histogram, color="C0", alpha=0.7)
     canvas.draw("survival", survival, color="C0")
-    _mark_burn_in(canvas, fit, ranges)
+    _mark_iterations(canvas, fit, times.max(), ranges)
     canvas.limits("y", ranges)
     return canvas.finish("coupled iterations", titles=titles)
 
@@ -143,7 +143,7 @@ def plot_total_variation(
         enough = int(iterations[np.argmax(high < tolerance)])
         label = f"below {tolerance:g} from {enough:,}"
         canvas.draw("enough", _vertical(enough, ranges), label, color="C1")
-    _mark_burn_in(canvas, fit, ranges)
+    _mark_iterations(canvas, fit, last, ranges)
     canvas.limits("y", ranges)
     title = f"Distance from the posterior\nfor a chain {start}"
     return canvas.finish("iteration", "total variation", [title])
@@ -167,8 +167,11 @@ def _vertical(at: float, ranges: list[Any]) -> Any:
     )
 
 
-def _mark_burn_in(canvas: Canvas, fit: xr.DataTree, ranges: list[Any]) -> None:
+def _mark_iterations(canvas: Canvas, fit: xr.DataTree, last: float, ranges: list[Any]) -> None:
+    """Mark the burn-in, and tick whole iterations as far as it or `last`."""
     if np.ndim(fit.attrs.get("burn_in", [])) == 0:
         burn_in = int(fit.attrs["burn_in"])
         label = f"burn-in used: {burn_in:,}"
         canvas.draw("burn_in", _vertical(burn_in, ranges), label, color="B1", linestyle="C1")
+        last = max(last, burn_in)
+    canvas.whole_axis(0, last)
