@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.bounds.arguments import probabilities, real_number
+from pymc_unbiased.bounds.arguments import (
+    check_prob_is_used,
+    probabilities,
+    real_number,
+)
 from pymc_unbiased.bounds.budgets import kl_of_log_ratio, kl_to_move_mean, kl_to_move_quantile
 from pymc_unbiased.bounds.quantity import Side
 from pymc_unbiased.core.checks import one_of
@@ -140,8 +144,7 @@ def kl_to_reach(
     0.5
     """
     one_of("statistic", statistic, ["mean", "probability", "quantile"])
-    if statistic != "quantile" and prob is not None:
-        raise InvalidInputError('`prob` is the level of a quantile: add statistic="quantile".')
+    check_prob_is_used(statistic, prob)
     level = real_number("prob", probabilities(prob)) if statistic == "quantile" else None
     if isinstance(value, Mapping) and var_names is None:
         var_names = list(value)

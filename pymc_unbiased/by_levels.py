@@ -9,12 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.core.checks import positive_number
 from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
 from pymc_unbiased.core.hierarchy import Seen, at_level, embedding
-from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.plan import from_arrays, to_arrays
-from pymc_unbiased.core.target import log_densities
 from pymc_unbiased.core.truncated import Truncated
 from pymc_unbiased.estimators.error_bars import effective_sizes, standard_errors
 from pymc_unbiased.estimators.multilevel.ascent import Ascent, ascend
@@ -29,6 +26,7 @@ from pymc_unbiased.estimators.multilevel.rungs import Chains, rung_below
 from pymc_unbiased.estimators.planning import Request
 from pymc_unbiased.estimators.survey import CHAINS, Survey
 from pymc_unbiased.estimators.truncation import Increments, truncate
+from pymc_unbiased.estimators.truncation.costs import checked_cost
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.model.levels import Levels, OneLevel
 from pymc_unbiased.model.reading import data_groups
@@ -38,6 +36,8 @@ from pymc_unbiased.stages import (
     Draws,
     chain_groups,
     check_draws,
+    draws_at,
+    estimated_layout,
     extend_draws,
     fingerprint,
     kernel_attrs,
@@ -45,7 +45,7 @@ from pymc_unbiased.stages import (
     tune_and_survey,
     warn_of_budget,
 )
-from pymc_unbiased.tuning.pilots import Pilots, quantities_at
+from pymc_unbiased.tuning.pilots import Pilots
 
 PILOT_DRAWS, PYTHON_PILOT_DRAWS = 64, 32
 # Gaps between levels are products of two draws, so a pilot tends to understate their variance.
@@ -72,16 +72,12 @@ class Job(NamedTuple):
     survival: np.ndarray | None = None  # the user's own law
 
 
-def doubling_cost(level: int) -> float:
-    return 2.0**level
-
-
 def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
     """Tune, truncate and report. `execution` holds the keywords of `Run`."""
     levels, request = job.levels, job.request
     if job.method == "truncation" and request.lag is not None:
         raise InvalidInputError('`lag` belongs to method="lagged". Leave it out.')
-    job = job._replace(cost=functools.partial(_checked_cost, job.cost))
+    job = job._replace(cost=functools.partial(checked_cost, job.cost))
     problem, given = levels.problem(0), _given_points(job, 0)
     check_draws(problem, request)
     started = time.process_time()
@@ -110,13 +106,9 @@ def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
     if len(truncated.replicates):
         truncated, measured = _measured(job, ascent, truncated)
         attrs |= measured
-    estimated = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
+    estimated = estimated_layout(problem)
     coords = data_groups(levels.model(0))[0]
     return build_truncated_result(estimated, truncated, attrs, coords=coords, groups=groups)
-
-
-def _checked_cost(cost: Callable[[int], float], level: int) -> float:
-    return positive_number(f"cost({level})", cost(level))
 
 
 def _given_points(job: Job, level: int) -> np.ndarray | None:
@@ -138,7 +130,7 @@ def _survey(job: Job, pilots: Pilots, level: int) -> tuple[Survey, np.ndarray | 
 
 def _truncate(run: Run, job: Job, ascent: Ascent) -> Truncated:
     request, problem, ladder = job.request, job.levels.problem(0), ascent.ladder
-    layout = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
+    layout = estimated_layout(problem)
     if ascent.cost > request.budget * job.cost(0) / 2:
         raise InvalidInputError(
             f"Tuning the levels took over half of `max_evaluations`={request.budget:,.0f}, and a "
@@ -266,6 +258,6 @@ def _levels_identity(job: Job) -> dict[str, str]:
 def _seen_chains(job: Job, seen: Seen) -> xr.DataTree:
     problem = job.levels.problem(seen.level)
     coords, groups = data_groups(job.levels.model(seen.level))
-    drawn = Draws(quantities_at(problem, seen.states), log_densities(seen.states), 1)
+    drawn = draws_at(problem, seen.states)
     root = {"/": xr.Dataset(attrs={"posterior_level": seen.level})}
     return xr.DataTree.from_dict(root | groups | chain_groups(problem, drawn, coords))

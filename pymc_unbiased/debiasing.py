@@ -14,6 +14,7 @@ from pymc_unbiased.core.checks import one_of, positive_number, whole_number
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.estimators.truncation import SCHEMES, Increments, Law, tabulate_law, truncate
+from pymc_unbiased.estimators.truncation.costs import checked_cost, doubling_cost
 from pymc_unbiased.estimators.truncation.laws import MAX_LEVEL
 from pymc_unbiased.execution.run import Arrays, Run
 from pymc_unbiased.execution.seeds import RandomSeed, stream
@@ -76,7 +77,7 @@ def debias(
     checkpoint : path, optional
         A file in which work is saved. The same call resumes it, and a larger size extends it.
     random_seed : int or numpy.random.Generator, optional
-        The same seed gives the same result, wherever it runs.
+        The same seed gives the same result, whatever the cores or the executor.
     progressbar : bool
         Whether to show progress.
 
@@ -110,7 +111,7 @@ def debias(
         finest_level = whole_number("finest_level", finest_level, 0, MAX_LEVEL)
     pilot_draws = whole_number("pilot_draws", pilot_draws, 8, 10**6)
     one_of("scheme", scheme, SCHEMES)
-    level_cost = (lambda level: 2.0**level) if cost is None else cost
+    level_cost = doubling_cost if cost is None else cost
     for name, function in [("increment", increment), ("cost", level_cost)]:
         if not callable(function):
             raise InvalidInputError(f"`{name}` must be a function of the level, not {function!r}.")
@@ -124,9 +125,7 @@ def debias(
         return {
             "estimator": f"debias, {scheme}",
             "increment": _digest(*(_probe(increment, field.shape, level) for level in levels)),
-            "cost": _digest(
-                [positive_number("cost(level)", level_cost(level)) for level in levels]
-            ),
+            "cost": _digest([checked_cost(level_cost, level) for level in levels]),
             "law": "optimised" if survival is None else _digest(survival),
             "finest_level": str(finest_level),
             "pilot_draws": str(pilot_draws),

@@ -8,21 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.by_levels import Job, doubling_cost, estimate_by_levels
+from pymc_unbiased.by_levels import Job, estimate_by_levels
 from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.core.errors import UnreliableEstimateError
-from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
-from pymc_unbiased.core.target import log_densities
 from pymc_unbiased.estimators.error_bars import effective_sizes, standard_errors
 from pymc_unbiased.estimators.lagged import replicate
-from pymc_unbiased.estimators.planning import (
-    Request,
-    Sizing,
-    count_replicates,
-    make_plan,
-)
+from pymc_unbiased.estimators.planning import Request, Sizing, count_replicates, make_plan
 from pymc_unbiased.estimators.reliability import doubt
+from pymc_unbiased.estimators.truncation.costs import doubling_cost
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.kernels.sampler import FAILURES
@@ -36,6 +30,8 @@ from pymc_unbiased.stages import (
     chain_groups,
     check_draws,
     check_request,
+    draws_at,
+    estimated_layout,
     fingerprint,
     kernel_attrs,
     posterior_draws,
@@ -44,7 +40,7 @@ from pymc_unbiased.stages import (
     warn_of_budget,
 )
 from pymc_unbiased.steps.choices import first_kernel, read_step
-from pymc_unbiased.tuning.pilots import Pilots, load_kernels, quantities_at
+from pymc_unbiased.tuning.pilots import Pilots, load_kernels
 
 
 class Tuning(NamedTuple):
@@ -181,7 +177,7 @@ def estimate(
             count, wanted = count_replicates(sizing, request)
             found = replicate(run, "Replicates", plan._replace(limit=request.limit), count)
         except UnreliableEstimateError as error:
-            seen = Draws(quantities_at(problem, error.result), log_densities(error.result), 1)
+            seen = draws_at(problem, error.result)
             error.result = xr.DataTree.from_dict(groups | chain_groups(problem, seen, coords))
             raise
 
@@ -201,7 +197,7 @@ def estimate(
         "compile_seconds": compile_seconds,
     }
     warn_of_budget(request, count, wanted, ess, 3)
-    estimated = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
+    estimated = estimated_layout(problem)
     stats = {name: found[name] for name in ("meeting_time", "cost")}
     groups = groups | chain_groups(problem, drawn, coords) if request.draws else {}
     result = build_result(

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pymc_unbiased.bounds.arguments import (
+    check_one_kind_of_budget,
     one_budget,
     real_array,
     real_number,
@@ -124,8 +125,7 @@ def event(
     probability = real_number("probability", probability, 0)
     if probability > 1:
         raise InvalidInputError(f"`probability` must be at most 1, not {probability}.")
-    if (kl is None) == (renyi is None):
-        raise InvalidInputError("Give one budget: either `kl`, in nats, or `renyi`.")
+    check_one_kind_of_budget(kl, renyi)
     lower, upper = (
         probability_bound(probability, one_budget(kl), sign)[0]
         if renyi is None

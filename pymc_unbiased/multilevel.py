@@ -7,10 +7,11 @@ from typing import Any
 
 import xarray as xr
 
-from pymc_unbiased.by_levels import Job, doubling_cost, estimate_by_levels
+from pymc_unbiased.by_levels import Job, estimate_by_levels
 from pymc_unbiased.core.checks import one_of, whole_number
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.estimators.truncation import Law, tabulate_law
+from pymc_unbiased.estimators.truncation.costs import doubling_cost
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.model.levels import Levels
 from pymc_unbiased.stages import METHODS, check_request

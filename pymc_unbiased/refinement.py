@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_unbiased.core.checks import positive_number
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.target import LOG_PRIOR
+from pymc_unbiased.estimators.truncation.costs import checked_cost
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.model.reading import find_model, read_conditional
 from pymc_unbiased.model.starts import read_initvals
@@ -82,11 +82,9 @@ def refinement_summary(
         numbers = np.arange(len(widths))
         table = pd.DataFrame({"width": widths.mean(axis=1), "cost": np.median(seconds, axis=1)})
         if cost is not None:
-            table["cost"] = [positive_number(f"cost({n})", cost(n)) for n in range(len(widths))]
+            table["cost"] = [checked_cost(cost, level) for level in range(len(widths))]
         if levels is not None:
-            finest = np.reshape(np.asarray(levels), (levels.shape[0] * levels.shape[1], -1)).max(
-                axis=1
-            )
+            finest = np.asarray(levels).reshape(*levels.shape[:2], -1).max(axis=2).ravel()
             table["reached"] = (finest[:, None] >= numbers).mean(axis=0)
         undecided = np.append(1.0, np.minimum(widths[:-1], 1).mean(axis=1))
         table["expected_cost"] = table["cost"] * undecided

@@ -10,13 +10,11 @@ import xarray as xr
 
 from pymc_unbiased.core.checks import positive_number, whole_number
 from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.sweep import Sweep
 from pymc_unbiased.core.target import log_densities
-from pymc_unbiased.estimators.planning import (
-    Request,
-    survey_kernel,
-)
+from pymc_unbiased.estimators.planning import Request, survey_kernel
 from pymc_unbiased.estimators.survey import CHAINS, Survey
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.model.reading import Reading
@@ -115,6 +113,15 @@ def extend_draws(run: Run, sweep: Sweep, states: np.ndarray, begun: Draws, draws
         heights.append(log_densities(trace.states))
         states = trace.last
     return Draws(np.concatenate(values, axis=1), np.concatenate(heights, axis=1), begun.thin)
+
+
+def draws_at(problem: Any, states: np.ndarray) -> Draws:
+    """Return evaluated states, such as those behind a refusal, as unthinned draws."""
+    return Draws(quantities_at(problem, states), log_densities(states), 1)
+
+
+def estimated_layout(problem: Any) -> Layout:
+    return Layout(x for x in problem.quantities if x.name in problem.estimated_names)
 
 
 def chain_groups(problem: Any, draws: Draws, coords: Mapping[str, Any]) -> dict[str, xr.Dataset]:

@@ -52,6 +52,16 @@ def probabilities(prob: Any) -> np.ndarray:
     return array
 
 
+def check_prob_is_used(statistic: str, prob: Any) -> None:
+    if statistic != "quantile" and prob is not None:
+        raise InvalidInputError('`prob` is the level of a quantile: add statistic="quantile".')
+
+
+def check_one_kind_of_budget(kl: Any, renyi: Any) -> None:
+    if (kl is None) == (renyi is None):
+        raise InvalidInputError("Give one budget: either `kl`, in nats, or `renyi`.")
+
+
 def renyi_budgets(renyi: Any) -> RenyiBudgets:
     """Read ``{order: budget}`` or ``{order: (forward, reverse)}``."""
     if not isinstance(renyi, Mapping) or not renyi:

@@ -7,7 +7,7 @@ from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.controls import split_sums
 from pymc_unbiased.estimators.survey import check_finite
-from pymc_unbiased.execution.run import Arrays, Run
+from pymc_unbiased.execution.run import Arrays, Run, joined
 from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
@@ -39,6 +39,6 @@ def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -
 def replicate(run: Run, phase: str, plan: Plan, count: int) -> Arrays:
     """Return the first `count` replicates of a phase, and the tally of its blocks."""
     blocks = run.blocks(phase, run_block, plan, -(-count // plan.block_size))
-    joined = {name: np.concatenate([block[name] for block in blocks]) for name in blocks[0]}
-    tally = joined.pop("tally").sum(axis=0)
-    return {name: array[:count] for name, array in joined.items()} | {"tally": tally}
+    found = joined(blocks)
+    tally = found.pop("tally").sum(axis=0)
+    return {name: array[:count] for name, array in found.items()} | {"tally": tally}

@@ -16,7 +16,7 @@ from pymc_unbiased.execution.progress import ProgressBar
 from pymc_unbiased.execution.seeds import RandomSeed, resolve_seed
 from pymc_unbiased.execution.worker import one_thread
 
-__all__ = ["Arrays", "Run"]
+__all__ = ["Arrays", "Run", "joined"]
 
 
 class Run:
@@ -166,6 +166,11 @@ class Run:
         if name not in self._saved:
             self._saved[name] = self._checkpoint.load(name) if self._checkpoint else {}
         return self._saved[name]
+
+
+def joined(parts: Sequence[Arrays]) -> Arrays:
+    """Put the results of several tasks end to end."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _order(count: int, done: Container[int], early: Sequence[int]) -> list[int]:

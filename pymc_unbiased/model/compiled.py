@@ -167,10 +167,7 @@ class CompiledModel:
     ) -> None:
         named = {**estimated, **drawn}
         frozen = dict(zip(named, graphs.freeze(list(named.values()), inputs), strict=True))
-        shapes = {name: output.type.shape for name, output in frozen.items()}
-        if unknown := [name for name in named if None in shapes[name]]:
-            found = graphs.evaluate([frozen[name].shape for name in unknown], self._at)
-            shapes.update(zip(unknown, (tuple(map(int, x)) for x in found), strict=True))
+        shapes = graphs.shapes_at(frozen, self._at)
         known_dims = model.named_vars_to_dims
         self.quantities = Layout(
             Field(name, shapes[name], x.dtype, tuple(known_dims.get(name, getattr(x, "dims", ()))))

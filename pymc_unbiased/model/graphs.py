@@ -3,10 +3,12 @@
 import contextlib
 import hashlib
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pymc.initial_point import make_initial_point_fn
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
 from pytensor.gradient import NullTypeGradError
@@ -96,6 +98,23 @@ def evaluate(outputs: Sequence[Variable], at: Mapping[Variable, np.ndarray]) -> 
     """Evaluate once, without compiling to machine code."""
     with interpreted():
         return list(interpret(list(at), outputs)(*at.values()))
+
+
+def shapes_at(
+    named: Mapping[str, Variable], at: Mapping[Variable, np.ndarray]
+) -> dict[str, tuple[int, ...]]:
+    """Return each variable's shape, evaluating only those that its type leaves open."""
+    shapes = {name: x.type.shape for name, x in named.items()}
+    if unknown := [name for name, shape in shapes.items() if None in shape]:
+        found = evaluate([named[name].shape for name in unknown], at)
+        shapes.update(zip(unknown, (tuple(map(int, shape)) for shape in found), strict=True))
+    return shapes
+
+
+def initial_point(model: Any) -> dict[str, np.ndarray]:
+    """Return the model's initial point, without compiling to machine code."""
+    with interpreted():
+        return make_initial_point_fn(model=model)(0)
 
 
 def differentiate(

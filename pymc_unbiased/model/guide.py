@@ -11,7 +11,7 @@ from pytensor.graph import Variable
 
 from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.core.guide import Slopes
+from pymc_unbiased.core.guide import Choice, Slopes
 from pymc_unbiased.core.jit import run_rows
 from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.model import graphs
@@ -145,7 +145,14 @@ class ModelGuide:
     def differentiable(self) -> bool:
         return self._compiled[1]
 
-    def load(self) -> None:
+    def prepare(self, choice: Choice) -> None:
+        """Compile or check what the chosen kernel will ask of this guide."""
+        if not choice.from_prior:
+            self._load()
+        elif not choice.independent:
+            self.require_gaussian()
+
+    def _load(self) -> None:
         """Compile now, so that forked workers inherit the code."""
         run_rows(self._compiled[0].address, np.empty((0, 0)), np.empty((0, 0)))
         _ = self._evaluate

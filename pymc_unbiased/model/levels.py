@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from pymc.initial_point import make_initial_point_fn
 from pymc.model.core import BaseModel
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
@@ -162,8 +161,7 @@ def _build(model_at_level: Callable[[int], Any], level: int) -> Any:
 
 def _density_somewhere(model: Any) -> Callable[[], float]:
     """Evaluate beside the initial point, at which a solver is often exact."""
-    with graphs.interpreted():
-        start = make_initial_point_fn(model=model)(0)
+    start = graphs.initial_point(model)
     at = {value: start[value.name] for value in model.value_vars}
     for value in model.continuous_value_vars:
         at[value] = np.asarray(at[value] + 0.1, value.dtype)
@@ -180,11 +178,7 @@ def _density_somewhere(model: Any) -> Callable[[], float]:
 
 def _shapes(model: Any) -> dict[str, tuple[int, ...]]:
     variables = {x.name: graphs.tensor(x) for x in model.free_RVs + model.deterministics}
-    shapes = {name: x.type.shape for name, x in variables.items()}
-    if unknown := [name for name, shape in shapes.items() if None in shape]:
-        found = graphs.evaluate([variables[name].shape for name in unknown], {})
-        shapes.update(zip(unknown, (tuple(map(int, shape)) for shape in found), strict=True))
-    return shapes
+    return graphs.shapes_at(variables, {})
 
 
 def _check_names(first: Any, model: Any, estimated: Any, level: int) -> None:

@@ -10,7 +10,6 @@ import pymc as pm
 import xarray as xr
 from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
-from pymc.initial_point import make_initial_point_fn
 from pymc.model.core import BaseModel
 from pytensor.graph import Variable, graph_inputs
 
@@ -87,8 +86,7 @@ def read_conditional(model: Any, moved: Sequence[Variable], **options: Any) -> C
     readings = _CONDITIONALS.setdefault(model, {})
     key = (tuple(value.name for value in moved), *options.items())
     if key not in readings or readings[key][0] != contents:
-        with graphs.interpreted():
-            start = make_initial_point_fn(model=model)(0)
+        start = graphs.initial_point(model)
         readings[key] = contents, held, CompiledModel(model, start, moved=moved, **options)
     return readings[key][2]
 

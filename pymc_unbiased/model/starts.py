@@ -24,8 +24,8 @@ class Starts:
     def __init__(self, model: Any) -> None:
         proper = [rv for rv in model.free_RVs if not isinstance(rv.owner.op, FlatRV | HalfFlatRV)]
         self._flat = [rv.name for rv in model.free_RVs if isinstance(rv.owner.op, FlatRV)]
+        self.default = graphs.initial_point(model)
         with graphs.interpreted():
-            self.default: dict[str, np.ndarray] = make_initial_point_fn(model=model)(0)
             overrides = dict.fromkeys(proper, "prior")
             self._prior = make_initial_point_fn(model=model, overrides=overrides)
 

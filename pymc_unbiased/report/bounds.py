@@ -7,7 +7,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.bounds.arguments import budgets, probabilities, renyi_budgets
+from pymc_unbiased.bounds.arguments import (
+    budgets,
+    check_one_kind_of_budget,
+    check_prob_is_used,
+    probabilities,
+    renyi_budgets,
+)
 from pymc_unbiased.bounds.correlations import correlation_bounds
 from pymc_unbiased.bounds.events import event_bounds
 from pymc_unbiased.bounds.means import mean_bounds
@@ -117,11 +123,9 @@ def misspecification_bounds(
         (axes if values.ndim else attrs)[name] = values.tolist()
         return values.ravel().tolist()
 
-    if statistic != "quantile" and prob is not None:
-        raise InvalidInputError('`prob` is the level of a quantile: add statistic="quantile".')
+    check_prob_is_used(statistic, prob)
     levels = register("prob", probabilities(prob)) if statistic == "quantile" else []
-    if (kl is None) == (renyi is None):
-        raise InvalidInputError("Give one budget: either `kl`, in nats, or `renyi`.")
+    check_one_kind_of_budget(kl, renyi)
     if renyi is None:
         spends = register("kl", budgets(kl))
     else:

@@ -14,7 +14,7 @@ from rich.table import Column
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.plan import from_arrays, to_arrays
-from pymc_unbiased.core.sweep import Gaussian, Sweep
+from pymc_unbiased.core.sweep import Sweep
 from pymc_unbiased.core.target import LOG_PRIOR, POINT
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import EVALUATIONS, FAILURES, Sampler
@@ -22,11 +22,12 @@ from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.probit import to_log_odds, to_normal
 from pymc_unbiased.model.reading import find_model, read_conditional
 from pymc_unbiased.model.starts import no_density_error
+from pymc_unbiased.tuning.pilots import NO_ROWS, idle_sampler
 
 type Point = dict[str, np.ndarray]
 type Stats = dict[str, tuple[type, list[int]]]
 
-NO_ROWS = np.empty((0, 0))
+
 FIRST_WINDOW, MOST_WINDOW_VALUES = 25, 4_000_000
 _BOOKKEEPING = ("tune_draws", "iteration", "_ends", "_window", "_sent")
 COMMON_STATS: Stats = {
@@ -284,9 +285,7 @@ class CompiledStep(BlockedStep):
         _LIVING[self._token] = self
         if problem is getattr(self, "problem", None):
             return
-        size = problem.continuous
-        idle = Sweep.build([], problem.sites, [Gaussian.diagonal(np.zeros(size), np.ones(size))])
-        self.sampler = Sampler(problem.target, idle, self.rng)
+        self.sampler = idle_sampler(problem, rng=self.rng)
         self.evaluate(NO_ROWS)
         self._names = list(problem.layout.fields)
         self._places = [

@@ -49,10 +49,7 @@ def first_kernel(model: Any, reading: Reading) -> Kernel:
     if problem.follows_gradient or not problem.continuous:
         return default_kernel(problem)
     guide = read_guide(model, problem)
-    if not choice.from_prior:
-        guide.load()
-    elif not choice.independent:
-        guide.require_gaussian()
+    guide.prepare(choice)
     point = problem.layout.flatten(reading.starts.default)
     return GradientFreeKernel.chosen(problem, guide, choice, point)
 

@@ -11,12 +11,12 @@ from pymc_unbiased.core.target import HAS_GRADIENT, gradients, points
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.kernels.chains import run_chain
 from pymc_unbiased.model.reading import require_gradient
-from pymc_unbiased.steps.base import NO_ROWS, CompiledStep
+from pymc_unbiased.steps.base import CompiledStep
 from pymc_unbiased.tuning.adapt import default_kernel
 from pymc_unbiased.tuning.climb import climb
 from pymc_unbiased.tuning.fit import fit_to_gradients, relative_width
 from pymc_unbiased.tuning.kernel import Kernel
-from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots
 
 MOST_EVALUATIONS = 1_000_000  # for one draw
 # One climber from far away is now and then flung to where the gradient has overflowed.

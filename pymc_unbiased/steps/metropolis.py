@@ -68,10 +68,7 @@ class MetropolisStep(CompiledStep):
 
     def prepare(self) -> None:
         self.guide = read_guide(self.model, self.problem)
-        if not self.choice.from_prior:
-            self.guide.load()
-        elif not self.choice.independent:
-            self.guide.require_gaussian()
+        self.guide.prepare(self.choice)
         take_steps(self.sampler, 0, 1, 0.0)
         self._follows_prior = not self.choice.draws_from_prior and self.guide.has_outside_parents
 

@@ -17,7 +17,7 @@ from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
 from pymc_unbiased.tuning.straighten import unchart
 
-_NO_ROWS = np.empty((0, 0))
+NO_ROWS = np.empty((0, 0))
 # Tuning takes the middle of a bracket for the log-likelihood, once it is this narrow.
 NARROW, MOST_REFINEMENTS = 4.0, 12
 
@@ -104,7 +104,7 @@ class Pilots:
         moved = positions(states, self.problem, chart)
         moved[:] = unchart(chart, at[:, : self.problem.continuous], moved)[0]
         sampler = idle_sampler(self.problem, chart)
-        evaluate_states(sampler, states, _NO_ROWS)
+        evaluate_states(sampler, states, NO_ROWS)
         if self.problem.bracketed:
             refine_states(sampler, states, MOST_REFINEMENTS, NARROW)
         self.charge(sampler.tally)
@@ -123,16 +123,19 @@ def quantities_at(problem: Problem, states: np.ndarray) -> np.ndarray:
 def load_kernels(problem: Problem) -> None:
     """Compile the model and the kernels now, so that forked workers inherit them."""
     sampler, counts = idle_sampler(problem), np.empty(0, np.int64)
-    evaluate_states(sampler, _NO_ROWS, _NO_ROWS)
-    unchart(IDENTITY, _NO_ROWS, _NO_ROWS)
-    run_chain(sampler, 1, 0.0, _NO_ROWS, _NO_ROWS)
-    run_lagged_pairs(sampler, _NO_ROWS, 0, 1, 1, 1, _NO_ROWS, counts, counts)
+    evaluate_states(sampler, NO_ROWS, NO_ROWS)
+    unchart(IDENTITY, NO_ROWS, NO_ROWS)
+    run_chain(sampler, 1, 0.0, NO_ROWS, NO_ROWS)
+    run_lagged_pairs(sampler, NO_ROWS, 0, 1, 1, 1, NO_ROWS, counts, counts)
 
 
-def idle_sampler(problem: Problem, chart: Chart = IDENTITY) -> Sampler:
+def idle_sampler(
+    problem: Problem, chart: Chart = IDENTITY, rng: np.random.Generator | None = None
+) -> Sampler:
+    """Return a sampler with no moves, which serves to evaluate states."""
     unit = Gaussian.diagonal(np.zeros(problem.continuous), np.ones(problem.continuous))
     sweep = Sweep.build([], problem.sites, [unit], chart=chart)
-    return Sampler(problem.target, sweep, np.random.default_rng(0))
+    return Sampler(problem.target, sweep, np.random.default_rng(0) if rng is None else rng)
 
 
 def _run_one(

@@ -9,7 +9,7 @@ from pymc_unbiased.core.guide import Guide
 from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.core.target import LOWER, POINT, UPPER, Problem, log_densities, points
 from pymc_unbiased.kernels.chains import evaluate_states, refine_states
-from pymc_unbiased.tuning.pilots import MOST_REFINEMENTS, NARROW, Pilots, idle_sampler
+from pymc_unbiased.tuning.pilots import MOST_REFINEMENTS, NARROW, NO_ROWS, Pilots, idle_sampler
 
 TASKS, BATCH = 16, 256
 # A difference spans this share of the fit's spread, to rise above a solver's own noise.
@@ -92,7 +92,7 @@ def _evaluate(
 ) -> Evaluated:
     states, sampler = np.tile(template, (len(positions), 1)), idle_sampler(problem)
     points(states, problem.continuous)[:] = positions
-    evaluate_states(sampler, states, np.empty((0, 0)))
+    evaluate_states(sampler, states, NO_ROWS)
     if refinements:
         refine_states(sampler, states, refinements, 0.0)
     return Evaluated(states, sampler.tally)

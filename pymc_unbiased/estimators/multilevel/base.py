@@ -13,7 +13,7 @@ import numpy as np
 from pymc_unbiased.core.hierarchy import Hierarchy
 from pymc_unbiased.estimators.multilevel.increments import Ladder, draw_increments
 from pymc_unbiased.estimators.multilevel.rungs import rung_below
-from pymc_unbiased.execution.run import Arrays, Run
+from pymc_unbiased.execution.run import Arrays, Run, joined
 from pymc_unbiased.execution.seeds import stream
 
 TASKS, DRAWS, PYTHON_DRAWS = 4, 6, 3
@@ -67,8 +67,8 @@ def _measure(
 ) -> tuple[float, float]:
     """Return the work of a level's increment for the worst quantity, and what measuring cost."""
     tasks = [(level, count, run.seed, index) for index in range(TASKS)]
-    parts = run.map("Pilot", _draw, tasks, common=(ladder,))
-    values, costs = (np.concatenate([part[name] for part in parts]) for name in ("value", "cost"))
+    drawn = joined(run.map("Pilot", _draw, tasks, common=(ladder,)))
+    values, costs = drawn["value"], drawn["cost"]
     relative = values.var(axis=0, ddof=1)[variance > 0] / variance[variance > 0]
     return float(relative.max(initial=0) * costs.mean()), float(costs.sum())
 

@@ -17,9 +17,9 @@ from pymc_unbiased.estimators.planning import Sizing
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import Sampler
 from pymc_unbiased.tuning.gradient_free import degrees_of_freedom
+from pymc_unbiased.tuning.pilots import NO_ROWS
 
 START_ATTEMPTS = 200
-_NO_ROWS = np.empty((0, 0))
 
 
 class Rung(NamedTuple):
@@ -73,7 +73,7 @@ class Chains:
             position[self._moved] = positions(below, self._tuned, chart)
             center, spread = self.sweep.center[0, self.fresh], self.sweep.spread[0, self.fresh]
             position[self.fresh] = center + spread * noise
-        evaluate_states(self.sampler, state[None], _NO_ROWS)
+        evaluate_states(self.sampler, state[None], NO_ROWS)
         return -float(noise @ noise) / 2
 
     def start(self, chain: int, pool: np.ndarray | None = None) -> None:

@@ -1,7 +1,7 @@
 """Drawing increments: for the pilot, and as blocks of replicates."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from pymc_unbiased.core.errors import ModelError, UnbiasedError
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.estimators.truncation.laws import draw_levels
-from pymc_unbiased.execution.run import Arrays
+from pymc_unbiased.execution.run import Arrays, joined
 from pymc_unbiased.execution.seeds import stream
 
 PHASE = "replicates"
@@ -76,10 +76,6 @@ def replicate_block(shared: Any, design: Design, seed: int, phase: str, index: i
             part = _draw(shared, design.increments, level, len(owners), rng, own_paths)
             parts.append({**part, "replicate": owners})
     return joined(parts)
-
-
-def joined(parts: Sequence[Arrays]) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _paths(rng: np.random.Generator, count: int) -> np.ndarray:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_unbiased.core.checks import positive_number
 from pymc_unbiased.core.errors import InvalidInputError, UnbiasedError
 from pymc_unbiased.core.truncated import Truncated
 from pymc_unbiased.estimators.truncation import draws as drawing
+from pymc_unbiased.estimators.truncation.costs import checked_cost
 from pymc_unbiased.estimators.truncation.draws import Design, Increments
 from pymc_unbiased.estimators.truncation.evidence import MARGIN, MIN_TAIL_DRAWS, Evidence
 from pymc_unbiased.estimators.truncation.forecast import (
@@ -23,7 +23,7 @@ from pymc_unbiased.estimators.truncation.forecast import (
 from pymc_unbiased.estimators.truncation.laws import OUT_OF_REACH, no_steeper, use_probabilities
 from pymc_unbiased.estimators.truncation.moments import path_correlations, ratio
 from pymc_unbiased.estimators.truncation.pilot import Pilot, law_objection, law_rate, run_pilot
-from pymc_unbiased.execution.run import Arrays, Run
+from pymc_unbiased.execution.run import Arrays, Run, joined
 
 FEWEST_REPLICATES = 100
 SIZE_MARGIN = 1.25
@@ -88,7 +88,7 @@ def truncate(
     tail_draws
         The draws that a level needs before its tails are judged.
     """
-    cost = functools.cache(functools.partial(_checked_cost, cost))
+    cost = functools.cache(functools.partial(checked_cost, cost))
     finest = increments.finest_level
     needs_rate = survival is None and steepest == math.inf
     pilot = run_pilot(run, increments, cost, scheme, survival, pilot_draws, max_cost, needs_rate)
@@ -165,10 +165,6 @@ def truncate(
     return Truncated(values, mcse, stats, table, seconds, attrs, refusal)
 
 
-def _checked_cost(cost: Callable[[int], float], level: int) -> float:
-    return positive_number(f"cost({level})", cost(level))
-
-
 def _size_for(
     variance: np.ndarray, target_mcse: ArrayLike | None, max_cost: float, mean_cost: float
 ) -> int:
@@ -223,7 +219,7 @@ def _run_replicates(
     blocks = run.blocks(
         drawing.PHASE, drawing.replicate_block, design, len(by_block), early=early.tolist()
     )
-    main = drawing.joined(blocks)
+    main = joined(blocks)
     main["replicate"] += np.repeat(starts[:-1], [len(block["level"]) for block in blocks])
     kept = main["replicate"] < count
     return levels, {name: column[kept] for name, column in main.items()}
@@ -235,7 +231,7 @@ def _by_level(pilot: Pilot, main: Arrays) -> list[Arrays]:
     for level in range(max(len(pilot.draws), main["level"].max() + 1)):
         rows = np.flatnonzero(main["level"] == level)
         own = {name: main[name][rows] for name in pilot.draws[0]}
-        levels.append(drawing.joined([own, *pilot.draws[level : level + 1]]))
+        levels.append(joined([own, *pilot.draws[level : level + 1]]))
     return levels
 
 

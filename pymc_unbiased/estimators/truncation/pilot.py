@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.estimators.truncation.draws import Increments, joined, pilot_chunk
+from pymc_unbiased.estimators.truncation.draws import Increments, pilot_chunk
 from pymc_unbiased.estimators.truncation.evidence import MARGIN, REMEDIES, STANDARD_ERRORS, Evidence
 from pymc_unbiased.estimators.truncation.laws import OUT_OF_REACH
-from pymc_unbiased.execution.run import Arrays, Run
+from pymc_unbiased.execution.run import Arrays, Run, joined
 
 # Each round may spend four times as much on a level as the last, and go this deep.
 DEEPEST_BY_ROUND = (5, 11, 23, 47, 47)
