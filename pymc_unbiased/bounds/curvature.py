@@ -32,7 +32,7 @@ class Curvature(NamedTuple):
 def read_curvature(convexity: Any, hessian_bound: Any, size: int) -> Curvature:
     """Whiten by `hessian_bound`, unless it is a number: no whitening then narrows the gap."""
     lower, upper = _read("convexity", convexity, size), _read("hessian_bound", hessian_bound, size)
-    whitening, largest = Gaussian.diagonal(np.zeros(size), np.ones(size)), 1.0
+    whitening, largest = Gaussian.standard(size), 1.0
     if upper.ndim == 0:
         largest = float(upper)
     elif upper.ndim == 1:

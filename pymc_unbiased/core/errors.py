@@ -24,7 +24,7 @@ class UnreliableEstimateError(UnbiasedError):
 
     Attributes
     ----------
-    result : xarray.DataTree or None
+    result : xarray.DataTree, xarray.DataArray or None
         As much of the run as exists, for diagnosis only.
     """
 

@@ -67,6 +67,10 @@ class Gaussian(NamedTuple):
     def diagonal(cls, center: np.ndarray, scale: np.ndarray) -> Self:
         return cls(center, scale, np.empty((0, len(center))), np.empty(0))
 
+    @classmethod
+    def standard(cls, size: int) -> Self:
+        return cls.diagonal(np.zeros(size), np.ones(size))
+
     @property
     def spread(self) -> np.ndarray:
         """The standard deviation of each coordinate."""

@@ -1,6 +1,6 @@
 """Compile a PyTensor graph to a routine that kernels can call.
 
-All reliance on the internals of PyTensor's Numba backend is here.
+This module and `rewrites` hold the reliance on the internals of PyTensor's Numba backend.
 """
 
 import hashlib

@@ -39,7 +39,7 @@ type StartFinder = Callable[[int], np.ndarray]
 
 
 def default_kernel(problem: Problem) -> Kernel:
-    unit = Gaussian.diagonal(np.zeros(problem.continuous), np.ones(problem.continuous))
+    unit = Gaussian.standard(problem.continuous)
     main = TRAJECTORY if problem.follows_gradient else CRANK_NICOLSON
     exact = problem.follows_gradient and not len(problem.target.differenced)
     return Kernel(main, (unit,), problem.sites, straightens=exact, bracketed=problem.bracketed)

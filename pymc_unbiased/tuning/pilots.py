@@ -133,7 +133,7 @@ def idle_sampler(
     problem: Problem, chart: Chart = IDENTITY, rng: np.random.Generator | None = None
 ) -> Sampler:
     """Return a sampler with no moves, which serves to evaluate states."""
-    unit = Gaussian.diagonal(np.zeros(problem.continuous), np.ones(problem.continuous))
+    unit = Gaussian.standard(problem.continuous)
     sweep = Sweep.build([], problem.sites, [unit], chart=chart)
     return Sampler(problem.target, sweep, np.random.default_rng(0) if rng is None else rng)
 

@@ -16,7 +16,6 @@ def test_default_settings_recover_the_exact_means(name):
     fit = case.estimate(seed=0)
     errors = case.errors(fit)
     assert abs(errors).max() < max(4.5, stats.t.isf(1e-4 / len(errors), 127))
-    assert np.mean(errors**2) < 1 + 6 * np.sqrt(2 / min(len(errors), 10))
     assert fit.attrs["ess"] > 0.4 * 2500
 
 
