@@ -104,8 +104,11 @@ class Langevin(_Hamiltonian):
 
     Examples
     --------
-    >>> with model:
-    ...     idata = pm.sample(step=pmu.Langevin())
+    >>> with pm.Model():
+    ...     x = pm.Normal("x", 3, 0.5)
+    ...     idata = pm.sample(step=pmu.Langevin(), cores=1, random_seed=1, quiet=True)
+    >>> round(float(idata.posterior["x"].mean()))
+    3
     """
 
     name = "langevin"
@@ -146,8 +149,11 @@ class RandomizedHMC(_Hamiltonian):
 
     Examples
     --------
-    >>> with model:
-    ...     idata = pm.sample(step=pmu.RandomizedHMC())
+    >>> with pm.Model():
+    ...     x = pm.Normal("x", 3, 0.5)
+    ...     idata = pm.sample(step=pmu.RandomizedHMC(), cores=1, random_seed=1, quiet=True)
+    >>> round(float(idata.posterior["x"].mean()))
+    3
     """
 
     name = "randomized_hmc"

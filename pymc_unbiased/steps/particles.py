@@ -98,11 +98,15 @@ class BouncyParticle(_Thinned):
 
     Examples
     --------
-    For a logistic regression on `X` with standard normal priors:
+    A normal's bound is its precision. For a logistic regression on `X` with standard normal
+    priors it is ``1 + np.linalg.norm(X, 2) ** 2 / 4``.
 
-    >>> with model:
-    ...     bound = 1 + np.linalg.norm(X, 2) ** 2 / 4
-    ...     idata = pm.sample(step=pmu.BouncyParticle(hessian_bound=bound))
+    >>> with pm.Model():
+    ...     x = pm.Normal("x", 3, 0.5)
+    ...     step = pmu.BouncyParticle(hessian_bound=1 / 0.5**2)
+    ...     idata = pm.sample(step=step, cores=1, random_seed=1, quiet=True)
+    >>> round(float(idata.posterior["x"].mean()))
+    3
     """
 
     name = "bouncy_particle"
@@ -133,8 +137,12 @@ class ZigZag(_Thinned):
 
     Examples
     --------
-    >>> with model:
-    ...     idata = pm.sample(step=pmu.ZigZag(hessian_bound=bound))
+    >>> with pm.Model():
+    ...     x = pm.Normal("x", 3, 0.5)
+    ...     step = pmu.ZigZag(hessian_bound=1 / 0.5**2)
+    ...     idata = pm.sample(step=step, cores=1, random_seed=1, quiet=True)
+    >>> round(float(idata.posterior["x"].mean()))
+    3
     """
 
     name = "zig_zag"

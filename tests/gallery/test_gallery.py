@@ -1,6 +1,5 @@
 """One seed of every model in the gallery; `tests.benchmarks.gallery` runs twenty."""
 
-import numpy as np
 import pytest
 from scipy import stats
 
