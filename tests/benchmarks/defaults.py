@@ -8,6 +8,7 @@ import json
 import numpy as np
 
 import pymc_unbiased as pmu
+from tests.benchmarks.efficiency import flat, spread
 from tests.benchmarks.selection import chosen_models, model_parser
 
 REFERENCES = {
@@ -35,8 +36,8 @@ def reference_errors(fit, path):
 
 
 def main():
-    arguments = model_parser(__doc__, seeds=20).parse_args()
-    print("| Model | Refused | Least ESS | Median ESS | Largest distance from reference |")
+    arguments = model_parser(__doc__, seeds=10).parse_args()
+    print("| Model | Refused | Least ESS | Median ESS | Spread | Largest distance from reference |")
     for name, model in chosen_models(arguments):
         fits = []
         for seed in range(arguments.seeds):
@@ -49,7 +50,16 @@ def main():
             path = arguments.posteriordb / FOLDER / f"{REFERENCES[name]}.json"
             distance = f"{max(abs(reference_errors(fit, path)).max() for fit in fits):.1f}"
         refused = f"{arguments.seeds - len(fits)} of {arguments.seeds}"
-        cells = [name, refused, f"{min(ess):,.0f}", f"{np.median(ess):,.0f}", distance]
+        names = [rv.name for rv in model.free_RVs]
+        scatter = spread(*([flat(fit[x], names) for fit in fits] for x in ("estimate", "mcse")))
+        cells = [
+            name,
+            refused,
+            f"{min(ess):,.0f}",
+            f"{np.median(ess):,.0f}",
+            f"{scatter:.2f}",
+            distance,
+        ]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 

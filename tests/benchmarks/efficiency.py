@@ -36,5 +36,9 @@ def our_runs(model, names, variance, seeds, **options):
         errors.append(flat(fit.mcse, names)[variance > 0])
         ess = (variance[variance > 0] / errors[-1] ** 2).min()
         efficiencies.append(ess / (seconds - fit.attrs["compile_seconds"]))
-    spread = np.sqrt(np.mean(np.var(means, axis=0, ddof=1) / np.mean(np.square(errors), axis=0)))
-    return np.array(efficiencies), spread
+    return np.array(efficiencies), spread(means, errors)
+
+
+def spread(means, errors):
+    """Return the standard deviation of rows of estimates, in their reported errors."""
+    return np.sqrt(np.mean(np.var(means, axis=0, ddof=1) / np.mean(np.square(errors), axis=0)))

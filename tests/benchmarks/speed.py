@@ -12,6 +12,7 @@ import nutpie
 from scipy.stats import gmean
 from threadpoolctl import threadpool_limits
 
+import pymc_unbiased as pmu
 from tests.benchmarks.efficiency import cpu_seconds, our_runs, worst_ess
 from tests.benchmarks.selection import chosen_models, model_parser
 
@@ -38,7 +39,13 @@ def compare(name, model, seeds):
     for (theirs, ess, variance), (estimated, options) in zip(
         nutpie_runs(model, names), requests, strict=True
     ):
-        ours, spread = our_runs(model, estimated, variance, seeds, target_ess=5 * ess, **options)
+        try:
+            ours, spread = our_runs(
+                model, estimated, variance, seeds, target_ess=5 * ess, **options
+            )
+        except pmu.UnreliableEstimateError as refusal:
+            print(f"{name}: {refusal}")
+            ours, spread = [np.nan], np.nan
         ratios.append(gmean(ours) / theirs)
         cells += [f"{theirs:,.0f}", f"{gmean(ours):,.0f}", f"{ratios[-1]:.1f}", f"{spread:.2f}"]
     print(f"| {' | '.join(cells)} |", flush=True)
@@ -46,11 +53,12 @@ def compare(name, model, seeds):
 
 
 def main():
-    arguments = model_parser(__doc__, seeds=4).parse_args()
+    arguments = model_parser(__doc__, seeds=3).parse_args()
     print("| Model | nutpie | ours | ratio | spread | nutpie, squares | ours | ratio | spread |")
     with threadpool_limits(1):
         ratios = [compare(*each, range(arguments.seeds)) for each in chosen_models(arguments)]
-    print(f"Geometric means {gmean(ratios).round(1)}, least {np.min(ratios, axis=0).round(1)}")
+    means, least = gmean(ratios, nan_policy="omit"), np.nanmin(ratios, axis=0)
+    print(f"Geometric means {means.round(1)}, least {least.round(1)}, of those not refused")
 
 
 if __name__ == "__main__":
