@@ -21,7 +21,7 @@ MOST_VALUES = 500_000_000
 MARGIN, MOST_FOR_EXCURSIONS = 1.4, 6000
 # The variance of the average is to be known to about one part in the root of this.
 STEADINESS = 200
-POOL, MEETING_PAIRS = 256, 48
+MEETING_PAIRS = 48
 # Evaluations in a block: enough to hide the cost of starting one.
 BLOCK_COST, PYTHON_BLOCK_COST = 8000, 400
 
@@ -85,9 +85,7 @@ def make_plan(
 ) -> tuple[Plan, Sizing]:
     """Choose the burn-in, lag and length from trial pairs, then measure the replicates."""
     run, from_pilots = pilots.run, starts is None
-    if starts is None:
-        rows = found.states.reshape(-1, found.states.shape[-1])
-        starts = rows[:: max(1, len(rows) // POOL)].copy()
+    starts = found.pool if starts is None else starts
     block_cost = PYTHON_BLOCK_COST if pilots.problem.calls_python else BLOCK_COST
     trial = Plan(found.kernel.sweep(), found.controls, starts, 0, 1, 1, request.limit, 8)
     affordable = pilots.left / (100 * found.cost * found.plain_slowness)
@@ -130,7 +128,7 @@ def _length(found: Survey, request: Request, overhead: float, budget: float) -> 
 
 def _measure(pilots: Pilots, found: Survey, plan: Plan, sized: Arrays, ambition: float) -> Sizing:
     values, cost = sized["values"], float(sized["cost"].mean())
-    varies = found.variance > 0
+    varies, reach = found.variance > 0, found.reach
     # The worst of many variances from few replicates is partly chance; the survey's are steadier.
     chance = 1 + 2 * math.sqrt(math.log(int(varies.sum()) or 1) / len(values))
     measured = values[:, varies].var(axis=0, ddof=1) / found.variance[varies] / chance
@@ -146,13 +144,13 @@ def _measure(pilots: Pilots, found: Survey, plan: Plan, sized: Arrays, ambition:
     iterations = min(iterations, plenty / 4 if is_costly else plenty)
     if not is_costly:
         # Run until one unseen excursion could no longer outweigh the error bar.
-        reach = found.reach[varies] ** 2 / found.variance[varies]
+        excursions = reach[varies] ** 2 / found.variance[varies]
         slowness = max(found.plain_slowness, 1.0)
-        effective = (reach * slowness / (ratios * plan.length + 1e-9)).max(initial=0)
+        effective = (excursions * slowness / (ratios * plan.length + 1e-9)).max(initial=0)
         iterations = max(iterations, min(effective, MOST_FOR_EXCURSIONS) * slowness)
     return Sizing(
         found.variance,
-        found.reach,
+        reach,
         hidden_contributions(pilots, found),
         ratios,
         found.plain_slowness,

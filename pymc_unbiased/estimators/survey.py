@@ -13,7 +13,7 @@ from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.mixing import pooled_variance
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 
-CHAINS = 4
+CHAINS, POOL = 4, 256
 # The search for a better trajectory may spend this share of what the replicates will.
 SEARCH_SHARE = 0.2
 # An iteration's fixed work, in evaluations.
@@ -36,6 +36,12 @@ class Survey(NamedTuple):
     @property
     def slowness(self) -> float:
         return float(self.each_slowness.max()) or 1.0
+
+    @property
+    def pool(self) -> np.ndarray:
+        """Evenly spaced states, for coupled chains to start from."""
+        rows = self.states.reshape(-1, self.states.shape[-1])
+        return rows[:: max(1, len(rows) // POOL)].copy()
 
     @property
     def reach(self) -> np.ndarray:

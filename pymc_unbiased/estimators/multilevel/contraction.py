@@ -7,7 +7,7 @@ from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.sweep import Sweep
 from pymc_unbiased.core.target import POINT, Problem
 from pymc_unbiased.estimators.multilevel.increments import NO_SWAP
-from pymc_unbiased.estimators.planning import MEETING_PAIRS, POOL, Request, Sizing
+from pymc_unbiased.estimators.planning import MEETING_PAIRS, Request, Sizing
 from pymc_unbiased.estimators.survey import Survey
 from pymc_unbiased.estimators.tails import hidden_contributions
 from pymc_unbiased.kernels.increments import run_top_and_bottom
@@ -24,8 +24,7 @@ def plan_contraction(
     pilots: Pilots, found: Survey, request: Request, starts: np.ndarray | None
 ) -> tuple[Plan, Sizing]:
     """Choose the burn-in of the first stage, and the length of the average after it."""
-    draws = found.states.reshape(-1, found.states.shape[-1])
-    draws = draws[:: max(1, len(draws) // POOL)].copy()
+    draws = found.pool
     starts = draws if starts is None else starts
     burn_in = request.burn_in
     if burn_in is None:
