@@ -9,11 +9,10 @@ import xarray as xr
 from pymc_unbiased.bounds.arguments import (
     check_prob_is_used,
     probabilities,
-    real_number,
 )
 from pymc_unbiased.bounds.budgets import kl_of_log_ratio, kl_to_move_mean, kl_to_move_quantile
 from pymc_unbiased.bounds.quantity import Side
-from pymc_unbiased.core.checks import one_of
+from pymc_unbiased.core.checks import finite_number, non_negative_number, one_of
 from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
 from pymc_unbiased.model.comparison import Comparison
 from pymc_unbiased.report.draws import Names, as_dataset, by_chain, element_template, select_draws
@@ -101,7 +100,7 @@ def kl_from_log_density_error(error: float) -> float:
     >>> kl_from_log_density_error(0.5)
     0.125
     """
-    error = real_number("error", error, 0)
+    error = non_negative_number("error", error)
     return error * min(error / 2, 2)
 
 
@@ -145,7 +144,7 @@ def kl_to_reach(
     """
     one_of("statistic", statistic, ["mean", "probability", "quantile"])
     check_prob_is_used(statistic, prob)
-    level = real_number("prob", probabilities(prob)) if statistic == "quantile" else None
+    level = finite_number("prob", probabilities(prob)) if statistic == "quantile" else None
     if isinstance(value, Mapping) and var_names is None:
         var_names = list(value)
     source = Source(data, group, support)

@@ -10,12 +10,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import optimize, stats
 
-from pymc_unbiased.bounds.arguments import real_array, real_number, support_edges
+from pymc_unbiased.bounds.arguments import support_edges
 from pymc_unbiased.bounds.curvature import Curvature, read_curvature
 from pymc_unbiased.bounds.finite_time import Guarantee
 from pymc_unbiased.bounds.hypocoercive import Hypocoercive
 from pymc_unbiased.bounds.mixing import standard_error
-from pymc_unbiased.core.checks import one_of, positive_number, whole_number
+from pymc_unbiased.core.checks import (
+    finite_number,
+    one_of,
+    positive_number,
+    real_array,
+    whole_number,
+)
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.sweep import Gaussian, Sweep
 from pymc_unbiased.core.target import LOG_PRIOR, log_densities, points
@@ -215,13 +221,13 @@ def _read_quantity(model: Any, quantity: Any) -> Reading:
 def _read_support(support: Any, problem: CompiledModel) -> np.ndarray:
     if support is None and next(iter(problem.quantities)).dtype == "bool":
         support = (0, 1)
-    edges = [real_array("support", edge) for edge in support_edges(support)]
+    edges = [real_array("support", edge, finite=False) for edge in support_edges(support)]
     if any(np.isinf(edge).any() for edge in edges):
         raise InvalidInputError(
             "Only a bounded quantity can be certified. Give its limits as `support=(low, high)`, "
             "and clip it if it has none."
         )
-    low, high = (real_number("support", edge) for edge in edges)
+    low, high = (finite_number("support", edge) for edge in edges)
     if not low < high:
         raise InvalidInputError(f"`support` must have low below high, unlike {support!r}.")
     return np.array([low, high])

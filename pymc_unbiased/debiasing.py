@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pymc_unbiased.core.checks import one_of, positive_number, whole_number
+from pymc_unbiased.core.checks import as_reals, one_of, positive_number, whole_number
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.estimators.truncation import SCHEMES, Increments, Law, tabulate_law, truncate
@@ -173,12 +173,8 @@ def _draw(
 
 
 def _as_numbers(value: ArrayLike, level: int) -> np.ndarray:
-    try:
-        array = np.asarray(value)
-        if array.dtype.kind in "biuf" or (array.dtype.kind == "O" and value is not None):
-            return array.astype(float, copy=False)
-    except (TypeError, ValueError):
-        pass
+    if (array := as_reals(value)) is not None:
+        return array.astype(float, copy=False)
     raise ModelError(
         f"`increment` must return a real number or an array of them, but at level {level} it "
         f"returned {value!r:.80}."

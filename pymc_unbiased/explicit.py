@@ -10,9 +10,6 @@ from typing import Any
 
 from pymc_unbiased.bounds.arguments import (
     check_one_kind_of_budget,
-    one_budget,
-    real_array,
-    real_number,
     renyi_budgets,
     support_edges,
 )
@@ -24,6 +21,7 @@ from pymc_unbiased.bounds.concentration import (
 )
 from pymc_unbiased.bounds.events import probability_bound, renyi_probability_bound
 from pymc_unbiased.bounds.gibbs import cumulant_bound
+from pymc_unbiased.core.checks import finite_number, non_negative_number, real_array
 from pymc_unbiased.core.errors import InvalidInputError
 
 __all__ = [
@@ -47,7 +45,7 @@ def hoeffding(kl: float, *, mean: float, support: Sequence[float | None]) -> Int
     >>> round(hoeffding(0.1, mean=0.2, support=(0, 1))[1], 4)
     0.4236
     """
-    budget = one_budget(kl)
+    budget = non_negative_number("kl", kl)
     return _within(mean, support, lambda _, width: hoeffding_shift(width, budget))
 
 
@@ -59,7 +57,9 @@ def sub_gaussian(kl: float, *, mean: float, scale: float) -> Interval:
     >>> sub_gaussian(0.125, mean=0, scale=2)
     (-1.0, 1.0)
     """
-    shift = real_number("scale", scale, 0) * bernstein_shift(1, 0, one_budget(kl))
+    shift = non_negative_number("scale", scale) * bernstein_shift(
+        1, 0, non_negative_number("kl", kl)
+    )
     return _within(mean, None, lambda *_: shift)
 
 
@@ -71,7 +71,7 @@ def bernstein(kl: float, *, mean: float, sd: float, support: Sequence[float | No
     >>> round(bernstein(0.1, mean=0.2, sd=0.4, support=(0, 1))[1], 4)
     0.4056
     """
-    budget, variance = one_budget(kl), real_number("sd", sd, 0) ** 2
+    budget, variance = non_negative_number("kl", kl), non_negative_number("sd", sd) ** 2
     return _within(mean, support, lambda room, _: bernstein_shift(variance, room / 3, budget))
 
 
@@ -83,7 +83,7 @@ def bennett(kl: float, *, mean: float, sd: float, support: Sequence[float | None
     >>> round(bennett(0.1, mean=0.2, sd=0.4, support=(0, 1))[1], 4)
     0.4039
     """
-    budget, variance = one_budget(kl), real_number("sd", sd, 0) ** 2
+    budget, variance = non_negative_number("kl", kl), non_negative_number("sd", sd) ** 2
     return _within(mean, support, lambda room, _: bennett_shift(variance, room, budget))
 
 
@@ -100,8 +100,8 @@ def from_cgf(kl: float, cgf: Callable[[float], float]) -> Interval:
     >>> [round(side, 4) for side in from_cgf(0.1, lambda c: -math.log(1 - c))]
     [0.6168, 1.5162]
     """
-    budget = one_budget(kl)
-    if not callable(cgf) or not abs(real_number("cgf(0)", cgf(0.0))) < 1e-12:
+    budget = non_negative_number("kl", kl)
+    if not callable(cgf) or not abs(finite_number("cgf(0)", cgf(0.0))) < 1e-12:
         raise InvalidInputError("`cgf` must be a function log E exp(c f), which is 0 at c = 0.")
     offset = cgf(0.0)
     lower = -cumulant_bound(lambda c: cgf(-c) - offset, budget)
@@ -122,12 +122,12 @@ def event(
     >>> round(event(renyi={2: 0.1}, probability=1e-6)[1], 4)
     0.0003
     """
-    probability = real_number("probability", probability, 0)
+    probability = non_negative_number("probability", probability)
     if probability > 1:
         raise InvalidInputError(f"`probability` must be at most 1, not {probability}.")
     check_one_kind_of_budget(kl, renyi)
     lower, upper = (
-        probability_bound(probability, one_budget(kl), sign)[0]
+        probability_bound(probability, non_negative_number("kl", kl), sign)[0]
         if renyi is None
         else renyi_probability_bound(probability, renyi_budgets(renyi), sign)[0]
         for sign in (-1, 1)
@@ -145,15 +145,22 @@ def small_kl_approximation(kl: float, *, mean: float, sd: float, skewness: float
     >>> [round(side, 2) for side in small_kl_approximation(0.1, mean=1, sd=1, skewness=2)]
     [0.62, 1.51]
     """
-    budget, mean, sd = one_budget(kl), real_number("mean", mean), real_number("sd", sd, 0)
-    skewness = real_number("skewness", skewness)
+    budget, mean, sd = (
+        non_negative_number("kl", kl),
+        finite_number("mean", mean),
+        non_negative_number("sd", sd),
+    )
+    skewness = finite_number("skewness", skewness)
     down, up = (max(expansion_shift(1, sign * skewness, budget), 0) for sign in (-1, 1))
     return mean - sd * down, mean + sd * up
 
 
 def _within(mean: float, support: Any, shift: Callable[[float, float], float]) -> Interval:
     """Apply ``shift(distance to that edge, width of the support)`` each way, up to the edge."""
-    mean, edges = real_number("mean", mean), real_array("support", support_edges(support))
+    mean, edges = (
+        finite_number("mean", mean),
+        real_array("support", support_edges(support), finite=False),
+    )
     if edges.shape != (2,) or not edges[0] <= mean <= edges[1]:
         raise InvalidInputError(f"`support` must be two numbers around {mean}, not {support!r}.")
     low, high = edges.tolist()

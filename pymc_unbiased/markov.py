@@ -19,7 +19,6 @@ from pymc_unbiased.bounds.chains.chain import (
     read_irreducible,
     read_law,
     read_state_values,
-    real_array,
 )
 from pymc_unbiased.bounds.chains.entropy import chain_entropy_rate
 from pymc_unbiased.bounds.chains.equilibrium import Equilibrium
@@ -39,7 +38,7 @@ from pymc_unbiased.bounds.gibbs import cumulant_bound, worst_tilt
 from pymc_unbiased.bounds.hypocoercive import Hypocoercive
 from pymc_unbiased.bounds.mixing import standard_error
 from pymc_unbiased.certification import Certificate, certify
-from pymc_unbiased.core.checks import non_negative_number, one_of, positive_number
+from pymc_unbiased.core.checks import non_negative_number, one_of, positive_number, real_array
 from pymc_unbiased.core.errors import InvalidInputError
 
 __all__ = [

@@ -6,38 +6,14 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.bounds.events import RenyiBudgets
+from pymc_unbiased.core.checks import finite_number, real_array
 from pymc_unbiased.core.errors import InvalidInputError
-
-
-def real_array(name: str, value: Any) -> np.ndarray:
-    """Return `value` as an array of floats with no NaN."""
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError):
-        array = np.asarray(None)
-    if array.dtype.kind not in "iuf" or np.isnan(array).any():
-        raise InvalidInputError(f"`{name}` must be made of real numbers, not {value!r}.")
-    return array.astype(float)
-
-
-def real_number(name: str, value: Any, minimum: float = -np.inf) -> float:
-    """Return `value` as one finite float."""
-    array = real_array(name, value)
-    if array.ndim or not np.isfinite(array) or array < minimum:
-        limit = f" of {minimum:g} or more" if minimum > -np.inf else ""
-        raise InvalidInputError(f"`{name}` must be one finite number{limit}, not {value!r}.")
-    return float(array)
-
-
-def one_budget(kl: Any) -> float:
-    """Return one budget in nats."""
-    return real_number("kl", kl, 0)
 
 
 def budgets(kl: Any) -> np.ndarray:
     """Return one budget, or a sequence of them, as an array of no or one dimension."""
     array = real_array("kl", kl)
-    if array.ndim > 1 or not array.size or not np.all((array >= 0) & (array < np.inf)):
+    if isinstance(kl, bool) or array.ndim > 1 or not array.size or (array < 0).any():
         raise InvalidInputError(
             f"`kl` must be a finite number of nats, 0 or more, or a list of them, not {kl!r}."
         )
@@ -70,8 +46,8 @@ def renyi_budgets(renyi: Any) -> RenyiBudgets:
         )
     checked = {}
     for order, budget in renyi.items():
-        pair = real_array("renyi", budget)
-        if real_number("renyi", order) <= 1 or pair.shape not in ((), (2,)) or (pair < 0).any():
+        pair = real_array("renyi", budget, finite=False)
+        if finite_number("renyi", order) <= 1 or pair.shape not in ((), (2,)) or (pair < 0).any():
             raise InvalidInputError(
                 "`renyi` needs orders above 1, each with one budget of 0 or more or a pair of "
                 f"them, not {order!r}: {budget!r}."

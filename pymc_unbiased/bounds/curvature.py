@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.bounds.arguments import real_array
 from pymc_unbiased.bounds.finite_time import gaussian_log_start_norm
+from pymc_unbiased.core.checks import real_array
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.sweep import Gaussian
 
@@ -57,7 +57,7 @@ def read_curvature(convexity: Any, hessian_bound: Any, size: int) -> Curvature:
 
 
 def _read(name: str, value: Any, size: int) -> np.ndarray:
-    bound = real_array(name, value)
+    bound = real_array(name, value, finite=False)
     if bound.shape not in ((), (size,), (size, size)):
         raise InvalidInputError(
             f"`{name}` must be a number, a diagonal of shape ({size},) or a matrix of shape "

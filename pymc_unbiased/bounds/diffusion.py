@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_unbiased.bounds.chains.chain import real_array
+from pymc_unbiased.core.checks import real_array
 from pymc_unbiased.core.errors import InvalidInputError
 
 Field = Callable[[np.ndarray], ArrayLike]

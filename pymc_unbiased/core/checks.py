@@ -1,14 +1,52 @@
-"""Checks of users' scalar arguments."""
+"""Checks of users' arguments."""
 
 import math
 from collections.abc import Collection
 from numbers import Real
+from typing import Any
+
+import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError
 
 
-def _is_finite_number(value: object) -> bool:
+def as_reals(value: Any) -> np.ndarray | None:
+    """Return `value` as an array of real numbers, with NaN where it is masked; otherwise None."""
+    try:
+        array = np.asarray(value)
+        if array.dtype.kind == "O" and all(hasattr(each, "__float__") for each in array.flat):
+            array = array.astype(float)
+    except (TypeError, ValueError):
+        return None
+    if array.dtype.kind not in "biuf":
+        return None
+    return np.where(value.mask, np.nan, array) if np.ma.isMaskedArray(value) else array
+
+
+def real_array(name: str, value: Any, *, finite: bool = True) -> np.ndarray:
+    """Return `value` as a new array of floats with no NaN and, if `finite`, no infinity."""
+    array = as_reals(value)
+    if array is None:
+        raise InvalidInputError(f"`{name}` must be made of real numbers, not {value!r:.80}.")
+    if finite and not np.isfinite(array).all():
+        raise InvalidInputError(f"`{name}` must be finite, but holds NaN or infinity.")
+    if np.isnan(array).any():
+        raise InvalidInputError(f"`{name}` must be made of real numbers, but holds NaN.")
+    return array.astype(float)
+
+
+def _is_finite_number(value: Any) -> bool:
+    """Arrays with no dimension count, since NumPy and xarray return numbers so."""
+    if getattr(value, "shape", None) == ():
+        value = np.asarray(value).item()
     return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
+
+
+def finite_number(name: str, value: float) -> float:
+    """Return `value` as a finite float."""
+    if not _is_finite_number(value):
+        raise InvalidInputError(f"`{name}` must be one finite number, not {value!r:.80}.")
+    return float(value)
 
 
 def whole_number(name: str, value: float, minimum: int = 0, maximum: float = math.inf) -> int:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.bounds.arguments import real_array, support_edges
+from pymc_unbiased.bounds.arguments import support_edges
 from pymc_unbiased.bounds.quantity import Quantity
+from pymc_unbiased.core.checks import real_array
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import (
     as_dataset,
@@ -26,7 +27,7 @@ def per_element(name: str, value: Any, template: xr.DataArray) -> np.ndarray:
     try:
         if isinstance(value, xr.DataArray):
             value = value.reindex_like(template).broadcast_like(template).transpose(*template.dims)
-        return np.broadcast_to(real_array(name, value), template.shape).ravel()
+        return np.broadcast_to(real_array(name, value, finite=False), template.shape).ravel()
     except ValueError as error:
         raise InvalidInputError(f"`{name}` does not fit {template.name!r}: {error}") from error
 

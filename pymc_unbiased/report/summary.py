@@ -9,11 +9,13 @@ import xarray as xr
 from arviz_base import rcParams
 from arviz_stats.base import array_stats
 
-from pymc_unbiased.bounds.arguments import one_budget
 from pymc_unbiased.bounds.means import mean_bounds
 from pymc_unbiased.bounds.mixing import standard_error
 from pymc_unbiased.bounds.quantity import Bounds
-from pymc_unbiased.core.checks import positive_number
+from pymc_unbiased.core.checks import (
+    non_negative_number,
+    positive_number,
+)
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import (
     Names,
@@ -82,7 +84,7 @@ def summary(
     if estimates and var_names is None:
         names = [name for name in names if name in estimates]
     source = Source(data, group, support)
-    budget = None if kl is None else one_budget(kl)
+    budget = None if kl is None else non_negative_number("kl", kl)
 
     blocks = []
     notes: dict[str, str] = {}

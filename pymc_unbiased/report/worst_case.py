@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.bounds.arguments import one_budget
 from pymc_unbiased.bounds.gibbs import worst_tilt
 from pymc_unbiased.bounds.means import mean_bounds
-from pymc_unbiased.core.checks import one_of
+from pymc_unbiased.core.checks import non_negative_number, one_of
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import as_dataset, by_chain, element_template, sample_dims
 from pymc_unbiased.report.source import Source, Support
@@ -47,7 +46,7 @@ def worst_case_weights(
     0.5
     """
     sign = 1 if one_of("bound", bound, ["lower", "upper"]) == "upper" else -1
-    budget = one_budget(kl)
+    budget = non_negative_number("kl", kl)
     dataset = as_dataset(values, "posterior")
     if len(dataset) != 1:
         raise InvalidInputError('`values` must be one variable, such as idata.posterior["mu"].')

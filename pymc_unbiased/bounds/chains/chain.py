@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
+from pymc_unbiased.core.checks import real_array
 from pymc_unbiased.core.errors import InvalidInputError
 
 # Wide enough for single precision, and for probabilities printed to seven digits.
@@ -85,20 +86,6 @@ class Chain:
     def classes(self) -> np.ndarray:
         """Label the sets of states that can all reach one another."""
         return connected_components(self.moves, connection="strong")[1]
-
-
-def real_array(name: str, value: ArrayLike) -> np.ndarray:
-    """Return `value` as an array of finite floats."""
-    try:
-        array = np.asarray(value)
-        if array.dtype.kind not in "biufO":
-            raise TypeError(f"its type is {array.dtype}")
-        array = array.astype(float)
-    except (TypeError, ValueError) as error:
-        raise InvalidInputError(f"`{name}` must be an array of real numbers: {error}.") from None
-    if not np.isfinite(array).all():
-        raise InvalidInputError(f"`{name}` must be finite, but holds NaN or infinity.")
-    return array
 
 
 def read_chain(name: str, matrix: Any, continuous: bool) -> Chain:

@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from pymc_unbiased.core.checks import as_reals
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.model import graphs
 
@@ -119,12 +120,9 @@ class UserFunction:
 
 def real_array(value: Any, shape: Shape | None) -> np.ndarray:
     """Return a function's result as an array, or raise a ValueError that says what it is."""
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError):
-        array = np.asarray(None)
-    if array.dtype.kind not in "biuf":
+    array = as_reals(value)
+    if array is None:
         raise ValueError(f"returned {value!r:.80} in place of real numbers")
     if shape is not None and array.shape != shape:
         raise ValueError(f"returned the shape {array.shape} in place of {shape}")
-    return np.where(value.mask, np.nan, array) if np.ma.isMaskedArray(value) else array
+    return array

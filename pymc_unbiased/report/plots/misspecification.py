@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.bounds.arguments import budgets, one_budget, real_number
+from pymc_unbiased.bounds.arguments import budgets
 from pymc_unbiased.bounds.gibbs import worst_tilt
 from pymc_unbiased.bounds.means import mean_bounds
-from pymc_unbiased.core.checks import one_of
+from pymc_unbiased.core.checks import finite_number, non_negative_number, one_of
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.bounds import misspecification_bounds
 from pymc_unbiased.report.draws import (
@@ -87,8 +87,8 @@ def plot_bounds(
     """
     grid = budgets(kl)
     grid = np.unique(grid) if grid.size > 1 else grid.item() * np.linspace(0, 1, 41) ** 2
-    level = None if prob is None else real_number("prob", prob)
-    mark = None if reference is None else real_number("reference", reference)
+    level = None if prob is None else finite_number("prob", prob)
+    mark = None if reference is None else finite_number("reference", reference)
     data = select_coords(data, group, coords)
     if statistic != "correlation":
         check_panel_count(len(_labels(select_draws(data, var_names, group))))
@@ -203,7 +203,7 @@ def plot_errors(
     >>> draws = np.random.default_rng(0).normal(size=(4, 1000, 3))
     >>> plot = plot_errors({"effect": draws}, kl=0.05, backend="none")
     """
-    budget, data = one_budget(kl), select_coords(data, group, coords)
+    budget, data = non_negative_number("kl", kl), select_coords(data, group, coords)
     rows = len(summary(data, var_names, group=group))
     if not 0 < rows <= MAX_FOREST_ROWS:
         raise InvalidInputError(
@@ -281,7 +281,7 @@ def plot_worst_case(
     >>> plot = plot_worst_case({"effect": draws}, kl=0.2, backend="none")
     """
     sides = _SIDES if one_of("bound", bound, ["both", *_SIDES]) == "both" else (bound,)
-    budget, data = one_budget(kl), select_coords(data, group, coords)
+    budget, data = non_negative_number("kl", kl), select_coords(data, group, coords)
     draws, source = select_draws(data, var_names, group), Source(data, group, support)
     labels = _labels(draws)
     check_panel_count(len(labels))
