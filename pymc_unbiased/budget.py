@@ -144,7 +144,7 @@ def kl_to_reach(
     """
     one_of("statistic", statistic, ["mean", "probability", "quantile"])
     check_prob_is_used(statistic, prob)
-    level = finite_number("prob", probabilities(prob)) if statistic == "quantile" else None
+    level = finite_number("prob", probabilities(prob).tolist()) if statistic == "quantile" else None
     if isinstance(value, Mapping) and var_names is None:
         var_names = list(value)
     source = Source(data, group, support)

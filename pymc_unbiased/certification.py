@@ -227,7 +227,7 @@ def _read_support(support: Any, problem: CompiledModel) -> np.ndarray:
             "Only a bounded quantity can be certified. Give its limits as `support=(low, high)`, "
             "and clip it if it has none."
         )
-    low, high = (finite_number("support", edge) for edge in edges)
+    low, high = (finite_number("support", edge.tolist()) for edge in edges)
     if not low < high:
         raise InvalidInputError(f"`support` must have low below high, unlike {support!r}.")
     return np.array([low, high])

@@ -128,7 +128,7 @@ def event(
     check_one_kind_of_budget(kl, renyi)
     lower, upper = (
         probability_bound(probability, non_negative_number("kl", kl), sign)[0]
-        if renyi is None
+        if kl is not None
         else renyi_probability_bound(probability, renyi_budgets(renyi), sign)[0]
         for sign in (-1, 1)
     )
