@@ -11,6 +11,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from pymc_unbiased.core.linking import LinkOnlyCompiler
+
 # Numba notices a change to a cached function's own file but not to its callees' files, so the
 # cached name carries a digest of all the code that a kernel can reach.
 _PACKAGE = Path(__file__).parents[1]
@@ -25,18 +27,19 @@ _OPTIONS = {
     "fastmath": {"reassoc", "contract"},
     "no_cfunc_wrapper": True,
 }
+_INNER = {"no_cpython_wrapper": True, "pipeline_class": LinkOnlyCompiler}
 
 ROUTINE_SIGNATURE = types.none(types.int64, types.int64, types.int64)
 
 
 def inner(function: Callable[..., Any]) -> Any:
     """Compile a function that only other kernels call."""
-    return numba.njit(function, no_cpython_wrapper=True, **_OPTIONS)
+    return numba.njit(function, **(_OPTIONS | _INNER))
 
 
 def view(function: Callable[..., Any]) -> Any:
     """Compile an inner function that returns an array, which Numba allows only with counts."""
-    return numba.njit(function, no_cpython_wrapper=True, **(_OPTIONS | {"_nrt": True}))
+    return numba.njit(function, **(_OPTIONS | _INNER | {"_nrt": True}))
 
 
 def entry(function: Callable[..., Any], **options: Any) -> Any:
