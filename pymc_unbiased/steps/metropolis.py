@@ -22,7 +22,6 @@ from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.guide import ModelGuide, read_guide
 from pymc_unbiased.model.reading import read_conditional
 from pymc_unbiased.steps.base import COMMON_STATS, CompiledStep, Stats
-from pymc_unbiased.tuning.adapt import fit_sites
 from pymc_unbiased.tuning.following import Gauge, with_prior, with_strength
 from pymc_unbiased.tuning.gauss_newton import Fit
 from pymc_unbiased.tuning.gradient_free import degrees_of_freedom, typical_state, widening
@@ -30,6 +29,7 @@ from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel, Move
 from pymc_unbiased.tuning.laplace import approximate_prior, fit_posterior
 from pymc_unbiased.tuning.lowrank import fit_to_draws
 from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.rounds import fit_sites
 
 ACCEPTANCE_GOAL, TEXTBOOK_GOAL = 0.35, 0.25
 # A fit whose independent draws are accepted this often cannot be bettered by much.

@@ -1,0 +1,102 @@
+"""Tune in rounds of doubling length, straightening between them, until the pilots agree."""
+
+import numpy as np
+
+from pymc_unbiased.core.chart import IDENTITY, NONE
+from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.target import Problem, gradients, log_densities, points, positions
+from pymc_unbiased.tuning.fit import fit_to_gradients
+from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.mixing import disagreement
+from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.rounds import FIRST_ROUND, MOST_ROWS, run_round
+from pymc_unbiased.tuning.straighten import find_shears, find_warps, unchart
+
+MOST_LAYERS, MOST_WARPS = 6, 2
+# Pilots agree when no coordinate has more than this share of its variance between half chains.
+AGREEMENT = 0.1
+# Pilots that agree go on refining the fit while that costs less than this share of the run.
+TUNING_SHARE = 0.03
+# Per unit of `max_meeting_time`: the longest round, and the evaluations that tuning may spend.
+ROUND_LIMIT, EVALUATION_LIMIT = 2, 600
+
+
+def reach_agreement(
+    pilots: Pilots, kernel: Kernel, states: np.ndarray, patience: int, ambition: float
+) -> tuple[Kernel, np.ndarray]:
+    problem, iterations, spent = pilots.problem, FIRST_ROUND, pilots.spent
+    spreads, warps = [kernel.gaussians[0].spread], 0
+    kernel, trace = run_round(pilots, kernel, states, iterations)
+    while True:
+        iterations *= 2
+        spreads.append(kernel.gaussians[0].spread)
+        kernel, trace = run_round(pilots, kernel, trace.last, iterations)
+        shares = _disagreement(problem, kernel, trace.states)
+        effective = 2 * len(states) / np.maximum(shares, 2 / trace.states.shape[1])
+        steady = abs(np.log(kernel.gaussians[0].spread / spreads[-1])).max(initial=0) < 1.0
+        agreed = steady and shares.max() < AGREEMENT
+        frugal = 16 * trace.evaluations > pilots.left
+        worthwhile = min(TUNING_SHARE * ambition / effective.min(), MOST_ROWS / iterations) >= 2
+        done = agreed and (frugal or not worthwhile)
+        # A chart would bend the ground between modes, and along links.
+        if kernel.straightens and len(kernel.gaussians) == 1 and not (frugal or kernel.links):
+            warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
+            straighter = _straighten(problem, kernel, trace.states, effective if warp else None)
+            if straighter is not kernel:
+                kernel, warps = straighter, warps + (straighter.chart.layers[0]["hub"] == NONE)
+                last = pilots.evaluate(points(trace.last, problem.layout.size), kernel.chart)
+                # A round that only tries out a new chart need be no longer than the last.
+                trace, iterations = trace._replace(states=last[:, None]), iterations // 2
+                continue
+        if done:
+            return kernel, trace.last
+        exhausted = pilots.spent - spent + 2 * trace.evaluations > EVALUATION_LIMIT * patience
+        overdue = iterations >= ROUND_LIMIT * patience or (exhausted and iterations > MOST_ROWS)
+        growth = kernel.gaussians[0].spread / spreads[max(0, len(spreads) - 5)]
+        runaway = bool(np.any((kernel.gaussians[0].spread > 1e30) & (growth > 100)))
+        if runaway or (overdue and not agreed):
+            raise UnreliableEstimateError(_why(problem, shares, growth), trace.states)
+
+
+def _straighten(
+    problem: Problem, kernel: Kernel, states: np.ndarray, effective: np.ndarray | None
+) -> Kernel:
+    """Add shears or, failing that and given `effective` sizes, warps; then refit beneath them."""
+    rows = states[:, states.shape[1] // 8 :].reshape(-1, states.shape[-1])
+    at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
+    variables = [problem.layout.indices([field.name]) for field in problem.layout if field.size]
+    (gaussian,), inner = kernel.gaussians, IDENTITY
+    if len(kernel.chart.layers) < MOST_LAYERS:
+        moved = [each for each in variables if each[0] < problem.continuous]
+        inner = find_shears(at, slopes, gaussian, moved)
+    if not len(inner.layers) and effective is not None:
+        inner = find_warps(at, slopes, np.minimum(effective[: problem.continuous], len(at)))
+    if not len(inner.layers):
+        return kernel
+    refitted = fit_to_gradients(*unchart(inner, at, slopes), gaussian)
+    return kernel.but(chart=kernel.chart.after(inner), gaussians=(refitted,))
+
+
+def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray) -> str:
+    if growth.max(initial=0) > 100:
+        return (
+            f"The pilots drift ever further along {problem.layout.label(int(growth.argmax()))}, "
+            "so the posterior looks improper. Give that variable a proper prior."
+        )
+    worst = int(shares[:-1].argmax())
+    return (
+        f"Pilots from different starts still disagree about {problem.layout.label(worst)}. The "
+        "posterior has separated modes or a funnel, or is improper. Identify the model (ordered "
+        "transforms, proper priors) or non-centre it; if it only mixes slowly, raise "
+        "`max_meeting_time`."
+    )
+
+
+def _disagreement(problem: Problem, kernel: Kernel, states: np.ndarray) -> np.ndarray:
+    """Return the disagreement in each coordinate, and last in the log density."""
+    heights = log_densities(states)[..., None]
+    if problem.bracketed:
+        heights = np.zeros_like(heights)
+    moved = positions(states, problem, kernel.chart)
+    others = points(states, problem.layout.size)[..., problem.continuous :]
+    return np.concatenate([disagreement(each) for each in (moved, others, heights)])

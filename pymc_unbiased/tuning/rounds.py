@@ -1,0 +1,103 @@
+"""One round of tuning: run the pilots, and refit the kernel to what they saw."""
+
+import numpy as np
+
+from pymc_unbiased.core.chart import NONE
+from pymc_unbiased.core.sweep import (
+    INDEPENDENCE,
+    LABELS,
+    MAX_STEPS,
+    TRAJECTORY,
+)
+from pymc_unbiased.core.target import Problem, gradients, points, positions
+from pymc_unbiased.tuning import modes
+from pymc_unbiased.tuning.fit import fit_to_gradients, relative_width
+from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
+from pymc_unbiased.tuning.links import refit_links
+from pymc_unbiased.tuning.lowrank import fit_to_draws
+from pymc_unbiased.tuning.mixing import disagreement
+from pymc_unbiased.tuning.pilots import Pilots, Trace
+
+FIRST_ROUND, MOST_ROWS = 32, 256
+# A mode is refitted only to this many draws or more.
+FEWEST_DRAWS = 24
+# Above this dimension, moving one coordinate at a time costs more than walls do.
+MOST_WALLED = 1000
+
+
+def run_round(
+    pilots: Pilots, kernel: Kernel, states: np.ndarray, iterations: int
+) -> tuple[Kernel, Trace]:
+    """Run the pilots with an adapting step, and refit the kernel to what they saw."""
+    rows = min(iterations, MOST_ROWS)
+    rate = min(0.5, 3 / np.sqrt(iterations))
+    sweep = kernel.sweep(adapting=True)
+    # An early fit may be so poor that a whole trajectory would take very many steps.
+    sweep.moves["most_steps"] = min(iterations // 2, MAX_STEPS)
+    trace = pilots.advance(sweep, states, rows, iterations // rows, adaptation=rate)
+    return refit(pilots.problem, kernel, trace), trace
+
+
+def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
+    """Fit the Gaussians, the step, the trajectory and the mix of moves to a round."""
+    states = trace.states[:, trace.states.shape[1] // 8 :]
+    kernel = fit_sites(problem, kernel, states)
+    for index, (kind, first, last, *_) in enumerate(trace.moves[0].tolist()):
+        if kind == LABELS and trace.acceptance(index) < 0.9:
+            kernel.sites["scored"][first:last] = False
+        if kind == INDEPENDENCE and len(kernel.gaussians) == 1 and index + 1 < trace.moves.shape[1]:
+            kernel = kernel.but(jumps=_jump_rate(kernel, trace.acceptance(index)))
+    if not problem.continuous:
+        return kernel
+    step = float(np.exp(np.log(trace.moves["step"][:, -1]).mean()))
+    if kernel.main == TRAJECTORY and trace.acceptance(-1) < 0.95:
+        # Rejections are most of what control variates leave, and a second step removes most.
+        step = min(step, QUARTER_TURN / 2)
+    kernel = kernel.but(step=max(step, 1e-3))
+    rows = states.reshape(-1, states.shape[-1])
+    at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
+    if len(kernel.sites):
+        kernel, at = refit_links(kernel, at, rows)
+    owner = modes.nearest(kernel.gaussians, at) if len(kernel.gaussians) > 1 else None
+    shares = disagreement(positions(states, problem, kernel.chart))
+    effective = 2 * len(states) / max(float(shares.mean()), 2 / states.shape[1])
+    gaussians = list(kernel.gaussians)
+    for index, old in enumerate(kernel.gaussians):
+        own = slice(None) if owner is None else owner == index
+        if len(at[own]) < FEWEST_DRAWS:
+            continue
+        if kernel.main == TRAJECTORY:
+            gaussians[index] = fit_to_gradients(at[own], slopes[own], old)
+        else:
+            gaussians[index] = fit_to_draws(at[own], old, effective * len(at[own]) / len(at))
+    # A coordinate that is wider than its fit needs a longer trajectory to be crossed.
+    main = at if owner is None or np.count_nonzero(owner == 0) < FEWEST_DRAWS else at[owner == 0]
+    angle = QUARTER_TURN * relative_width(main, gaussians[0])
+    if trace.acceptance(-1) < 0.4:
+        angle = min(angle, kernel.angle / 2)
+    if kernel.main == TRAJECTORY and 2 < problem.continuous <= MOST_WALLED:
+        # Every move that a wall stops is refused, so the step shrinks with no trajectory unstable.
+        hemmed = kernel.walled or trace.acceptance(-1) < 0.6
+        kernel = kernel.but(walled=hemmed and min(angle, kernel.step) < 0.2)
+    angle = min(max(angle, kernel.step), 2 * kernel.angle, 256 * kernel.step)
+    return kernel.but(gaussians=tuple(gaussians), angle=angle)
+
+
+def _jump_rate(kernel: Kernel, acceptance: float) -> float:
+    """Jump often where jumps work and the main move would linger in a long tail."""
+    lingers = kernel.main != TRAJECTORY or NONE in kernel.chart.layers["hub"]
+    return 0.8 if lingers and acceptance > 0.35 else 0.2 if acceptance > 0.05 else 0.03
+
+
+def fit_sites(problem: Problem, kernel: Kernel, states: np.ndarray) -> Kernel:
+    if not len(kernel.sites):
+        return kernel
+    sites = kernel.sites.copy()
+    values = points(states, problem.layout.size)[..., sites["coordinate"]].reshape(-1, len(sites))
+    sites["center"], sites["scale"] = values.mean(axis=0), np.maximum(values.std(axis=0), 0.5)
+    conserved = frozenset(
+        int(variable)
+        for variable in np.unique(sites["variable"])
+        if np.ptp(values[:, sites["variable"] == variable].sum(axis=1)) == 0
+    )
+    return kernel.but(sites=sites, conserved=conserved)
