@@ -3,18 +3,23 @@
 This module and `rewrites` hold the reliance on the internals of PyTensor's Numba backend.
 """
 
+import contextlib
 import hashlib
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 import pytensor
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from pytensor.compile.aliasing import add_supervisor_to_fgraph
 from pytensor.compile.mode import NUMBA
 from pytensor.graph import Constant, FunctionGraph, Variable
+from pytensor.graph.rewriting.basic import SequentialGraphRewriter
 from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 from pytensor.tensor import TensorType
@@ -23,6 +28,9 @@ from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.jit import ROUTINE_SIGNATURE, pointer
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.rewrites import FAST_MODE
+from pymc_unbiased.model.rewrites.expressions import UnsupportedError
+from pymc_unbiased.model.rewrites.partition import KernelRewriter
+from pymc_unbiased.model.rewrites.whole import whole_kernel
 
 # Larger constants are passed at run time, so that new data reuse the cached machine code.
 LARGEST_EMBEDDED = 64
@@ -32,7 +40,8 @@ class Routine:
     """A compiled graph, which reads a source array and writes a destination array.
 
     `inputs` maps float64 variables of known shape to their offsets in the source. Each of
-    `outputs` is a variable, its offset in the destination and its size.
+    `outputs` is a variable, its offset in the destination and its size. The two arrays may be
+    the same, if no output overlaps an input or the graph calls Python.
     """
 
     def __init__(
@@ -41,27 +50,12 @@ class Routine:
         outputs: Sequence[tuple[Variable, int, int]],
         mode: Any = FAST_MODE,
     ) -> None:
-        results = list(dict.fromkeys(variable for variable, _, _ in outputs))
-        graph = _optimise(list(inputs), results, mode)
-        self._data = _lift_data(graph)
-        arguments = [
-            f"carray(pointer(source + {8 * offset}), {variable.type.shape}, np.float64)"
-            for variable, offset in inputs.items()
-        ] + [
-            f"{'c' if data.flags.c_contiguous else 'f'}array("
-            f"pointer(addresses[{index + 1}]), {data.shape}, np.{data.dtype.type.__name__})"
-            for index, data in enumerate(self._data)
-        ]
-        lines = [
-            "def routine(source, destination, table):",
-            f"addresses = carray(pointer(table), {len(self._data) + 1}, np.int64)",
-            f"results = graph({', '.join(arguments)})",
-            *(
-                f"store(results[{results.index(variable)}], destination + {8 * offset}, {size})"
-                for variable, offset, size in outputs
-            ),
-        ]
-        self._code = _compile(graph, "\n    ".join(lines))
+        graph = FunctionGraph(list(inputs), [x for x, _, _ in outputs], clone=True)
+        places = [(offset, size) for _, offset, size in outputs]
+        mode = mode.including("local_check_parameter_to_ninf_switch")
+        with pytensor.config.change_flags(mode=mode), np.errstate(all="ignore"):
+            lines, names, key, self._data = _translate(graph, list(inputs.values()), places, mode)
+        self._code = _compile(lines, names, key)
         entry = self._code.library.get_pointer_to_function(self._code.fndesc.llvm_func_name)
         self._table = np.array([entry, *(data.ctypes.data for data in self._data)], np.int64)
         self.address: int = self._table.ctypes.data
@@ -100,13 +94,56 @@ def checked_routine(
     return routine
 
 
-def _optimise(inputs: list[Variable], outputs: list[Variable], mode: Any) -> FunctionGraph:
-    graph = FunctionGraph(inputs, outputs, clone=True)
+class _Program(NamedTuple):
+    """A routine's body, the names in it, a key to those if they can be cached, and its data."""
+
+    lines: list[str]
+    names: dict[str, Any]
+    key: str | None
+    data: list[np.ndarray]
+
+
+def _translate(
+    graph: FunctionGraph, offsets: Sequence[int], places: Sequence[tuple[int, int]], mode: Any
+) -> _Program:
+    """Rewrite the graph as `mode` does, but stop early if one kernel can do all of it."""
     add_supervisor_to_fgraph(graph, [pytensor.In(x) for x in graph.inputs], accept_inplace=True)
-    mode = mode.including("local_check_parameter_to_ninf_switch")
-    with pytensor.config.change_flags(mode=mode), np.errstate(all="ignore"):
-        mode.optimizer(graph)
-    return graph
+    for rewriter in mode.optdb.query(mode._optimizer):
+        if isinstance(rewriter, KernelRewriter):
+            with contextlib.suppress(UnsupportedError):
+                run, data, key = whole_kernel(graph, offsets, places, mode)
+                return _Program(["run(source, destination, table)"], {"run": run}, key, data)
+        SequentialGraphRewriter(rewriter, failure_callback=SequentialGraphRewriter.warn)(graph)
+    return _by_pytensor(graph, offsets, places)
+
+
+def _by_pytensor(
+    graph: FunctionGraph, offsets: Sequence[int], places: Sequence[tuple[int, int]]
+) -> _Program:
+    arguments = [
+        f"carray(pointer(source + {8 * offset}), {variable.type.shape}, np.float64)"
+        for variable, offset in zip(graph.inputs, offsets, strict=True)
+    ]
+    data = _lift_data(graph)
+    arguments += [
+        f"{'c' if array.flags.c_contiguous else 'f'}array("
+        f"pointer(addresses[{index + 1}]), {array.shape}, np.{array.dtype.type.__name__})"
+        for index, array in enumerate(data)
+    ]
+    lines = [
+        f"addresses = carray(pointer(table), {len(data) + 1}, np.int64)",
+        f"results = graph({', '.join(arguments)})",
+        *(
+            f"store(results[{index}], destination + {8 * offset}, {size})"
+            for index, (offset, size) in enumerate(places)
+        ),
+    ]
+    with warnings.catch_warnings():
+        # An Op that runs in Python is the user's choice, and needs no remark.
+        warnings.filterwarnings("ignore", "Numba will use object mode")
+        function, key = numba_funcify_ensure_cache(graph)
+    names = {"carray": numba.carray, "farray": numba.farray, "np": np, "pointer": pointer}
+    return _Program(lines, names | {"graph": function, "store": _store}, key, data)
 
 
 def _lift_data(graph: FunctionGraph) -> list[np.ndarray]:
@@ -123,33 +160,36 @@ def _lift_data(graph: FunctionGraph) -> list[np.ndarray]:
     return data
 
 
-def _compile(graph: FunctionGraph, source: str) -> Any:
-    with warnings.catch_warnings():
-        # An Op that runs in Python is the user's choice, and needs no remark.
-        warnings.filterwarnings("ignore", "Numba will use object mode")
-        function, key = numba_funcify_ensure_cache(graph)
-    names = {"carray": numba.carray, "farray": numba.farray, "np": np, "pointer": pointer}
+def _compile(lines: Sequence[str], names: Mapping[str, Any], key: str | None) -> Any:
+    source = "\n    ".join(["def routine(source, destination, table):", *lines])
     if key is not None:
         recipe = f"{key}{source}{pytensor.config.numba__fastmath}{Path(__file__).read_text()}"
         key = hashlib.sha256(recipe.encode()).hexdigest()
     routine = compile_numba_function_src(
-        source,
-        "routine",
-        {"__name__": __name__, "graph": function, "store": _compiled_store, **names},
-        cache_key=key,
+        source, "routine", {"__name__": __name__, **names}, cache_key=key
     )
     options = {"cache": key is not None, "no_cfunc_wrapper": True}
     return numba.njit(ROUTINE_SIGNATURE, **options)(routine).overloads[ROUTINE_SIGNATURE.args]
 
 
-def _store(result: np.ndarray, address: int, size: int) -> None:
-    if result.size != size:
-        raise ModelError("A variable changes its shape from draw to draw. Give it a fixed shape.")
-    destination = numba.carray(pointer(address), size, np.float64)
-    # Not `.flat`, which Numba leaves empty for a scalar array of unknown layout.
-    values = result.ravel()
-    for index in range(size):
-        destination[index] = values[index]
+@intrinsic
+def _store(typing_context: Any, result: Any, address: Any, size: Any) -> Any:
+    """Write an array's `size` elements to `address` as float64, in C order."""
 
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(result)(context, builder, arguments[0])
+        with cgutils.if_unlikely(builder, builder.icmp_signed("!=", array.nitems, arguments[2])):
+            message = "A variable changes its shape from draw to draw. Give it a fixed shape."
+            context.call_conv.return_user_exc(builder, ModelError, (message,))
+        first = builder.inttoptr(arguments[1], context.get_data_type(types.float64).as_pointer())
+        place = cgutils.alloca_once_value(builder, first)
+        shape = cgutils.unpack_tuple(builder, array.shape)
+        with cgutils.loop_nest(builder, shape, cgutils.intp_t) as indices:
+            item = cgutils.get_item_pointer(context, builder, result, array, indices)
+            value = context.unpack_value(builder, result.dtype, item)
+            here = builder.load(place)
+            builder.store(context.cast(builder, value, result.dtype, types.float64), here)
+            builder.store(cgutils.gep(builder, here, 1), place)
+        return context.get_dummy_value()
 
-_compiled_store = numba.njit(_store, no_cpython_wrapper=True, no_cfunc_wrapper=True, cache=True)
+    return types.none(result, types.int64, types.int64), generate

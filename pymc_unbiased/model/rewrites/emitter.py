@@ -17,11 +17,19 @@ from pymc_unbiased.model.rewrites.arrays import (
     Write,
 )
 from pymc_unbiased.model.rewrites.assembly import Assembly, Value, integers
-from pymc_unbiased.model.rewrites.expressions import LLVM_TYPES, Expression, expression, postorder
+from pymc_unbiased.model.rewrites.expressions import (
+    LLVM_TYPES,
+    Expression,
+    UnsupportedError,
+    expression,
+    postorder,
+)
 from pymc_unbiased.model.rewrites.schedule import Batch, schedule
 
 # Smaller arrays live on the stack, where LLVM can turn them into registers.
 _MAX_STACK_BYTES = 2048
+# Above this many instructions LLVM would take longer than PyTensor's own compilation.
+_MAX_INSTRUCTIONS = 30_000
 CACHE_LINE = 64
 
 
@@ -54,6 +62,8 @@ class Emitter:
             )
         )
         self._run([task for memory in outputs for task in memory.writers])
+        if len(self.code.lines) > _MAX_INSTRUCTIONS:
+            raise UnsupportedError
 
     def module(self, name: str) -> str:
         return self.code.module(name, [*self._parameters, "%workspace"])

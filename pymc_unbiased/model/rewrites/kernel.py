@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numba
 import numpy as np
@@ -21,7 +22,7 @@ from pymc_unbiased.model.rewrites.expressions import Shape
 
 ENTRY_POINT = "density_kernel"
 # The wrapper below is cached together with the function that it calls.
-_WRAPPER_HASH = sha256(Path(__file__).read_bytes()).hexdigest()
+WRAPPER_HASH = sha256(Path(__file__).read_bytes()).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ class Kernel(Op):
 @register_funcify_and_cache_key(Kernel)
 def _funcify(op: Kernel, **_: Any) -> tuple[Callable[..., Any], str]:
     signature = op.signature
-    key = sha256(f"{signature}{_WRAPPER_HASH}".encode()).hexdigest()
+    key = sha256(f"{signature}{WRAPPER_HASH}".encode()).hexdigest()
     array_types = [
         types.Array(numba.from_dtype(np.dtype(dtype)), len(shape), "C")
         for dtype, shape in signature.outputs
@@ -71,9 +72,6 @@ def _funcify(op: Kernel, **_: Any) -> tuple[Callable[..., Any], str]:
             _contiguous(context, builder, *array, dtype)
             for array, (dtype, _) in zip(arrays, signature.inputs, strict=True)
         ]
-        size = signature.workspace and signature.workspace + CACHE_LINE
-        if size:
-            temporaries.append(_empty(context, builder, types.uint8[::1], (size,)))
         results = [
             _empty(context, builder, array_type, shape)
             for array_type, (_, shape) in zip(array_types, signature.outputs, strict=True)
@@ -82,9 +80,7 @@ def _funcify(op: Kernel, **_: Any) -> tuple[Callable[..., Any], str]:
             builder.bitcast(context.make_array(t)(context, builder, array).data, cgutils.voidptr_t)
             for t, array in results + temporaries
         ]
-        if not size:
-            pointers.append(cgutils.voidptr_t(None))
-        _call(context, builder, signature.assembly, f"{ENTRY_POINT}_{key}", pointers)
+        call_kernel(context, builder, signature.assembly, signature.workspace, pointers)
         for temporary in temporaries:
             context.nrt.decref(builder, *temporary)
         values = [array for _, array in results]
@@ -128,10 +124,19 @@ def _empty(context: Any, builder: Any, array_type: Any, shape: Shape) -> Any:
     return array_type, _empty_nd_impl(context, builder, array_type, lengths)._getvalue()
 
 
-def _call(context: Any, builder: Any, assembly: str, name: str, pointers: list[Any]) -> None:
+def call_kernel(
+    context: Any, builder: Any, assembly: str, workspace: int, pointers: list[Any]
+) -> None:
+    """Link an emitted module into the function being built, and call it with a new workspace."""
+    name = f"{ENTRY_POINT}_{uuid4().hex}"
     module = binding.parse_assembly(assembly.replace(f"@{ENTRY_POINT}(", f"@{name}("))
     module.triple, module.data_layout = builder.module.triple, builder.module.data_layout
     module.verify()
     context.active_code_library.add_llvm_module(module)
-    function_type = ir.FunctionType(ir.VoidType(), [pointer.type for pointer in pointers])
-    builder.call(cgutils.get_or_insert_function(builder.module, function_type, name), pointers)
+    memory = cgutils.voidptr_t(None)
+    if workspace:
+        memory = context.nrt.allocate(builder, cgutils.intp_t(workspace + CACHE_LINE))
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * (len(pointers) + 1))
+    builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [*pointers, memory])
+    if workspace:
+        context.nrt.free(builder, memory)

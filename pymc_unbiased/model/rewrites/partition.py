@@ -29,8 +29,6 @@ from pymc_unbiased.model.rewrites.operations import Translator, is_dense, view_o
 POSITION = 47
 # A stage with none of these only moves data, which PyTensor often does without a copy.
 _ARITHMETIC = (Elemwise, CAReduce, Dot, CumOp, Scan, OpFromGraph, Blockwise)
-# Above this many instructions LLVM would take longer than PyTensor's own compilation.
-_MAX_INSTRUCTIONS = 30_000
 
 
 @dataclass
@@ -52,7 +50,7 @@ class KernelRewriter(GraphRewriter):
         # A kernel would run both branches of a lazy conditional.
         if any(isinstance(node.op, IfElse) for node in fgraph.apply_nodes):
             return
-        partition = Partition(Translator(cache(partial(_inner_graph, get_active_mode(fgraph)))))
+        partition = Partition(translator_for(get_active_mode(fgraph)))
         for node in fgraph.toposort():
             partition.add(node)
         for variable, view in partition.constants.items():
@@ -128,6 +126,10 @@ class Partition:
         return stage.inputs.setdefault(variable, allocate(shape, variable.dtype, c_order=True))
 
 
+def translator_for(mode: Any) -> Translator:
+    return Translator(cache(partial(_inner_graph, mode)))
+
+
 def _inner_graph(mode: Any, op: Any) -> FunctionGraph:
     query = mode.provided_optimizer.excluding(*mode.linker.incompatible_rewrites)
     if isinstance(op, SymbolicOp):  # It would be recognised inside itself, without end.
@@ -148,8 +150,6 @@ def _replace(fgraph: FunctionGraph, stage: Stage) -> None:
         return
     variables = {view.memory: variable for variable, view in stage.inputs.items()}
     emitter = Emitter(list(variables), [view.memory for view in outputs.values()])
-    if len(emitter.code.lines) > _MAX_INSTRUCTIONS:
-        raise UnsupportedError
     inputs = [variables[m] if m in variables else pt.constant(m.data) for m in emitter.sources]
     shapes = [stage.inputs[v].shape if v in stage.inputs else v.type.shape for v in inputs]
     signature = Signature(
