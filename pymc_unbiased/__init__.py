@@ -17,9 +17,11 @@ from pymc_unbiased.multilevel import estimate_multilevel
 from pymc_unbiased.refinement import refinement_summary
 from pymc_unbiased.report.bounds import misspecification_bounds
 from pymc_unbiased.report.levels import level_summary
+from pymc_unbiased.report.plots.bounds import plot_bounds
+from pymc_unbiased.report.plots.errors import plot_errors
 from pymc_unbiased.report.plots.levels import plot_levels
 from pymc_unbiased.report.plots.meetings import plot_meeting_times, plot_total_variation
-from pymc_unbiased.report.plots.misspecification import plot_bounds, plot_errors, plot_worst_case
+from pymc_unbiased.report.plots.worst_case import plot_worst_case
 from pymc_unbiased.report.summary import summary
 from pymc_unbiased.report.worst_case import worst_case_weights
 from pymc_unbiased.steps.exact import ExactMH

@@ -7,11 +7,12 @@ import numpy as np
 import xarray as xr
 
 from pymc_unbiased.bounds.arguments import (
+    check_is_event,
     check_prob_is_used,
     probabilities,
 )
 from pymc_unbiased.bounds.budgets import kl_of_log_ratio, kl_to_move_mean, kl_to_move_quantile
-from pymc_unbiased.bounds.quantity import Side
+from pymc_unbiased.bounds.quantity import Quantity, Side
 from pymc_unbiased.core.checks import finite_number, non_negative_number, one_of
 from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
 from pymc_unbiased.model.comparison import Comparison
@@ -149,16 +150,21 @@ def kl_to_reach(
         var_names = list(value)
     source = Source(data, group, support)
 
+    def least_budget(quantity: Quantity, target: float) -> Side:
+        if level is not None:
+            return kl_to_move_quantile(quantity, target, level)
+        if statistic == "probability":
+            check_is_event(quantity.is_event)
+        return kl_to_move_mean(quantity, target)
+
     variables = []
     for name, draws in select_draws(data, var_names, group).items():
         template = element_template(draws)
-        wanted = value.get(name) if isinstance(value, Mapping) else value
-        sides = (
-            [kl_to_move_mean(x, to) if level is None else kl_to_move_quantile(x, to, level)]
-            for x, to in zip(
-                source.quantities(draws), per_element("value", wanted, template), strict=True
-            )
-        )
+        if isinstance(value, Mapping) and name not in value:
+            raise InvalidInputError(f"`value` has no entry for {name!r}, which is in `var_names`.")
+        wanted = value[name] if isinstance(value, Mapping) else value
+        pairs = zip(source.quantities(draws), per_element("value", wanted, template), strict=True)
+        sides = ([least_budget(*pair)] for pair in pairs)
         variables.append(label_sides(sides, template, {}))
     if len(variables) == 1 and not isinstance(data, xr.DataTree | Mapping):
         return as_array(variables[0], "kl")

@@ -34,7 +34,9 @@ from pymc_unbiased.model.reading import Reading, find_model, read_model, require
 from pymc_unbiased.model.starts import no_density_error
 from pymc_unbiased.tuning.particle import Particle
 
-BATCHES, MOST_ELEMENTS = 256, 100_000
+# The path is averaged in this many parts, from which the usual standard error is estimated.
+BATCHES = 256
+MOST_ELEMENTS = 100_000
 # What evaluating the quantity at finitely many times may add to the guarantee's variance.
 QUADRATURE_SHARE = 1e-3
 
@@ -161,6 +163,8 @@ def certify(
         dynamics, refresh_rate, float(np.ptp(limits)), variance, curvature.log_start_norm(slope)
     )
     asked: Any = time if half_width is None else guarantee.run_length(half_width, ci_prob)
+    if asked == 0 and half_width is not None:
+        raise InvalidInputError("`half_width` must be less than the width of the support.")
     time = positive_number("time", asked)
     half_width = guarantee.half_width(time, ci_prob)
 
@@ -256,7 +260,7 @@ def _guarantee(
     ).tails
     # A tiny stated variance would otherwise ask for more cells than they are worth.
     added = QUADRATURE_SHARE * tail.variance * max(1.0, 0.01 * largest / variance)
-    return Guarantee((replace(tail, variance=tail.variance + added),)), added / largest
+    return Guarantee((replace(tail, variance=tail.variance + added),), span), added / largest
 
 
 def _find_mode(

@@ -14,13 +14,14 @@ from pymc_unbiased.bounds.arguments import (
     support_edges,
 )
 from pymc_unbiased.bounds.concentration import (
+    Interval,
     bennett_shift,
     bernstein_shift,
     expansion_shift,
     hoeffding_shift,
 )
+from pymc_unbiased.bounds.cumulants import cumulant_interval
 from pymc_unbiased.bounds.events import probability_bound, renyi_probability_bound
-from pymc_unbiased.bounds.gibbs import cumulant_bound
 from pymc_unbiased.core.checks import finite_number, non_negative_number, real_array
 from pymc_unbiased.core.errors import InvalidInputError
 
@@ -33,8 +34,6 @@ __all__ = [
     "small_kl_approximation",
     "sub_gaussian",
 ]
-
-type Interval = tuple[float, float]
 
 
 def hoeffding(kl: float, *, mean: float, support: Sequence[float | None]) -> Interval:
@@ -55,7 +54,7 @@ def sub_gaussian(kl: float, *, mean: float, scale: float) -> Interval:
     Examples
     --------
     >>> sub_gaussian(0.125, mean=0, scale=2)
-    (-1.0, 1.0)
+    Interval(lower=-1.0, upper=1.0)
     """
     shift = non_negative_number("scale", scale) * bernstein_shift(
         1, 0, non_negative_number("kl", kl)
@@ -100,12 +99,7 @@ def from_cgf(kl: float, cgf: Callable[[float], float]) -> Interval:
     >>> [round(side, 4) for side in from_cgf(0.1, lambda c: -math.log(1 - c))]
     [0.6168, 1.5162]
     """
-    budget = non_negative_number("kl", kl)
-    if not callable(cgf) or not abs(finite_number("cgf(0)", cgf(0.0))) < 1e-12:
-        raise InvalidInputError("`cgf` must be a function log E exp(c f), which is 0 at c = 0.")
-    offset = cgf(0.0)
-    lower = -cumulant_bound(lambda c: cgf(-c) - offset, budget)
-    return lower, cumulant_bound(lambda c: cgf(c) - offset, budget)
+    return cumulant_interval("cgf", cgf, non_negative_number("kl", kl))
 
 
 def event(
@@ -132,7 +126,7 @@ def event(
         else renyi_probability_bound(probability, renyi_budgets(renyi), sign)[0]
         for sign in (-1, 1)
     )
-    return lower, upper
+    return Interval(lower, upper)
 
 
 def small_kl_approximation(kl: float, *, mean: float, sd: float, skewness: float = 0) -> Interval:
@@ -152,7 +146,7 @@ def small_kl_approximation(kl: float, *, mean: float, sd: float, skewness: float
     )
     skewness = finite_number("skewness", skewness)
     down, up = (max(expansion_shift(1, sign * skewness, budget), 0) for sign in (-1, 1))
-    return mean - sd * down, mean + sd * up
+    return Interval(mean - sd * down, mean + sd * up)
 
 
 def _within(mean: float, support: Any, shift: Callable[[float, float], float]) -> Interval:
@@ -164,5 +158,5 @@ def _within(mean: float, support: Any, shift: Callable[[float, float], float]) -
     if edges.shape != (2,) or not edges[0] <= mean <= edges[1]:
         raise InvalidInputError(f"`support` must be two numbers around {mean}, not {support!r}.")
     low, high = edges.tolist()
-    width = high - low
-    return max(mean - shift(mean - low, width), low), min(mean + shift(high - mean, width), high)
+    down, up = shift(mean - low, high - low), shift(high - mean, high - low)
+    return Interval(max(mean - down, low), min(mean + up, high))

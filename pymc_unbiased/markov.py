@@ -2,15 +2,16 @@
 
 A finite chain is a square matrix, dense or SciPy sparse, whose rows are the states that are left:
 a transition matrix, or with ``continuous_time=True`` a generator. `f` holds one value for each
-state. `kl_rate` is a budget of relative entropy, in nats per step or per unit of time.
+state. `kl_rate` is a budget of relative entropy, in nats per step or per unit of time. Arguments
+from pandas or xarray are matched by their labels.
 """
 
-import contextlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+import xarray as xr
 from numpy.typing import ArrayLike
 from scipy import sparse
 
@@ -24,8 +25,9 @@ from pymc_unbiased.bounds.chains.entropy import chain_entropy_rate
 from pymc_unbiased.bounds.chains.equilibrium import Equilibrium
 from pymc_unbiased.bounds.chains.spectral import poincare_time
 from pymc_unbiased.bounds.chains.steady_state import largest_mean
-from pymc_unbiased.bounds.chains.tails import chain_tails, spectral_constants
-from pymc_unbiased.bounds.concentration import bernstein_shift
+from pymc_unbiased.bounds.chains.tails import guarantee_for_chain, spectral_constants
+from pymc_unbiased.bounds.concentration import Interval, bernstein_shift
+from pymc_unbiased.bounds.cumulants import cumulant_interval
 from pymc_unbiased.bounds.diffusion import Field, costs_along_draws
 from pymc_unbiased.bounds.finite_time import (
     Guarantee,
@@ -34,12 +36,14 @@ from pymc_unbiased.bounds.finite_time import (
     checked_spread,
     gaussian_log_start_norm,
 )
-from pymc_unbiased.bounds.gibbs import cumulant_bound, worst_tilt
+from pymc_unbiased.bounds.gibbs import worst_tilt
 from pymc_unbiased.bounds.hypocoercive import Hypocoercive
 from pymc_unbiased.bounds.mixing import standard_error
 from pymc_unbiased.certification import Certificate, certify
 from pymc_unbiased.core.checks import non_negative_number, one_of, positive_number, real_array
 from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.report.draws import by_chain
+from pymc_unbiased.report.states import States
 
 __all__ = [
     "Certificate",
@@ -62,31 +66,34 @@ __all__ = [
 ]
 
 
-class Bounds(NamedTuple):
-    lower: float
-    upper: float
-
-
 class RateEstimate(NamedTuple):
     rate: float
     mcse: float
 
 
+def _equilibrium(name: str, matrix: Any, continuous_time: bool) -> Equilibrium:
+    ordered = States(matrix).ordered(name, matrix)
+    return Equilibrium(read_irreducible(name, ordered, continuous_time))
+
+
 def _read(baseline: Any, f: ArrayLike, continuous_time: bool) -> tuple[Equilibrium, np.ndarray]:
-    chain = read_irreducible("baseline", baseline, continuous_time)
-    values = read_state_values("f", f, chain.size)
+    states = States(baseline)
+    chain = read_irreducible("baseline", states.ordered("baseline", baseline), continuous_time)
+    values = read_state_values("f", states.ordered("f", f), chain.size)
     return Equilibrium(chain), values
 
 
-def stationary_distribution(chain: Any, *, continuous_time: bool = False) -> np.ndarray:
+def stationary_distribution(chain: Any, *, continuous_time: bool = False) -> Any:
     """The stationary law of an irreducible chain, accurate even at its rarest states.
+
+    It is an array, or a Series if the states have labels.
 
     Examples
     --------
     >>> pmu.markov.stationary_distribution([[0.9, 0.1], [0.3, 0.7]])
     array([0.75, 0.25])
     """
-    return Equilibrium(read_irreducible("chain", chain, continuous_time)).law
+    return States(chain).labelled(_equilibrium("chain", chain, continuous_time).law)
 
 
 def entropy_rate(alternative: Any, baseline: Any, *, continuous_time: bool = False) -> float:
@@ -100,9 +107,12 @@ def entropy_rate(alternative: Any, baseline: Any, *, continuous_time: bool = Fal
     >>> round(pmu.markov.entropy_rate([[0.85, 0.15], [0.2, 0.8]], [[0.9, 0.1], [0.2, 0.8]]), 6)
     0.006991
     """
+    states = States(baseline if States(baseline).labels is not None else alternative)
     return chain_entropy_rate(
-        read_irreducible("alternative", alternative, continuous_time),
-        read_chain("baseline", baseline, continuous_time),
+        read_irreducible(
+            "alternative", states.ordered("alternative", alternative), continuous_time
+        ),
+        read_chain("baseline", states.ordered("baseline", baseline), continuous_time),
     )
 
 
@@ -117,7 +127,7 @@ def diffusion_entropy_rate(
         Functions of one point.
     draws
         Points from the **alternative's** stationary law, in time order, shaped (draw,), (draw, d)
-        or (chain, draw, d).
+        or (chain, draw, d); or a variable of a posterior.
     noise
         A number, a diagonal, a matrix with d rows, or a function of one point that returns one.
         Both processes must share it: if they do not, the rate is infinite.
@@ -137,6 +147,8 @@ def diffusion_entropy_rate(
     >>> round(estimate.rate, 3)
     0.045
     """
+    if isinstance(draws, xr.DataArray) and {"draw", "sample"} & set(draws.dims):
+        draws = np.atleast_3d(by_chain(draws))
     costs = costs_along_draws(alternative_drift, baseline_drift, draws, noise)
     if np.isinf(costs).any():
         return RateEstimate(math.inf, 0.0)
@@ -145,7 +157,7 @@ def diffusion_entropy_rate(
 
 def steady_state_bounds(
     baseline: Any, f: ArrayLike, kl_rate: float, *, continuous_time: bool = False
-) -> Bounds:
+) -> Interval:
     """Bound the stationary mean of `f` under every chain within `kl_rate` of the baseline.
 
     The bounds are sharp: `worst_case_chain` attains each. The baseline must be irreducible, and
@@ -165,8 +177,8 @@ def steady_state_bounds(
     rate = budget(kl_rate)
     equilibrium, f = _read(baseline, f, continuous_time)
     if rate == math.inf:
-        return Bounds(float(f.min()), float(f.max()))
-    return Bounds(
+        return Interval(float(f.min()), float(f.max()))
+    return Interval(
         0.0 - largest_mean(equilibrium, -f, rate)[0], largest_mean(equilibrium, f, rate)[0]
     )
 
@@ -183,8 +195,8 @@ def worst_case_chain(
 
     Returns
     -------
-    numpy.ndarray or scipy.sparse.csr_array
-        A transition matrix or generator, sparse if the baseline is.
+    numpy.ndarray, scipy.sparse.csr_array or pandas.DataFrame
+        A transition matrix or generator, sparse or labelled if the baseline is.
 
     Examples
     --------
@@ -192,11 +204,11 @@ def worst_case_chain(
     array([[0.87, 0.13],
            [0.15, 0.85]])
     """
-    sign = 1 if one_of("bound", bound, Bounds._fields) == "upper" else -1
+    sign = 1 if one_of("bound", bound, Interval._fields) == "upper" else -1
     rate = non_negative_number("kl_rate", kl_rate)
     equilibrium, f = _read(baseline, f, continuous_time)
     matrix = largest_mean(equilibrium, sign * f, rate)[1].matrix(equilibrium.chain)
-    return matrix if sparse.issparse(baseline) else matrix.toarray()
+    return matrix if sparse.issparse(baseline) else States(baseline).labelled(matrix.toarray())
 
 
 def asymptotic_variance(baseline: Any, f: ArrayLike, *, continuous_time: bool = False) -> float:
@@ -213,7 +225,7 @@ def asymptotic_variance(baseline: Any, f: ArrayLike, *, continuous_time: bool = 
 
 def linearized_bounds(
     baseline: Any, f: ArrayLike, kl_rate: float, *, continuous_time: bool = False
-) -> Bounds:
+) -> Interval:
     """The mean ± ``sqrt(2 · asymptotic variance · kl_rate)``.
 
     This approximates `steady_state_bounds` for a small `kl_rate`. It is not a bound.
@@ -226,7 +238,7 @@ def linearized_bounds(
     rate = non_negative_number("kl_rate", kl_rate)
     equilibrium, f = _read(baseline, f, continuous_time)
     mean, shift = equilibrium.mean(f), bernstein_shift(equilibrium.asymptotic_variance(f), 0, rate)
-    return Bounds(mean - shift, mean + shift)
+    return Interval(mean - shift, mean + shift)
 
 
 def poincare_constant(baseline: Any, *, continuous_time: bool = False) -> float:
@@ -240,7 +252,7 @@ def poincare_constant(baseline: Any, *, continuous_time: bool = False) -> float:
     >>> round(pmu.markov.poincare_constant([[-1, 1], [2, -2]], continuous_time=True), 4)
     0.3333
     """
-    return poincare_time(Equilibrium(read_irreducible("baseline", baseline, continuous_time)))
+    return poincare_time(_equilibrium("baseline", baseline, continuous_time))
 
 
 def poincare_bounds(
@@ -250,7 +262,7 @@ def poincare_bounds(
     *,
     continuous_time: bool = False,
     reversible: bool | None = None,
-) -> Bounds:
+) -> Interval:
     """Bounds in closed form from the chain's spectral gap. They contain `steady_state_bounds`.
 
     Parameters
@@ -276,7 +288,7 @@ def poincare_bounds(
         raise InvalidInputError("`baseline` is not reversible. Leave `reversible` out.")
     mean, centred = equilibrium.mean(f), equilibrium.centred(f)
     if not centred.any():
-        return Bounds(mean, mean)
+        return Interval(mean, mean)
     variance, time = spectral_constants(
         equilibrium, f, equilibrium.reversible if reversible is None else reversible
     )
@@ -284,7 +296,7 @@ def poincare_bounds(
         min(room, bernstein_shift(variance, time * room, rate))
         for room in (-float(centred.min()), float(centred.max()))
     )
-    return Bounds(max(mean - down, float(f.min())), min(mean + up, float(f.max())))
+    return Interval(max(mean - down, float(f.min())), min(mean + up, float(f.max())))
 
 
 def log_sobolev_bounds(
@@ -293,7 +305,7 @@ def log_sobolev_bounds(
     *,
     constant: float,
     probabilities: ArrayLike | None = None,
-) -> Bounds:
+) -> Interval:
     """Bound an alternative's stationary mean of a quantity that may be unbounded.
 
     The baseline runs in continuous time, with generator L.
@@ -320,14 +332,10 @@ def log_sobolev_bounds(
             "Give `f` as a cumulant generating function alone, or as values with `probabilities`."
         )
     if callable(f):
-        cgf = f
-        with contextlib.suppress(ArithmeticError), np.errstate(all="ignore"):
-            if abs(cgf(0.0)) > 1e-9:
-                raise InvalidInputError("`f` is not 0 at 0, so it is not c -> log E exp(c f).")
-        return Bounds(-cumulant_bound(lambda c: cgf(-c), kl), cumulant_bound(cgf, kl))
+        return cumulant_interval("f", f, kl)
     values = real_array("f", f).ravel()
-    law = read_law("probabilities", probabilities, values.size)  # type: ignore[arg-type]
-    return Bounds(-worst_tilt(-values, kl, law).mean, worst_tilt(values, kl, law).mean)
+    law = read_law("probabilities", States(f).ordered("probabilities", probabilities), values.size)
+    return Interval(-worst_tilt(-values, kl, law).mean, worst_tilt(values, kl, law).mean)
 
 
 def chain_guarantee(
@@ -338,8 +346,8 @@ def chain_guarantee(
     Parameters
     ----------
     start
-        The index of the first state, its distribution, ``"stationary"``, or ``"any"`` for a
-        guarantee that holds wherever the run starts.
+        The label or index of the first state, its distribution, ``"stationary"``, or ``"any"`` for
+        a guarantee that holds wherever the run starts.
 
     Examples
     --------
@@ -347,7 +355,7 @@ def chain_guarantee(
     >>> round(guarantee.half_width(10_000), 3)
     0.032
     """
-    return Guarantee(chain_tails(*_read(baseline, f, continuous_time), start), continuous_time)
+    return guarantee_for_chain(*_read(baseline, f, continuous_time), States(baseline).start(start))
 
 
 def poincare_guarantee(
@@ -385,4 +393,4 @@ def poincare_guarantee(
         )
         variance = min(variance, stated)
     log_start_norm = non_negative_number("log_start_norm", log_start_norm)
-    return Guarantee((Tail(variance, constant * max_deviation, log_start_norm),))
+    return Guarantee((Tail(variance, constant * max_deviation, log_start_norm),), max_deviation)

@@ -14,9 +14,12 @@ from pymc_unbiased.execution.run import Run
 from pymc_unbiased.model.reading import find_model, read_conditional
 from pymc_unbiased.model.starts import read_initvals
 from pymc_unbiased.model.terms.profile import profile
+from pymc_unbiased.report.table import NotedTable
 from pymc_unbiased.tuning.pilots import Pilots
 
-POINTS, FITTED_LEVELS, ABOVE_ROUNDING = 8, 3, 1e-5
+POINTS, FITTED_LEVELS = 8, 3
+# A margin for rounding, which grows with the level, may outweigh a narrower bracket.
+ABOVE_ROUNDING = 1e-5
 # Rates that are closer than this cannot be told apart by timing a few levels.
 MARGIN = 0.25
 
@@ -46,8 +49,9 @@ def refinement_summary(
         For each `term` and `level`: the mean `width` of the log-likelihood's bracket; the `cost`
         of a solve; `reached`, the share of the run's draws that solved some term at that level or
         a finer one, if `data` says; and `expected_cost`, the cost times the chance that the level
-        before leaves a decision open, taken as its width. Then, the same in all of a term's rows:
-        `width_rate` q, `cost_rate` γ, and `finite_cost`: "yes", "no" or "borderline".
+        before leaves a decision open, taken as its width. Each term's verdict is printed below.
+        ``attrs`` holds, by term, `width_rate` q, `cost_rate` γ, and `finite_cost`: "yes", "no"
+        or "borderline".
 
     Examples
     --------
@@ -60,8 +64,8 @@ def refinement_summary(
     ...     y = pmu.BracketedNormal("y", flow.bracketed, u, sigma=0.01, observed=[0.08, 0.13])
     ...     idata = pm.sample(step=pmu.ExactMH(), cores=1, random_seed=1, quiet=True)
     ...     table = pmu.refinement_summary(idata, cost=lambda level: 8 * 2**level)
-    >>> table.loc[("y", 0), "finite_cost"]
-    'yes'
+    >>> table.attrs["finite_cost"]
+    {'y': 'yes'}
     """
     model = find_model(model)
     if cost is not None and not callable(cost):
@@ -88,13 +92,28 @@ def refinement_summary(
             table["reached"] = (finest[:, None] >= numbers).mean(axis=0)
         undecided = np.append(1.0, np.minimum(widths[:-1], 1).mean(axis=1))
         table["expected_cost"] = table["cost"] * undecided
-        # A margin for rounding, which grows with the level, may outweigh the narrowest bounds.
-        clear = max(FITTED_LEVELS, int((table["width"] > ABOVE_ROUNDING).sum()))
-        falls, grows = -_rate(table["width"][:clear]), _rate(table["cost"])
-        verdict = "yes" if falls > grows + MARGIN else "no" if falls <= grows else "borderline"
-        rates = {"width_rate": falls, "cost_rate": grows, "finite_cost": verdict}
-        tables[entry.call.term.user.name] = table.assign(**rates)
-    return pd.concat(tables, names=["term", "level"])
+        tables[entry.call.term.user.name] = table
+    result = NotedTable(pd.concat(tables, names=["term", "level"]))
+    for name, table in tables.items():
+        for key, value in _verdict(table).items():
+            result.attrs.setdefault(key, {})[name] = value
+    return result
+
+
+def _verdict(table: pd.DataFrame) -> dict[str, Any]:
+    clear = max(FITTED_LEVELS, int((table["width"] > ABOVE_ROUNDING).sum()))
+    falls, grows = -_rate(table["width"][:clear]), _rate(table["cost"])
+    if falls == np.inf or falls > grows + MARGIN:
+        finite, outlook = "yes", "looks finite"
+    elif falls <= grows:
+        finite, outlook = "no", "looks infinite"
+    else:
+        finite, outlook = "borderline", "may or may not be finite"
+    note = (
+        f"the width falls at rate {falls:.2f} and the cost grows at rate {grows:.2f}, so the "
+        f"expected cost {outlook}."
+    )
+    return {"width_rate": falls, "cost_rate": grows, "finite_cost": finite, "notes": note}
 
 
 def _draws(data: xr.DataTree, model: Any) -> list[dict[str, np.ndarray]]:

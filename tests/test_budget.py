@@ -174,3 +174,8 @@ def test_robustness_is_never_overstated():
     assert pmu.kl_to_reach(np.exp(2 * NORMAL), 20) == 0
     assert pmu.kl_to_reach(NORMAL > 9, 0.5) <= stats.entropy([1, 1], [3, 1997])
     assert pmu.kl_to_reach(np.exp(NORMAL), -1, support=(0, None)) == np.inf
+
+
+def test_only_an_event_has_a_probability_to_move():
+    with pytest.raises(pmu.InvalidInputError, match="needs an event"):
+        pmu.kl_to_reach(np.linspace(0, 1, 500), 0.6, statistic="probability")

@@ -86,14 +86,14 @@ def test_the_start_is_normal_at_the_mode(regression):
 
 @every_sampler
 def test_the_width_is_the_theorem_with_a_little_for_quadrature(regression, sampler):
-    found = certify(regression, sampler=sampler, time=500, ci_prob=0.9, variance=0.2, **NUMBERS)
+    found = certify(regression, sampler=sampler, time=5000, ci_prob=0.9, variance=0.2, **NUMBERS)
     bound = skewed.HESSIAN_BOUND
     dynamics = pmu.markov.Hypocoercive(
         sampler=sampler, gap=0.25, concavity=0, dimension=2, hessian_bound=bound
     )
     start = pmu.markov.gaussian_log_start_norm(0.25, bound, 2)
     guarantee = dynamics.guarantee(max_deviation=1, variance=0.2, log_start_norm=start)
-    assert 1.0001 < found.half_width / guarantee.half_width(500, 0.9) < 1.001
+    assert 1.0001 < found.half_width / guarantee.half_width(5000, 0.9) < 1.001
     assert found.refresh_rate == dynamics.best_refresh_rate()
 
 

@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.special import exprel
 
 import pymc_unbiased as pmu
 from pymc_unbiased import explicit
@@ -121,3 +122,11 @@ def test_the_theorems_contain_the_sharp_range(p, kl):
 def test_senseless_constants_are_refused(call):
     with pytest.raises(pmu.InvalidInputError):
         call()
+
+
+def test_a_cumulant_function_may_be_undefined_at_zero_but_must_keep_its_digits():
+    naive = pmu.explicit.from_cgf(0.1, lambda c: np.log(np.expm1(c) / c))
+    assert naive == pytest.approx(pmu.explicit.from_cgf(0.1, lambda c: np.log(exprel(c))))
+    assert naive.lower == pytest.approx(1 - naive.upper)
+    with pytest.raises(pmu.InvalidInputError, match="expm1"):
+        pmu.explicit.from_cgf(0.1, lambda c: np.log((np.exp(c) - 1) / c))

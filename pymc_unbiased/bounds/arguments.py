@@ -12,7 +12,12 @@ from pymc_unbiased.core.errors import InvalidInputError
 
 def budgets(kl: Any) -> np.ndarray:
     """Return one budget, or a sequence of them, as an array of no or one dimension."""
-    array = real_array("kl", kl)
+    array = real_array("kl", kl, finite=False)
+    if (array == np.inf).any():
+        raise InvalidInputError(
+            "`kl` is infinite, which allows any value in the support. If it came from "
+            "`kl_between`, its `reason` says why."
+        )
     if isinstance(kl, bool) or array.ndim > 1 or not array.size or (array < 0).any():
         raise InvalidInputError(
             f"`kl` must be a finite number of nats, 0 or more, or a list of them, not {kl!r}."
@@ -31,6 +36,14 @@ def probabilities(prob: Any) -> np.ndarray:
 def check_prob_is_used(statistic: str, prob: Any) -> None:
     if statistic != "quantile" and prob is not None:
         raise InvalidInputError('`prob` is the level of a quantile: add statistic="quantile".')
+
+
+def check_is_event(is_event: bool) -> None:
+    if not is_event:
+        raise InvalidInputError(
+            "A probability, or a mean under a `renyi` budget, needs an event such as "
+            "`draws > 4.7`. Choose the events with `var_names`."
+        )
 
 
 def check_one_kind_of_budget(kl: Any, renyi: Any) -> None:

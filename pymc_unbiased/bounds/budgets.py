@@ -15,6 +15,7 @@ from pymc_unbiased.bounds.quantity import Quantity, Side
 from pymc_unbiased.bounds.reliability import FEW_DRAWS, judge
 
 _SMALLEST_BUDGET = 1e-9
+_VANISHING_LOG = -800
 OUTSIDE_SUPPORT = "the value lies outside the support"
 
 
@@ -24,7 +25,7 @@ def kl_of_log_ratio(log_ratio: np.ndarray) -> Side:
     if top == -np.inf:
         return Side(math.nan).refused(math.inf, "the alternative rules out every draw")
     # The floor gives a weight of exactly zero, and keeps the arithmetic finite.
-    quantity = Quantity(np.maximum(log_ratio - top, -800))
+    quantity = Quantity(np.maximum(log_ratio - top, _VANISHING_LOG))
     if np.ptp(quantity.values) < 1e-12 * max(abs(top), 100):
         return Side(0.0, 0.0, ess=log_ratio.size)
     tilt = tilt_by(quantity.values, 1.0)
@@ -99,10 +100,14 @@ def _at_least(side: Side) -> Side:
 
 def _largest_supported(quantity: Quantity, unsupported: float) -> float:
     """The largest budget whose bound the draws support; it falls short of the value."""
+
+    def is_supported(kl: float) -> bool:
+        return upper_mean(quantity, kl, with_error=False).reliable
+
     low, high = _SMALLEST_BUDGET, unsupported
-    if low >= high or not upper_mean(quantity, low).reliable:
+    if low >= high or not is_supported(low):
         return 0.0
     while high > 1.02 * low:
         middle = math.sqrt(low * high)
-        low, high = (middle, high) if upper_mean(quantity, middle).reliable else (low, middle)
+        low, high = (middle, high) if is_supported(middle) else (low, middle)
     return low

@@ -4,8 +4,16 @@
 """
 
 import math
+from typing import NamedTuple
 
 from scipy.optimize import brentq
+
+
+class Interval(NamedTuple):
+    """The least and the greatest value that a mean can take."""
+
+    lower: float
+    upper: float
 
 
 def bernstein_shift(variance: float, scale: float, kl: float) -> float:

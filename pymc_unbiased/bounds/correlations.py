@@ -10,6 +10,8 @@ from pymc_unbiased.bounds.mixing import standard_error
 from pymc_unbiased.bounds.quantity import Bounds, Quantity, Side
 from pymc_unbiased.bounds.variances import SQUARE_TAIL_ALLOWANCE
 
+# Each shifted start gets a few steps, and only the best of them a full climb.
+_TRIAL_STEPS, _STEPS = 3, 100
 _DIRECTIONS = [(a, b) for a in (-1, 0, 1) for b in (-1, 0, 1) if a or b]
 
 
@@ -61,9 +63,11 @@ def _climb(
 def _upper(like: Quantity, x: np.ndarray, y: np.ndarray, kl: float) -> Side:
     equal = np.full(x.size, 1 / x.size)
     shifted = ((worst_tilt(a * x + b * y, kl).weights + equal) / 2 for a, b in _DIRECTIONS)
-    best = _climb(x, y, kl, equal, 100)
-    rival = max((_climb(x, y, kl, start, 3) for start in shifted), key=lambda found: found[0])
-    value, weights = max(best, _climb(x, y, kl, rival[1], 100), key=lambda found: found[0])
+    best = _climb(x, y, kl, equal, _STEPS)
+    rival = max(
+        (_climb(x, y, kl, start, _TRIAL_STEPS) for start in shifted), key=lambda found: found[0]
+    )
+    value, weights = max(best, _climb(x, y, kl, rival[1], _STEPS), key=lambda found: found[0])
     if value > 1 - 1e-9:
         return Side(1.0, 0.0)
     side = upper_mean(like.derived(_correlation(x, y, weights)[1]), kl, SQUARE_TAIL_ALLOWANCE)

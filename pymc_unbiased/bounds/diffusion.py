@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike
 from pymc_unbiased.core.checks import real_array
 from pymc_unbiased.core.errors import InvalidInputError
 
-Field = Callable[[np.ndarray], ArrayLike]
+type Field = Callable[[np.ndarray], ArrayLike]
+
+_FEWEST_WIDE_DRAWS = 20
 
 
 def _at_points(name: str, field: Field, points: np.ndarray) -> np.ndarray:
@@ -52,12 +54,16 @@ def costs_along_draws(
         raise InvalidInputError(
             f"`draws` must be shaped (draw,), (draw, d) or (chain, draw, d), not {points.shape}."
         )
+    if points.ndim == 2 and len(points) < min(points.shape[1], _FEWEST_WIDE_DRAWS):
+        raise InvalidInputError(
+            f"`draws` of shape {points.shape} would be {len(points)} draws in {points.shape[1]} "
+            "dimensions. If they are chains of one coordinate, pass `draws[..., None]`."
+        )
     chains = len(points) if points.ndim == 3 else 1
     if points.ndim == 3:
         points = points.reshape(-1, points.shape[2])
-    difference = _drift("alternative_drift", alternative, points) - _drift(
-        "baseline_drift", baseline, points
-    )
+    difference = _drift("alternative_drift", alternative, points)
+    difference -= _drift("baseline_drift", baseline, points)
     return _drift_costs(difference, _noise(noise, points)).reshape(chains, -1)
 
 

@@ -3,8 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from pymc_unbiased.bounds.concentration import bernstein_shift
-from pymc_unbiased.core.checks import non_negative_number, positive_number, whole_number
+import numpy as np
+
+from pymc_unbiased.bounds.concentration import Interval, bernstein_shift
+from pymc_unbiased.core.checks import (
+    finite_number,
+    non_negative_number,
+    positive_number,
+    whole_number,
+)
 from pymc_unbiased.core.errors import InvalidInputError
 
 
@@ -42,6 +49,7 @@ class Guarantee:
     Made by `chain_guarantee`, `poincare_guarantee` and `Hypocoercive.guarantee`. Each method uses
     the best of the inequalities in `tails`. The choice does not depend on the run, so it costs no
     coverage. In discrete time the average is over X_1, …, X_T, and leaves out the start X_0.
+    No answer exceeds `max_deviation`, the furthest that the quantity can be from its mean.
 
     Examples
     --------
@@ -53,37 +61,48 @@ class Guarantee:
     """
 
     tails: tuple[Tail, ...]
+    max_deviation: float
     continuous_time: bool = True
+    support: tuple[float, float] = (-math.inf, math.inf)
 
     def half_width(self, time: float, ci_prob: float = 0.95) -> float:
         """How far the average over `time` can be from the stationary mean, with `ci_prob` or more.
 
         `time` must be fixed before the run. Stopping when the average looks right voids this.
         """
-        time = (
-            positive_number("time", time) if self.continuous_time else whole_number("time", time, 1)
-        )
+        time = (non_negative_number if self.continuous_time else whole_number)("time", time)
         ci_prob = _probability(ci_prob)
-        return min((tail.half_width(time, ci_prob) for tail in self.tails), default=math.inf)
+        if time == 0:
+            return self.max_deviation
+        return min([self.max_deviation, *(tail.half_width(time, ci_prob) for tail in self.tails)])
 
-    def interval(self, average: float, time: float, ci_prob: float = 0.95) -> tuple[float, float]:
-        """The interval for the stationary mean around an `average` taken over `time`."""
-        half_width = self.half_width(time, ci_prob)
-        return float(average) - half_width, float(average) + half_width
+    def interval(self, average: float, time: float, ci_prob: float = 0.95) -> Interval:
+        """The interval for the stationary mean around an `average` taken over `time`.
+
+        For a finite chain it is cut to the range of the quantity.
+        """
+        average, half_width = finite_number("average", average), self.half_width(time, ci_prob)
+        low, high = self.support
+        if not (low <= average <= high or any(math.isclose(average, end) for end in (low, high))):
+            raise InvalidInputError(
+                f"`average` is {average:g}, but the quantity lies between {low:g} and {high:g}."
+            )
+        return Interval(*np.clip([average - half_width, average + half_width], low, high).tolist())
 
     def run_length(self, half_width: float, ci_prob: float = 0.95) -> float:
         """The shortest time, or number of steps, that guarantees `half_width`."""
         half_width, ci_prob = positive_number("half_width", half_width), _probability(ci_prob)
-        time = min((tail.run_length(half_width, ci_prob) for tail in self.tails), default=math.inf)
+        times = (tail.run_length(half_width, ci_prob) for tail in self.tails)
+        time = min(times, default=math.inf) if half_width < self.max_deviation else 0.0
         return time if self.continuous_time or time == math.inf else max(1, math.ceil(time))
 
     def bias_bound(self, kl_rate: float) -> float:
         """How far the stationary mean of any process within entropy rate `kl_rate` can differ."""
         rate = budget(kl_rate)
+        if rate in (0, math.inf):
+            return min(rate, self.max_deviation)
         shifts = (bernstein_shift(tail.variance, tail.scale, rate) for tail in self.tails)
-        if rate == math.inf:
-            return math.inf
-        return min(shifts, default=math.inf if rate else 0.0)
+        return min([self.max_deviation, *shifts])
 
 
 def _probability(ci_prob: float) -> float:
@@ -94,7 +113,7 @@ def _probability(ci_prob: float) -> float:
 
 def budget(kl_rate: float) -> float:
     """Check an entropy rate. It is infinite when the alternative makes a forbidden move."""
-    if isinstance(kl_rate, float) and kl_rate == math.inf:
+    if np.array_equal(kl_rate, math.inf):
         return math.inf
     return non_negative_number("kl_rate", kl_rate)
 

@@ -4,14 +4,15 @@ Every function gives the upper side. Negate the quantity for the lower one.
 """
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import xlogy
 
-_EPSILON = float(np.finfo(float).eps)
+EPSILON = float(np.finfo(float).eps)
+# Its exponential is still a float.
+LARGEST_EXPONENT = 700.0
 
 
 class Tilt(NamedTuple):
@@ -56,7 +57,7 @@ def _solve(values: np.ndarray, kl: float, baseline: np.ndarray) -> Tilt:
         total = weights.sum()
         mean = float(weights @ gaps / total)
         spent = slope * mean - math.log(total)
-        if abs(spent - kl) <= 1e-11 * kl + 16 * _EPSILON * (1 - slope * mean) or slope > 1e300:
+        if abs(spent - kl) <= 1e-11 * kl + 16 * EPSILON * (1 - slope * mean) or slope > 1e300:
             break
         low, high = (slope, high) if spent < kl else (low, slope)
         rate = slope * (float(weights @ squares / total) - mean * mean)
@@ -100,43 +101,3 @@ def tilt_by(values: np.ndarray, slope: float) -> Tilt:
 def divergence(weights: np.ndarray) -> float:
     """Kullback-Leibler divergence of normalised `weights` from equal ones."""
     return max(float(xlogy(weights, weights.size * weights).sum()), 0.0)
-
-
-def cumulant_bound(cgf: Callable[[float], float], kl: float) -> float:
-    """Return the infimum over c > 0 of ``(cgf(c) + kl) / c``.
-
-    `cgf` is convex and zero at zero. Its domain ends where it stops being finite or convex, so a
-    formula may be given without its range. Every c gives a valid bound, so the search can only
-    err on the wide side.
-    """
-    # Without this allowance, rounding in `cgf` would be rewarded as c goes to zero.
-    budget = kl + 8 * _EPSILON
-
-    def bound(c: float, known: float, known_value: float) -> tuple[float, float]:
-        try:
-            with np.errstate(all="ignore"):
-                value = cgf(c)
-        except (ArithmeticError, ValueError):
-            return math.inf, math.inf
-        least = known_value * c / known
-        if np.iscomplexobj(value) or not least - 1e-9 * (1 + abs(least)) <= value < math.inf:
-            return math.inf, math.inf
-        return float(value + budget) / c, float(value)
-
-    low, low_cgf = 2.0**-101, 0.0
-    middle = 2 * low
-    best, middle_cgf = bound(middle, low, low_cgf)
-    while middle < 2.0**100:
-        candidate, value = bound(2 * middle, middle, middle_cgf)
-        if not candidate < best:
-            break
-        low, low_cgf, middle, middle_cgf, best = middle, middle_cgf, 2 * middle, value, candidate
-
-    # SciPy's minimisers cannot work beside the infinite values that end the domain.
-    left, right = low, 2 * middle
-    for _ in range(70):
-        near, far = left + (right - left) / 3, right - (right - left) / 3
-        at_near, at_far = bound(near, low, low_cgf)[0], bound(far, low, low_cgf)[0]
-        left, right = (left, far) if at_near <= at_far else (near, right)
-        best = min(best, at_near, at_far)
-    return best

@@ -155,4 +155,4 @@ class Hypocoercive:
             log_start_norm=non_negative_number("log_start_norm", log_start_norm)
             - math.log1p(-twist / 2) / 2,
         )
-        return Guarantee((tail,))
+        return Guarantee((tail,), max_deviation)

@@ -3,8 +3,8 @@
 import math
 
 from pymc_unbiased.bounds.events import event_bounds
-from pymc_unbiased.bounds.gibbs import worst_tilt
-from pymc_unbiased.bounds.mixing import standard_error
+from pymc_unbiased.bounds.gibbs import Tilt, worst_tilt
+from pymc_unbiased.bounds.mixing import batched, standard_error
 from pymc_unbiased.bounds.quantity import Bounds, Quantity, Side
 from pymc_unbiased.bounds.reliability import FEW_DRAWS, MIN_WEIGHTED_DRAWS, judge
 
@@ -12,15 +12,17 @@ SATURATED = "the budget puts all the mass on the most extreme value seen, taken 
 CONSTANT = "it never varied, and is taken to be a constant"
 
 
-def mean_bounds(quantity: Quantity, kl: float) -> Bounds:
-    """The sharp range of the mean."""
+def mean_bounds(quantity: Quantity, kl: float, *, with_error: bool = True) -> Bounds:
+    """The sharp range of the mean. Its standard errors are most of the work."""
     if quantity.is_event:
         return event_bounds(quantity, kl)
-    lower = upper_mean(quantity.mirror, kl).negated()
-    return Bounds(quantity.mean, lower, upper_mean(quantity, kl))
+    lower = upper_mean(quantity.mirror, kl, with_error=with_error).negated()
+    return Bounds(quantity.mean, lower, upper_mean(quantity, kl, with_error=with_error))
 
 
-def upper_mean(quantity: Quantity, kl: float, tail_allowance: float = 0.0) -> Side:
+def upper_mean(
+    quantity: Quantity, kl: float, tail_allowance: float = 0.0, *, with_error: bool = True
+) -> Side:
     """The largest mean, centred on the unbiased estimate if there is one."""
     draws, unbiased = quantity.draws, quantity.unbiased
     if kl == 0:
@@ -38,16 +40,20 @@ def upper_mean(quantity: Quantity, kl: float, tail_allowance: float = 0.0) -> Si
     if tilt.slope == math.inf:
         return side._replace(value=min(edge, quantity.high), mcse=0.0, reason=SATURATED)
 
-    # To first order the bound is the average of this. It cancels badly for a tiny budget.
-    influence = (
-        tilt.weights.reshape(draws.shape) * (draws.size / tilt.slope) if kl > 1e-18 else draws
-    )
-    if unbiased:
-        error = math.hypot(standard_error(influence - draws), unbiased[1])
-    else:
-        error = standard_error(influence)
     centred = max(tilt.mean + (quantity.mean - quantity.draws_mean), quantity.mean)
+    error = _error(quantity, tilt, kl) if with_error else math.nan
     return side._replace(value=min(centred, edge), mcse=error)
+
+
+def _error(quantity: Quantity, tilt: Tilt, kl: float) -> float:
+    # To first order the bound is the average of this. It cancels badly for a tiny budget.
+    influence = draws = batched(quantity.draws)
+    if kl > 1e-18:
+        weights = tilt.weights.reshape(quantity.draws.shape)
+        influence = batched(weights) * (weights.size / tilt.slope)
+    if quantity.unbiased:
+        return math.hypot(standard_error(influence - draws), quantity.unbiased[1])
+    return standard_error(influence)
 
 
 def constant_side(quantity: Quantity, value: float, edge: float) -> Side:

@@ -6,6 +6,8 @@ import numpy as np
 from arviz_stats.base import array_stats
 
 MIN_DRAWS_PER_CHAIN = 4
+# This many batches in each chain give a standard error to within a few per cent.
+_BATCHES = 2000
 
 
 def autocorrelation_time(series: np.ndarray) -> float:
@@ -15,6 +17,15 @@ def autocorrelation_time(series: np.ndarray) -> float:
         return 1.0
     # ArviZ takes any series with a small absolute range for a constant.
     return series.size / float(array_stats.ess((series - series.flat[0]) / spread, method="mean"))
+
+
+def batched(series: np.ndarray) -> np.ndarray:
+    """Average neighbours in long chains. The mean's error stays, and is far cheaper to find."""
+    size = series.shape[1] // _BATCHES
+    if size < 2:
+        return series
+    whole = series[:, : series.shape[1] // size * size]
+    return whole.reshape(len(series), -1, size).mean(axis=2)
 
 
 def standard_error(series: np.ndarray) -> float:

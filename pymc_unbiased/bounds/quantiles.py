@@ -6,6 +6,7 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, log_expit, logit
 
+from pymc_unbiased.bounds.gibbs import LARGEST_EXPONENT
 from pymc_unbiased.bounds.means import constant_side
 from pymc_unbiased.bounds.mixing import autocorrelation_time
 from pymc_unbiased.bounds.quantity import Bounds, Quantity, Side
@@ -32,7 +33,9 @@ def _mass_above(prob: float, kl: float) -> float:
         below, above = log_expit(start) - log_expit(odds), log_expit(-start) - log_expit(-odds)
         return prob * below + (1 - prob) * above - kl
 
-    return float(expit(-brentq(overspend, start, 700))) if overspend(700) > 0 else 0.0
+    if overspend(LARGEST_EXPONENT) <= 0:
+        return 0.0
+    return float(expit(-brentq(overspend, start, LARGEST_EXPONENT)))
 
 
 def _upper_quantile(quantity: Quantity, kl: float, prob: float) -> Side:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_unbiased.bounds.mixing import autocorrelation_time
-from pymc_unbiased.bounds.tails import exceedances, pareto_shape, tail_size
+from pymc_unbiased.bounds.tails import exceedances, pareto_shape, tail_size, top_shape
 
 # This many independent draws on the largest value mark it as the edge of the support.
 _EDGE_DRAWS = 25
@@ -125,7 +125,13 @@ class Quantity:
     @cached_property
     def shoulder_shape(self) -> float:
         """The shape of the top fifth, which is steadier but says less about the far tail."""
-        return pareto_shape(exceedances(self.values, self.values.size // 5))
+        return top_shape(self.values, self.values.size // 5)
+
+    @cached_property
+    def end_shapes(self) -> tuple[float, float]:
+        """The shapes of the lower and upper ends, each twice as long as a tail."""
+        size = 2 * tail_size(self.values.size)
+        return top_shape(-self.values, size), top_shape(self.values, size)
 
     @cached_property
     def piles_up_at_top(self) -> bool:

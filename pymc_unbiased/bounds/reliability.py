@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from pymc_unbiased.bounds.gibbs import Tilt
+from pymc_unbiased.bounds.gibbs import LARGEST_EXPONENT, Tilt
 from pymc_unbiased.bounds.quantity import Quantity, Side
 from pymc_unbiased.bounds.tails import MIN_EXCEEDANCES, pareto_shape, tail_size
 
@@ -17,10 +17,14 @@ MIN_INDEPENDENT_DRAWS = 20
 # Past a shape of 1/2 the weights have no variance, and their error bar holds only in large samples.
 MAX_WEIGHT_SHAPE, MAX_WEIGHT_SHAPE_WITH_PLENTY, PLENTY = 0.55, 0.7, 2000
 MAX_SHOULDER_SHAPE = 0.18
+# These floors allow for tails, such as the gamma's, that become exponential only slowly.
+_LEAST_SHAPE_ERROR, _LEAST_POOLED_SHAPE = 0.04, 0.05
 # The share of the divergence that one draw may carry.
 MAX_SHARE = 1 / 3
 # Weights below this multiple of equal weights are harmless, whatever their fitted shape.
 _FLAT_WEIGHT = 2.0
+# A log weight, relative to the largest, that no sample could vouch for.
+_OUT_OF_REACH = 50
 
 HEAVY_TAIL = "the tail looks heavier than exponential, so a small budget can move it very far"
 FEW_IN_TAIL = "too few distinct draws lie in the tail to judge it"
@@ -49,7 +53,7 @@ def judge(quantity: Quantity, tilt: Tilt, kl: float, tail_allowance: float | Non
     count, time = quantity.values.size, quantity.time
     weighted = 1 / float(tilt.weights @ tilt.weights)
     needed = draws_needed(count, weighted, time)
-    at_least = max(needed, MIN_WEIGHTED_DRAWS * math.exp(min(kl, 700)))
+    at_least = max(needed, MIN_WEIGHTED_DRAWS * math.exp(min(kl, LARGEST_EXPONENT)))
     side = Side(tilt.mean, ess=weighted / time, tail_shape=quantity.tail_shape)
     if not has_enough_draws(quantity):
         return side.refused(quantity.high, FEW_DRAWS, at_least)
@@ -81,14 +85,20 @@ def judge(quantity: Quantity, tilt: Tilt, kl: float, tail_allowance: float | Non
 
 
 def _looks_heavy(quantity: Quantity, allowance: float) -> bool:
-    """Two standard errors above an exponential tail, or one if the top fifth is heavy too."""
+    """Two standard errors above an exponential tail, or less if other draws say so too."""
     # The error of independent draws: autocorrelation must not make a heavy tail easier to pass.
-    # Its floor allows for tails, such as the gamma's, that become exponential only slowly.
-    error = max(1 / math.sqrt(tail_size(quantity.values.size)), 0.04)
-    shape = quantity.tail_shape - allowance
+    sampling_error = 1 / math.sqrt(tail_size(quantity.values.size))
+    error, shape = max(sampling_error, _LEAST_SHAPE_ERROR), quantity.tail_shape - allowance
     if not shape < 2 * error:
         return True
-    return shape > error and quantity.shoulder_shape - allowance > MAX_SHOULDER_SHAPE
+    if shape > error and quantity.shoulder_shape - allowance > MAX_SHOULDER_SHAPE:
+        return True
+    if shape <= 0:
+        return False
+    # Two ends that look alike, as a Student t's do, hold four tails' draws, which halves the error.
+    lower, upper = quantity.end_shapes
+    limit = max(sampling_error, _LEAST_POOLED_SHAPE)
+    return lower - upper < 2 * error and (lower + upper) / 2 - allowance > limit
 
 
 def _covers_support(quantity: Quantity, tilt: Tilt, weighted: float) -> bool:
@@ -96,7 +106,7 @@ def _covers_support(quantity: Quantity, tilt: Tilt, weighted: float) -> bool:
     if quantity.high == quantity.top:
         return True
     reach = tilt.slope * (quantity.high - quantity.top)
-    if not reach < 50:
+    if not reach < _OUT_OF_REACH:
         return False
     equal = 1 / quantity.values.size
     missed = tilt.weights.max() * math.exp(reach) - equal

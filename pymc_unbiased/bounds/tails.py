@@ -5,7 +5,8 @@ import math
 import numpy as np
 
 MIN_EXCEEDANCES = 10
-_GRID = 1 - np.sqrt(24 / (np.arange(24) + 0.5))
+_GRID_POINTS = 24
+_GRID = 1 - np.sqrt(_GRID_POINTS / (np.arange(_GRID_POINTS) + 0.5))
 
 
 def tail_size(count: int, autocorrelation_time: float = 1.0) -> int:
@@ -24,6 +25,11 @@ def exceedances(values: np.ndarray, size: int) -> np.ndarray:
         threshold = values[values < threshold].max()
     levels, counts = np.unique(values[values > threshold] - threshold, return_counts=True)
     return np.interp(np.arange(1, counts.sum() + 1), [0, *counts.cumsum()], [0, *levels])
+
+
+def top_shape(values: np.ndarray, size: int) -> float:
+    """The shape of the `size` largest values."""
+    return pareto_shape(exceedances(values, size))
 
 
 def pareto_shape(excess: np.ndarray) -> float:

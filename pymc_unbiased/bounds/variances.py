@@ -14,6 +14,7 @@ from pymc_unbiased.bounds.quantity import Bounds, Quantity, Side
 
 # The square of a normal has an exponential tail, but a fit to a finite sample reads this high.
 SQUARE_TAIL_ALLOWANCE = 0.06
+# The search for the least variance ends within this share of it.
 _TOLERANCE = 1e-4
 
 
@@ -39,7 +40,7 @@ def variance_bounds(quantity: Quantity, kl: float) -> Bounds:
         upper = Side(squares.top, 0.0)
     # Where the mean can run past the draws, so can the variance.
     for tail in (quantity, quantity.mirror):
-        if upper.reliable and not (mean := upper_mean(tail, kl)).reliable:
+        if upper.reliable and not (mean := upper_mean(tail, kl, with_error=False)).reliable:
             upper = mean._replace(value=math.inf)
     squares = quantity.derived(-((values - _narrowest_centre(values, kl)) ** 2), high=0)
     lower = upper_mean(squares, kl).negated()

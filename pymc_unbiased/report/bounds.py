@@ -9,6 +9,7 @@ import xarray as xr
 
 from pymc_unbiased.bounds.arguments import (
     budgets,
+    check_is_event,
     check_one_kind_of_budget,
     check_prob_is_used,
     probabilities,
@@ -31,11 +32,7 @@ MAX_CORRELATIONS = 100_000
 
 
 def _probability_bounds(quantity: Quantity, budget: Any) -> Bounds:
-    if not quantity.is_event:
-        raise InvalidInputError(
-            "A probability, or a mean under a `renyi` budget, needs an event such as "
-            "`draws > 4.7`. Choose the events with `var_names`."
-        )
+    check_is_event(quantity.is_event)
     return event_bounds(quantity, budget)
 
 
@@ -185,7 +182,12 @@ def _pairs(
         )
     pairs, total = [], 0
     for first, second in itertools.combinations(draws.values(), 2):
-        x, y = xr.broadcast(first, second)
+        try:
+            x, y = xr.broadcast(*xr.align(first, second, join="exact"))
+        except ValueError as error:
+            raise InvalidInputError(
+                f"The draws of {first.name!r} and {second.name!r} do not line up: {error}"
+            ) from error
         template = element_template(x).rename(f"corr({first.name}, {second.name})")
         total += template.size
         if total > MAX_CORRELATIONS:

@@ -9,10 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from pymc_unbiased.bounds.mixing import autocorrelation_time
+from pymc_unbiased.core.checks import as_reals
 from pymc_unbiased.core.errors import InvalidInputError
 
 SAMPLE_DIMS = ("chain", "draw")
 UNNAMED = "x"
+_MOST_SHORT_CHAINS = 32
+_JUDGED_ELEMENTS = 10
 # Assumed for an event that never varied, when nothing beside it shows how the chains mix.
 UNKNOWN_AUTOCORRELATION_TIME = 10.0
 
@@ -61,25 +64,54 @@ def as_dataset(data: Any, group: str) -> xr.Dataset:
         )
     if isinstance(data, xr.Dataset):
         return data
+    if isinstance(data, pd.Series | pd.DataFrame):
+        data = _by_draw_labels(data)
     if isinstance(data, Mapping | pd.DataFrame):
+        arrays = {name: _as_array(values, name) for name, values in data.items()}
         try:
-            return xr.Dataset({name: _as_array(values, name) for name, values in data.items()})
-        except xr.AlignmentError as error:
+            return xr.Dataset({name: _without_scalars(array) for name, array in arrays.items()})
+        except ValueError as error:
             raise InvalidInputError(f"The variables' draws do not line up: {error}") from error
     array = _as_array(data, UNNAMED)
     return array.to_dataset(name=UNNAMED if array.name is None else array.name)
+
+
+def _by_draw_labels(table: pd.Series | pd.DataFrame) -> Any:
+    """Rebuild the chains of a table that says which chain and draw each row is."""
+    if table.ndim == 2 and set(SAMPLE_DIMS) <= set(table.columns):
+        table = table.set_index(list(SAMPLE_DIMS))
+    if not set(SAMPLE_DIMS) <= set(table.index.names):
+        return table
+    if not table.index.is_unique:
+        raise InvalidInputError(
+            "Several rows have the same `chain` and `draw`. Put the columns that tell them apart "
+            "in the index too."
+        )
+    return table.sort_index().to_xarray()
+
+
+def _without_scalars(array: xr.DataArray) -> xr.DataArray:
+    """Two selections from one variable would clash over the labels that they were selected by."""
+    return array.drop_vars([name for name, coord in array.coords.items() if not coord.ndim])
 
 
 def _as_array(values: Any, name: Hashable) -> xr.DataArray:
     if isinstance(values, xr.DataArray):
         return values
     try:
-        array = np.asarray(values)
+        # Other types are refused only if they are chosen.
+        array = np.asarray(values) if (reals := as_reals(values)) is None else reals
     except ValueError as error:
         raise InvalidInputError(f"The draws do not form an array: {error}") from error
     if array.ndim == 0:
         raise InvalidInputError(
             f"Expected a DataTree, Dataset or array of draws, not {type(values).__name__}."
+        )
+    if array.ndim > 1 and len(array) > max(array.shape[1], _MOST_SHORT_CHAINS):
+        raise InvalidInputError(
+            f"A bare array is (chain, draw, ...), so shape {array.shape} would be more chains than "
+            "draws. If its first axis holds draws, pass `array[None]`. If it does hold chains, "
+            "pass a DataArray with the dimensions 'chain' and 'draw'."
         )
     rest = [f"{name}_dim_{axis}" for axis in range(array.ndim - 2)]
     dims = ["draw"] if array.ndim == 1 else [*SAMPLE_DIMS, *rest]
@@ -99,6 +131,13 @@ def sample_dims(array: xr.DataArray) -> tuple[Hashable, ...]:
     )
 
 
+def time_order(array: xr.DataArray) -> np.ndarray | slice:
+    """The order in which stacked draws were made; any other would hide their autocorrelation."""
+    if sample_dims(array) == ("sample",) and set(SAMPLE_DIMS) <= set(array["sample"].coords):
+        return np.lexsort((array["draw"].to_numpy(), array["chain"].to_numpy()))
+    return slice(None)
+
+
 def by_chain(array: xr.DataArray) -> xr.DataArray:
     """Check one variable's draws, and view them as (chain, draw, ...)."""
     dims = sample_dims(array)
@@ -108,7 +147,7 @@ def by_chain(array: xr.DataArray) -> xr.DataArray:
         raise InvalidInputError(f"{array.name!r} has no draws.")
     template = element_template(array)
     values = array.transpose(*dims, ...).to_numpy()
-    values = values if len(dims) == 2 else values[None]
+    values = values if len(dims) == 2 else values[None, time_order(array)]
     return xr.DataArray(values, template.coords, (*SAMPLE_DIMS, *template.dims), array.name)
 
 
@@ -159,13 +198,18 @@ def element_labels(template: xr.DataArray) -> list[str]:
     return [f"{template.name}[{', '.join(map(str, position))}]" for position in positions]
 
 
+def all_labels(draws: Mapping[Hashable, xr.DataArray]) -> list[str]:
+    """The label of every element of every variable."""
+    return [label for array in draws.values() for label in element_labels(element_template(array))]
+
+
 def slowest_mixing(data: Any, group: str) -> float:
     """The longest autocorrelation time in `group`, judged on a few elements of each variable."""
     times = [
         autocorrelation_time(series)
         for array in as_dataset(data, group).values()
         if "draw" in array.dims and array.dtype.kind in "biuf"
-        for series in itertools.islice(elements(by_chain(array)), 10)
+        for series in itertools.islice(elements(by_chain(array)), _JUDGED_ELEMENTS)
         if np.isfinite(series).all() and np.ptp(series) > 0
     ]
     return max(1.0, *times) if times else UNKNOWN_AUTOCORRELATION_TIME

@@ -54,6 +54,9 @@ def refuse_reserved(names: Iterable[Hashable], reserved: Sequence[str]) -> None:
 
 def as_tree(variables: Sequence[Nodes], value_path: str, attrs: Mapping[str, Any]) -> xr.DataTree:
     """Gather each variable's arrays into nodes, with the values at `value_path`."""
+    for variable in variables:
+        if "/" in str(name := variable["value"].name):
+            raise InvalidInputError(f"A DataTree cannot hold the '/' in {name!r}. Rename it.")
     nodes = {
         value_path if key == "value" else key: xr.Dataset({v[key].name: v[key] for v in variables})
         for key in variables[0]

@@ -5,6 +5,7 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pymc_unbiased.bounds.arguments import support_edges
@@ -25,11 +26,35 @@ type Support = Sequence[Any] | Mapping[Hashable, Sequence[Any]] | None
 def per_element(name: str, value: Any, template: xr.DataArray) -> np.ndarray:
     """One number for each element of `template`: labelled arrays match by label."""
     try:
+        if isinstance(value, pd.Series | pd.DataFrame) and value.ndim == template.ndim:
+            value = _labelled_like(value, template)
         if isinstance(value, xr.DataArray):
-            value = value.reindex_like(template).broadcast_like(template).transpose(*template.dims)
-        return np.broadcast_to(real_array(name, value, finite=False), template.shape).ravel()
-    except ValueError as error:
-        raise InvalidInputError(f"`{name}` does not fit {template.name!r}: {error}") from error
+            labels = {dim: template[dim].values for dim in template.dims if dim in value.indexes}
+            value = value.sel(labels).broadcast_like(template).transpose(*template.dims)
+    except (KeyError, ValueError) as error:
+        raise InvalidInputError(
+            f"The labels of `{name}` do not match those of {template.name!r}: {error}"
+        ) from error
+    array = real_array(name, value, finite=False)
+    try:
+        return np.broadcast_to(array, template.shape).ravel()
+    except ValueError:
+        raise InvalidInputError(
+            f"`{name}` has shape {array.shape}, which does not fit the shape {template.shape} of "
+            f"{template.name!r}."
+        ) from None
+
+
+def _labelled_like(table: pd.Series | pd.DataFrame, template: xr.DataArray) -> xr.DataArray:
+    """An axis with pandas' default labels, or facing one with none, counts by position."""
+    names = [axis.name for axis in table.axes]
+    dims = names if set(names) == set(template.dims) else template.dims
+    coords = {
+        dim: axis.to_numpy()
+        for dim, axis in zip(dims, table.axes, strict=True)
+        if dim in template.indexes and not axis.equals(pd.RangeIndex(len(axis)))
+    }
+    return xr.DataArray(table.to_numpy(), coords, dims)
 
 
 class Source:

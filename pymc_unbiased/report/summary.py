@@ -1,6 +1,6 @@
 """One row for each scalar quantity: its mean, Monte Carlo error, spread and model error."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -78,11 +78,7 @@ def summary(
         "ci_prob", rcParams["stats.ci_prob"] if ci_prob is None else ci_prob, 1
     )
     estimates, errors = unbiased_estimates(data, group)
-    dataset = node(data, group) if estimates else as_dataset(data, group)
-    available = list(dict.fromkeys([*dataset, *estimates]))
-    names = choose_names(var_names, available)
-    if estimates and var_names is None:
-        names = [name for name in names if name in estimates]
+    dataset, names = summarised(data, var_names, group)
     source = Source(data, group, support)
     budget = None if kl is None else non_negative_number("kl", kl)
 
@@ -105,7 +101,7 @@ def summary(
                     f"Bounds need draws, and this result has none to match {name!r}. Leave out "
                     "`kl`, or use the forms in `pymc_unbiased.explicit`."
                 )
-            found = [mean_bounds(quantity, budget) for quantity in source.quantities(draws)]
+            found = [mean_bounds(x, budget, with_error=False) for x in source.quantities(draws)]
             columns["worst_lb"] = [bounds.lower.value for bounds in found]
             columns["worst_ub"] = [bounds.upper.value for bounds in found]
             notes |= {
@@ -115,6 +111,18 @@ def summary(
     table = SummaryTable(pd.concat(blocks))
     table.attrs["notes"] = notes
     return table
+
+
+def summarised(data: Any, var_names: Names, group: str) -> tuple[xr.Dataset, list[Hashable]]:
+    """The draws, which may be none, and the variables that a summary shows."""
+    estimates = unbiased_estimates(data, group)[0]
+    dataset = node(data, group) if estimates else as_dataset(data, group)
+    names = choose_names(var_names, list(dict.fromkeys([*dataset, *estimates])))
+    if estimates and var_names is None:
+        names = [name for name in names if name in estimates]
+    if not names:
+        raise InvalidInputError("There are no variables with draws in `data`.")
+    return dataset, names
 
 
 def _note(bounds: Bounds) -> str:
@@ -133,8 +141,8 @@ def _describe(draws: xr.DataArray, ci_prob: float, mixing: Callable[[], float]) 
             rows.append([np.nan] * 5)
             continue
         error = standard_error(series)
-        if draws.dtype == bool and error == 0:
-            # As if one effective draw had differed.
+        if error == 0 and draws.dtype.kind != "f" and series.flat[0] in (0, 1):
+            # An event that never varied: as if one effective draw had differed.
             error = min(mixing() / series.size, 0.5)
         sd = series.std(ddof=1) if series.size > 1 else np.nan
         rows.append([series.mean(), error, sd, *interval(series.ravel(), ci_prob)])

@@ -1,8 +1,8 @@
-"""A table that keeps every digit, and shows those that its Monte Carlo errors support."""
+"""Tables that print remarks, and only the digits that their Monte Carlo errors support."""
 
 import html
 import math
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 
@@ -33,35 +33,44 @@ def _cell(column: Any, value: Any, row: dict[Any, Any]) -> Any:
     return f"{value:.10g}"
 
 
-class SummaryTable(pd.DataFrame):
-    """A DataFrame whose rows are each displayed to their own precision.
-
-    ``attrs["notes"]`` maps row labels to remarks, which are printed below.
-    """
+class NotedTable(pd.DataFrame):
+    """A DataFrame that prints ``attrs["notes"]``, a mapping from labels to remarks, below it."""
 
     @property
-    def _constructor(self) -> type["SummaryTable"]:
-        return SummaryTable
+    def _constructor(self) -> type[Self]:
+        return type(self)
 
     def _displayed(self) -> pd.DataFrame:
-        rows = (zip(self.columns, row, strict=True) for row in self.itertuples(False, None))
-        cells = [[_cell(*pair, dict(row)) for pair in row] for row in map(list, rows)]
-        return pd.DataFrame(cells, self.index, self.columns, dtype=object)
+        return pd.DataFrame(self)
 
-    def _notes(self) -> list[str]:
-        notes = self.attrs.get("notes", {})
-        lines = [f"{label}: {note}" for label, note in notes.items() if label in self.index]
+    def _notes(self) -> dict[Any, str]:
+        return self.attrs.get("notes", {})
+
+    def _lines(self) -> list[str]:
+        lines = [f"{label}: {note}" for label, note in self._notes().items()]
         if len(lines) > MAX_NOTES:
             return [*lines[:MAX_NOTES], f'{len(lines) - MAX_NOTES} more in .attrs["notes"]']
         return lines
 
     def __repr__(self) -> str:
         with pd.option_context("display.max_columns", None, "display.width", 200):
-            return "\n".join([repr(self._displayed()), *self._notes()])
+            return "\n".join([repr(self._displayed()), *self._lines()])
 
     def _repr_html_(self) -> str:
         table = self._displayed().to_html(max_rows=pd.get_option("display.max_rows"))
-        return table + "".join(f"<p>{html.escape(line)}</p>" for line in self._notes())
+        return table + "".join(f"<p>{html.escape(line)}</p>" for line in self._lines())
+
+
+class SummaryTable(NotedTable):
+    """Each row is displayed to its own precision, and each note only with its row."""
+
+    def _displayed(self) -> pd.DataFrame:
+        rows = (zip(self.columns, row, strict=True) for row in self.itertuples(False, None))
+        cells = [[_cell(*pair, dict(row)) for pair in row] for row in map(list, rows)]
+        return pd.DataFrame(cells, self.index, self.columns, dtype=object)
+
+    def _notes(self) -> dict[Any, str]:
+        return {label: note for label, note in super()._notes().items() if label in self.index}
 
     def to_string(self, *args: Any, **kwargs: Any) -> Any:
         """Render the table as it is displayed, unless formats are given."""

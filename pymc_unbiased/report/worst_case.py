@@ -10,7 +10,13 @@ from pymc_unbiased.bounds.gibbs import worst_tilt
 from pymc_unbiased.bounds.means import mean_bounds
 from pymc_unbiased.core.checks import non_negative_number, one_of
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.report.draws import as_dataset, by_chain, element_template, sample_dims
+from pymc_unbiased.report.draws import (
+    as_dataset,
+    by_chain,
+    element_template,
+    sample_dims,
+    time_order,
+)
 from pymc_unbiased.report.source import Source, Support
 
 
@@ -54,13 +60,12 @@ def worst_case_weights(
     draws = by_chain(array)
     template = element_template(draws)
 
-    weights = np.empty((template.size, *draws.shape[:2]))
-    sides = []
-    for row, quantity in zip(
-        weights, Source(values, "posterior", support).quantities(draws), strict=True
-    ):
-        row.flat = worst_tilt(sign * quantity.values, budget).weights
-        sides.append(getattr(mean_bounds(quantity, budget), bound))
+    weights = np.empty((template.size, draws.sizes["chain"] * draws.sizes["draw"]))
+    sides, order = [], time_order(array)
+    quantities = Source(values, "posterior", support).quantities(draws)
+    for row, quantity in zip(weights, quantities, strict=True):
+        row[order] = worst_tilt(sign * quantity.values, budget).weights
+        sides.append(getattr(mean_bounds(quantity, budget, with_error=False), bound))
     doubt = next((side.reason for side in sides if not side.reliable), None)
     if doubt:
         warnings.warn(f"The true worst case lies beyond these draws: {doubt}.", stacklevel=2)

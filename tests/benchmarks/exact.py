@@ -53,6 +53,6 @@ def compare(modes, noise):
 
 
 if __name__ == "__main__":
-    print(compare(4, 0.01).to_string())
+    print(compare(4, 0.01))
     compare(4, 0.001)
     compare(16, 0.01)

@@ -5,7 +5,6 @@ Run ``python -m tests.benchmarks.markov speed|widths|constants``.
 
 import itertools
 import sys
-import time
 import tracemalloc
 
 import numpy as np
@@ -14,15 +13,10 @@ from scipy.sparse.linalg import eigs
 
 from pymc_unbiased import markov
 from pymc_unbiased.bounds.hypocoercive import SAMPLERS
+from tests.benchmarks.efficiency import cpu_seconds
 from tests.bounds.markov import examples as ex
 from tests.bounds.markov import galerkin
 from tests.bounds.markov.simulate import chain_averages, sign_averages
-
-
-def cpu_seconds(function, *arguments, **options):
-    start = time.process_time()
-    function(*arguments, **options)
-    return time.process_time() - start
 
 
 def large_chains(size):
@@ -34,17 +28,23 @@ def large_chains(size):
     yield "queue", ex.lazy(ex.line(size, up=0.9)), True
 
 
+def perron_root(matrix, f, invert=False, tolerance=0):
+    """The peer: one call of SciPy's `eigs` on a tilted matrix."""
+    tilted = sparse.csc_array(matrix * np.exp(0.1 * f))
+    return eigs(
+        tilted, k=1, v0=np.ones(f.size), sigma=np.exp(0.1) if invert else None, tol=tolerance
+    )
+
+
 def speed():
     markov.steady_state_bounds(ex.TWO_STATES, [0, 1], 0.01)  # Compile.
     print("chain, states, bounds s, one eigs s, ratio, bytes per transition")
     million = itertools.islice(large_chains(1_000_000), 0, None, 4)
     for name, matrix, invert in itertools.chain(large_chains(100_000), million):
         f = np.random.default_rng(0).random(matrix.shape[0])
-        tilted = sparse.csc_array(matrix * np.exp(0.1 * f))
-        mode = {"sigma": np.exp(0.1), "tol": 1e-3 * (name == "queue")} if invert else {}
-        peer = cpu_seconds(eigs, tilted, k=1, v0=np.ones(f.size), **mode)
+        peer = cpu_seconds(perron_root, matrix, f, invert, 1e-3 * (name == "queue"))[1]
         tracemalloc.start()
-        ours = cpu_seconds(markov.steady_state_bounds, matrix, f, 0.01)
+        ours = cpu_seconds(markov.steady_state_bounds, matrix, f, 0.01)[1]
         memory = tracemalloc.get_traced_memory()[1] / matrix.nnz
         tracemalloc.stop()
         print(

@@ -1,13 +1,10 @@
-"""Speed, memory, detection of heavy tails and coverage of the misspecification bounds.
+"""Detection of heavy tails, and coverage, for the misspecification bounds.
 
 Run with ``python -m tests.benchmarks.misspecification``.
 """
 
 import argparse
-import time
-import tracemalloc
 
-import arviz as az
 import numpy as np
 from scipy.signal import lfilter
 
@@ -32,57 +29,51 @@ def upper_bounds(draws, kl):
     return [result[node]["x"].sel(bound="upper").to_numpy() for node in ("bounds", "mcse")]
 
 
-def report_cost(rng, quantities):
-    draws = normal_chains(rng, quantities)
-    data, budgets = az.from_dict({"posterior": {"x": draws}}), np.geomspace(0.001, 1, 10)
-    seconds = []
-    for call in (lambda: az.summary(data), lambda: pmu.misspecification_bounds(data, budgets)):
-        start = time.process_time()
-        call()
-        seconds.append(time.process_time() - start)
-    tracemalloc.start()
-    pmu.misspecification_bounds(data, budgets)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    print(
-        f"{quantities:,} quantities, 4,000 draws, 10 budgets: {seconds[1]:.2f} s, "
-        f"{seconds[1] / seconds[0]:.2f} times az.summary; "
-        f"peak extra memory {peak / draws.nbytes:.2f} times the input"
-    )
-
-
 def report_tails(rng, runs):
     def normal(kl):
         return np.sqrt(2 * kl)
 
-    def exponential(kl):
-        return pmu.explicit.from_cgf(kl, lambda c: -np.log(1 - c))[1]
+    def from_cgf(cgf):
+        return lambda kl: pmu.explicit.from_cgf(kl, cgf).upper
 
+    def independent(law, *parameters):
+        return lambda: law(*parameters, size=(4, 1000, runs))
+
+    def student(*parameters):
+        return lambda: student_chains(rng, runs, *parameters), None, [0.1]
+
+    exponential, gamma = from_cgf(lambda c: -np.log(1 - c)), from_cgf(lambda c: -3 * np.log(1 - c))
+    laplace = from_cgf(lambda c: -np.log(1 - c * c))
+    product = from_cgf(lambda c: -np.log(1 - c * c) / 2)
     cases = {
         "normal": (lambda: normal_chains(rng, runs), normal, [0.1, 1, 2]),
         "normal, AR(0.9)": (lambda: normal_chains(rng, runs, 0.9), normal, [0.1, 1]),
         "normal, AR(0.95)": (lambda: normal_chains(rng, runs, 0.95), normal, [0.1]),
-        "exponential": (lambda: rng.exponential(size=(4, 1000, runs)), exponential, [0.1, 0.5]),
-        "log-normal": (lambda: np.exp(normal_chains(rng, runs)), None, [0.1]),
+        "gamma, shape 3": (independent(rng.gamma, 3), gamma, [0.1]),
+        "exponential": (independent(rng.exponential), exponential, [0.1, 0.5]),
+        "Laplace": (independent(rng.laplace), laplace, [0.1]),
+        "product of two normals": (
+            lambda: normal_chains(rng, runs) * normal_chains(rng, runs), product, [0.1]
+        ),
+        "log-normal": (independent(rng.lognormal), None, [0.1]),
         "log-normal, AR(0.9)": (lambda: np.exp(normal_chains(rng, runs, 0.9)), None, [0.1]),
-        "t3": (lambda: student_chains(rng, runs, 3), None, [0.1]),
-        "t3, AR(0.9)": (lambda: student_chains(rng, runs, 3, 0.9), None, [0.1]),
-        "t5": (lambda: student_chains(rng, runs, 5), None, [0.1]),
-        "t10": (lambda: student_chains(rng, runs, 10), None, [0.1]),
-    }
-    print(f"{'draws':22}{'kl':>5}{'infinite':>10}{'bound + 2 mcse covers':>24}")
+        "log-normal, σ = 0.5": (independent(rng.lognormal, 0, 0.5), None, [0.1]),
+        "Student t₃": student(3),
+        "Student t₃, AR(0.9)": student(3, 0.9),
+        "Student t₅": student(5),
+        "Student t₅, AR(0.9)": student(5, 0.9),
+        "Student t₁₀": student(10),
+    }  # fmt: skip
+    print("| Draws | `kl` | Reported infinite | Covers |\n|---|---|---|---|")
     for name, (sample, exact, budgets) in cases.items():
         draws = sample()
         for kl in budgets:
             bound, error = upper_bounds(draws, kl)
             covers = bound + 2 * np.nan_to_num(error) >= (exact(kl) if exact else np.inf)
-            print(f"{name:22}{kl:5g}{np.isinf(bound).mean():10.1%}{covers.mean():24.1%}")
+            print(f"| {name} | {kl:g} | {np.isinf(bound).mean():.1%} | {covers.mean():.1%} |")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--quantities", type=int, default=1000)
     parser.add_argument("--runs", type=int, default=1000)
-    arguments = parser.parse_args()
-    report_cost(np.random.default_rng(0), arguments.quantities)
-    report_tails(np.random.default_rng(1), arguments.runs)
+    report_tails(np.random.default_rng(1), parser.parse_args().runs)

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import logsumexp
 
-from pymc_unbiased.bounds.gibbs import cumulant_bound, divergence, tilt_to_mean, worst_tilt
+from pymc_unbiased.bounds.cumulants import cumulant_bound
+from pymc_unbiased.bounds.gibbs import divergence, tilt_to_mean, worst_tilt
 from pymc_unbiased.bounds.tails import exceedances, pareto_shape
 
 quick = settings(derandomize=True, deadline=None, max_examples=100)

@@ -6,6 +6,7 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
+from scipy.signal import lfilter
 from scipy.special import logsumexp, softmax
 
 import pymc_unbiased as pmu
@@ -156,6 +157,11 @@ def test_heavy_tails_are_infinite_and_normal_ones_are_not():
     rng = np.random.default_rng(1)
     for heavy in (np.exp(normal_chains(rng, 300)), student_chains(rng, 300, 3)):
         assert np.isinf(upper_bounds(heavy, 0.1)[0]).mean() >= 0.9
+    # One tail alone shows this in under half of the runs.
+    assert np.isinf(upper_bounds(rng.standard_t(5, (4, 1000, 300)), 0.1)[0]).mean() >= 0.65
+    lopsided = rng.standard_t(2, (4, 1000, 300))
+    lopsided = np.where(lopsided > 0, rng.exponential(size=lopsided.shape), lopsided)
+    assert np.isinf(upper_bounds(lopsided, 0.1)[0]).mean() <= 0.1
     for correlation in (0, 0.9):
         result = pmu.misspecification_bounds(normal_chains(rng, 300, correlation), 0.1)
         assert np.isfinite(only(result)).mean() >= 0.99
@@ -273,6 +279,35 @@ def test_draws_are_taken_as_users_hold_them():
         assert only(pmu.misspecification_bounds(held, 0.1)) == pytest.approx(expected)
 
 
+def test_stacked_draws_are_put_back_in_order():
+    draws = az.from_dict({"posterior": {"x": normal_chains(RNG, 1, 0.9)[..., 0]}}).posterior["x"]
+    expected = pmu.summary(draws)["mcse"].item()
+    shuffled = az.extract(draws.to_dataset(), num_samples=draws.size, random_seed=0)
+    rows = draws.to_dataframe().sample(frac=1, random_state=0)
+    for held in (draws.stack(sample=["draw", "chain"]), shuffled, rows["x"], rows.reset_index()):
+        assert pmu.summary(held)["mcse"].item() == pytest.approx(expected, rel=0.05)
+    bound = only(pmu.misspecification_bounds(draws, 0.05))[1]
+    assert (pmu.worst_case_weights(shuffled, 0.05) * shuffled).sum() == pytest.approx(bound)
+
+
+def test_elements_are_matched_and_selected_by_label():
+    draws = xr.DataArray([SMALL, 10 + SMALL], {"site": ["a", "b"]}, ["site", "chain", "draw"])
+    for high in pd.Series({"b": 20, "a": 9}), pd.Series([9, 20]):
+        found = pmu.misspecification_bounds(draws, 9, support=(None, high))
+        assert only(found)[:, 1].tolist() == [9, 20]
+    pair = {site: draws.sel(site=site) for site in "ab"}
+    found = pmu.misspecification_bounds(pair, 0.1, statistic="correlation")
+    assert only(found) == pytest.approx(1)
+
+
+def test_long_chains_keep_their_error_when_batched():
+    draws = lfilter([0.19**0.5], [1, -0.9], NORMAL, axis=1)
+    # The influence is exp(c x - c² / 2) / c, whose autocovariance is known.
+    covariances = np.expm1(0.1 * 0.9 ** np.abs(np.arange(-300, 301))) / 0.1
+    error = only(pmu.misspecification_bounds(draws, 0.05), "mcse")
+    assert error == pytest.approx(np.sqrt(covariances.sum() / draws.size), rel=0.1)
+
+
 @pytest.mark.parametrize("unit", [1e-200, 1e200])
 def test_units_do_not_matter(unit):
     scaled, plain = (pmu.misspecification_bounds(SMALL * each, 0.1) for each in (unit, 1))
@@ -319,6 +354,9 @@ def test_worst_case_weights_say_when_the_truth_is_worse():
         {"data": None}, {"data": []}, {"data": ["a"]}, {"data": [1, np.nan]}, {"data": {}},
         {"data": {"a": [1, 2], "b": [1]}}, {"data": {"bound": SMALL}},
         {"data": xr.DataArray([1.0], dims="site")}, {"var_names": "y"},
+        {"kl": np.inf}, {"data": SMALL.T}, {"data": {"a/b": SMALL}},
+        {"data": np.ma.masked_greater(SMALL, 1)},
+        {"data": {"a": SMALL, "b": SMALL[0]}, "statistic": "correlation"},
     ],
 )  # fmt: skip
 def test_bad_input_is_refused(change):

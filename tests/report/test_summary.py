@@ -61,7 +61,8 @@ def test_labels_stay_text_in_html(sampled):
 def test_events_are_probabilities_and_an_unseen_one_has_an_error(sampled):
     mu = sampled.posterior["mu"]
     assert pmu.summary(mu > 0).loc["mu", "mean"] == (mu > 0).mean()
-    assert pmu.summary(mu > 10).loc["mu", "mcse"] >= 1 / mu.size
+    for dtype in bool, int:
+        assert pmu.summary((mu > 10).astype(dtype)).loc["mu", "mcse"] >= 1 / mu.size
 
 
 def test_errors_do_not_depend_on_units():

@@ -82,11 +82,12 @@ def test_few_elements_are_solved_and_none_twice(flow):
     assert np.sum(8 * 2**levels) < 5000 * 4096 / 20
 
     table = pmu.refinement_summary(result, flow[0], cost=lambda level: 8 * 2**level).loc["y"]
-    assert table.loc[0, "width_rate"] == pytest.approx(2, abs=0.2)
-    assert (table.loc[0, "cost_rate"], table.loc[0, "finite_cost"]) == (1, "yes")
+    assert repr(table).endswith("so the expected cost looks finite.")
+    assert table.attrs["width_rate"]["y"] == pytest.approx(2, abs=0.2)
+    assert (table.attrs["cost_rate"]["y"], table.attrs["finite_cost"]["y"]) == (1, "yes")
     assert table.loc[4, "reached"] == np.mean(finest >= 4)
     dear = pmu.refinement_summary(result, flow[0], cost=lambda level: 8.0**level)
-    assert set(dear["finite_cost"]) == {"no"}
+    assert dear.attrs["finite_cost"] == {"y": "no"}
 
 
 @pytest.mark.parametrize(

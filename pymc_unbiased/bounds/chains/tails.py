@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +12,7 @@ from pymc_unbiased.bounds.chains.elimination import log_of
 from pymc_unbiased.bounds.chains.equilibrium import Equilibrium
 from pymc_unbiased.bounds.chains.krylov import NotConvergedError
 from pymc_unbiased.bounds.chains.spectral import contraction_time, poincare_time
-from pymc_unbiased.bounds.finite_time import Tail
+from pymc_unbiased.bounds.finite_time import Guarantee, Tail
 from pymc_unbiased.core.checks import one_of, whole_number
 
 
@@ -56,19 +55,27 @@ def _log_start_norms(equilibrium: Equilibrium, start: str | ArrayLike) -> tuple[
     if isinstance(start, str):
         stationary = one_of("start", start, ("any", "stationary")) == "stationary"
         rarity = 0.0 if stationary else -log_law.min()
-    elif isinstance(start, Integral | float):
+    elif np.ndim(start) == 0:
         rarity = -log_law[whole_number("start", start, 0, log_law.size - 1)]  # type: ignore[arg-type]
     else:
         log_start = log_of(read_law("start", start, log_law.size))
         log_density = log_start - log_law
-        return max(0.0, float(logsumexp(log_start + log_density)) / 2), max(
-            0.0, float(log_density.max())
-        )
+        log_norm = float(logsumexp(log_start + log_density)) / 2
+        return max(0.0, log_norm), max(0.0, float(log_density.max()))
     return float(rarity) / 2, float(rarity)
 
 
-def chain_tails(
+def guarantee_for_chain(
     equilibrium: Equilibrium, f: np.ndarray, start: str | ArrayLike
+) -> Guarantee:
+    """All that can be proved of the average of `f`, from this start."""
+    deviation = float(np.abs(equilibrium.centred(f)).max())
+    tails, support = _tails(equilibrium, f, deviation, start), (float(f.min()), float(f.max()))
+    return Guarantee(tails, deviation, equilibrium.chain.continuous, support)
+
+
+def _tails(
+    equilibrium: Equilibrium, f: np.ndarray, deviation: float, start: str | ArrayLike
 ) -> tuple[Tail, ...]:
     """Every inequality that applies and whose constants can be computed."""
     log_norm, log_supremum = _log_start_norms(equilibrium, start)
@@ -79,7 +86,6 @@ def chain_tails(
     else:
         # Ignoring negative eigenvalues costs the larger norm, unless the start is stationary.
         forms = {True: log_supremum} | ({False: log_norm} if log_norm else {})
-    deviation = float(np.abs(equilibrium.centred(f)).max())
     tails = []
     for reversible, log_start_norm in forms.items():
         with contextlib.suppress(NotConvergedError):

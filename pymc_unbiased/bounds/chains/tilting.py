@@ -15,11 +15,11 @@ from pymc_unbiased.bounds.chains import krylov
 from pymc_unbiased.bounds.chains.chain import Chain
 from pymc_unbiased.bounds.chains.elimination import Elimination, Factors, log_of
 from pymc_unbiased.bounds.chains.entropy import move_costs
+from pymc_unbiased.bounds.gibbs import EPSILON
 
 MAX_STEPS = 200
 # A log weight that makes a move all but certain, or all but impossible.
 STEEP = 100.0
-EPSILON = float(np.finfo(float).eps)
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 PANEL = "panel"
 BACKENDS = ("matplotlib", "plotly", "bokeh", "none")
+UNSUPPORTED = "beyond the draws"
 _MARGIN = 0.06
 
 # Draws on one panel: (the backend's module, the panel's index, its target, **style).

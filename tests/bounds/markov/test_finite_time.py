@@ -19,12 +19,19 @@ def test_known_half_widths():
     assert_allclose(jumps.interval(0.3, 1000), (0.3 - 0.03388032, 0.3 + 0.03388032), rtol=1e-6)
 
 
+def test_nothing_passes_the_range_of_the_quantity():
+    guarantee = markov.chain_guarantee(ex.TWO_STATES, [0, 1])  # The mean is 1/3.
+    assert_allclose([guarantee.half_width(1), guarantee.bias_bound(9)], 2 / 3)
+    assert_allclose(guarantee.interval(0.1, 10), (0, 0.1 + 2 / 3))
+    assert guarantee.run_length(0.7) == 1 < guarantee.run_length(0.6)
+
+
 def test_a_stated_asymptotic_variance_replaces_the_general_one():
     guarantee = markov.poincare_guarantee(
         5, max_deviation=1, log_start_norm=0, reversible_asymptotic_variance=2
     )
     assert_allclose(guarantee.bias_bound(0.01), 0.2 + 0.05)
-    assert (guarantee.bias_bound(0), guarantee.bias_bound(np.inf)) == (0, np.inf)
+    assert (guarantee.bias_bound(0), guarantee.bias_bound(np.inf)) == (0, 1)
 
 
 @settings(derandomize=True, deadline=None, max_examples=150)
@@ -53,7 +60,7 @@ def test_run_length_is_the_least_that_suffices(seed, wanted, ci_prob):
     guarantee = markov.chain_guarantee(matrix, f, continuous_time=continuous)
     time = guarantee.run_length(wanted, ci_prob)
     assert guarantee.half_width(time, ci_prob) <= wanted * (1 + 1e-12)
-    if continuous or time > 1:
+    if time > (0 if continuous else 1):
         assert guarantee.half_width(time * 0.999 if continuous else time - 1, ci_prob) > wanted
     for state in range(f.size):
         known = markov.chain_guarantee(matrix, f, start=state, continuous_time=continuous)

@@ -1,5 +1,7 @@
 import numpy as np
+import pandas as pd
 import pytest
+import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
@@ -35,6 +37,9 @@ def test_a_bad_chain_is_refused_by_name(matrix, continuous, cause):
         markov.steady_state_bounds(matrix, [0, 1], 0.1, continuous_time=continuous)
 
 
+LABELLED = pd.DataFrame(TWO_STATES, ["up", "down"], ["up", "down"])
+
+
 def dynamics(**changes):
     return markov.Hypocoercive(**{"sampler": "langevin", "gap": 1, "concavity": 0} | changes)
 
@@ -56,6 +61,9 @@ def guarantee(**options):
             lambda: markov.poincare_bounds(np.roll(np.eye(3), 1, 1), [0, 1, 2], 1, reversible=True),
             "not reversible",
         ),
+        (lambda: markov.asymptotic_variance(LABELLED, pd.Series({"up": 0, "off": 1})), "labels"),
+        (lambda: guarantee().interval(7, 10), "between 0 and 1"),
+        (lambda: markov.diffusion_entropy_rate(np.sin, abs, np.ones((4, 99)), noise=1), "chains"),
         (lambda: guarantee(start=2), "start"),
         (lambda: guarantee(start="first"), "start"),
         (lambda: guarantee(start=[0.5, 0.6]), "sum to one"),
@@ -91,6 +99,29 @@ def test_a_forbidden_jump_costs_infinity_and_a_dropped_one_does_not():
     assert markov.entropy_rate(ring + ring.T, ring, continuous_time=True) == np.inf
     assert_allclose(markov.entropy_rate(flip, TWO_STATES), -np.log(0.1 * 0.2) / 2)
     assert_allclose(markov.entropy_rate(ring, ring + ring.T, continuous_time=True), 1)
+
+
+@pytest.mark.parametrize("held", [lambda table: table, xr.DataArray])
+def test_states_are_matched_by_label(held):
+    shuffled, f = held(LABELLED[["down", "up"]]), held(pd.Series({"down": 1, "up": 0}))
+    expected = markov.steady_state_bounds(TWO_STATES, [0, 1], 0.01)
+    assert markov.steady_state_bounds(shuffled, f, np.array(0.01)) == expected
+    assert markov.steady_state_bounds(TWO_STATES, pd.Series({1: 1, 0: 0}), 0.01) == expected
+    assert markov.entropy_rate(held(LABELLED.iloc[::-1]), shuffled) == 0
+    assert_allclose(markov.stationary_distribution(shuffled)["down"], 1 / 3)
+    worst = markov.worst_case_chain(shuffled, f, 0.01)
+    assert_allclose(markov.stationary_distribution(worst)["down"], expected.upper)
+    for start in "down", held(pd.Series({"down": 1, "up": 0})):
+        found = markov.chain_guarantee(shuffled, f, start=start)
+        assert_allclose(found.half_width(1000), guarantee(start=1).half_width(1000))
+
+
+def test_a_posterior_variable_is_read_as_chains_of_points():
+    draws = np.random.default_rng(0).normal(size=(4, 50))
+    rate, _ = markov.diffusion_entropy_rate(
+        lambda x: 2 * x, lambda x: x, xr.DataArray(draws, dims=["chain", "draw"]), noise=1
+    )
+    assert_allclose(rate, np.mean(draws**2) / 2)
 
 
 def test_rounded_input_is_accepted_and_left_unchanged():
