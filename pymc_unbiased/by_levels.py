@@ -25,10 +25,10 @@ from pymc_unbiased.estimators.multilevel.level_run import LevelRun
 from pymc_unbiased.estimators.multilevel.rungs import Chains, rung_below
 from pymc_unbiased.estimators.planning import Request
 from pymc_unbiased.estimators.survey import CHAINS, Survey
-from pymc_unbiased.estimators.truncation import Increments, truncate
+from pymc_unbiased.estimators.truncation import Increments, Tactics, truncate
 from pymc_unbiased.estimators.truncation.costs import checked_cost
 from pymc_unbiased.execution.run import Run
-from pymc_unbiased.model.levels import Levels, OneLevel
+from pymc_unbiased.model.levels import Levels, OneLevel, compared_levels
 from pymc_unbiased.model.reading import data_groups
 from pymc_unbiased.model.starts import read_initvals
 from pymc_unbiased.report.levels import build_truncated_result
@@ -47,18 +47,24 @@ from pymc_unbiased.stages import (
 )
 from pymc_unbiased.tuning.pilots import Pilots
 
-PILOT_DRAWS, PYTHON_PILOT_DRAWS = 64, 32
 # Gaps between levels are products of two draws, so a pilot tends to understate their variance.
 MARGIN = 1.25
-# Gaps are skewed too, so a normal interval needs at least this many replicates.
-REPLICATES, PYTHON_REPLICATES = 400, 128
-# A slower source of error may hide behind the one that the pilot saw, so the law falls little
-# faster than the cost grows.
-STEEPEST = 0.75
-# Tuning has judged the quantities' own tails. A few long excursions only mimic a heavy one.
-TAIL_DRAWS = 1000
+TACTICS = Tactics(
+    pilot_draws=64,
+    block_sizes=(16, 256),
+    centre=True,
+    # Gaps are skewed, so a normal interval needs this many replicates.
+    fewest=400,
+    # A slower source of error may hide behind the one that the pilot saw.
+    steepest=0.75,
+    # Tuning has judged the quantities' own tails. A few long excursions only mimic a heavy one.
+    tail_draws=1000,
+    tail_effort=0,
+)
+PYTHON_TACTICS = TACTICS._replace(pilot_draws=32, block_sizes=(2, 32), fewest=128)
 MODEST_DRAWN_VALUES = 20_000_000
-BLOCK_SIZES, PYTHON_BLOCK_SIZES = (16, 256), (2, 32)
+# Chains from a tuned level's draws settle at a deeper level for this many draws.
+SETTLING_DRAWS = 100
 
 
 class Job(NamedTuple):
@@ -102,6 +108,8 @@ def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
     attrs: dict[str, Any] = {"method": job.method, "seed": run.seed}
     attrs |= {"start": "pilot" if given is None else "initvals"}
     attrs |= kernel_attrs(ascent.ladder.rungs[0].plan) | _level_attrs(job, ascent, level)
+    if job.method == "truncation":
+        del attrs["lag"]
     attrs["compile_seconds"] = loading + levels.compile_seconds
     if len(truncated.replicates):
         truncated, measured = _measured(job, ascent, truncated)
@@ -151,17 +159,12 @@ def _truncate(run: Run, job: Job, ascent: Ascent) -> Truncated:
         run,
         increments,
         ladder.increment_cost,
+        PYTHON_TACTICS if problem.calls_python else TACTICS,
         survival=job.survival,
         scale=ascent.variance if ascent.variance.any() else None,
         replicates=request.replicates,
         target_mcse=np.sqrt(ascent.variance / (MARGIN * request.target_ess)),
         max_cost=request.budget * job.cost(0) - ascent.cost,
-        pilot_draws=PYTHON_PILOT_DRAWS if problem.calls_python else PILOT_DRAWS,
-        block_sizes=PYTHON_BLOCK_SIZES if problem.calls_python else BLOCK_SIZES,
-        centre=True,
-        fewest=PYTHON_REPLICATES if problem.calls_python else REPLICATES,
-        steepest=STEEPEST,
-        tail_draws=TAIL_DRAWS,
     )
     if truncated.refusal is None:
         return truncated
@@ -209,7 +212,7 @@ def _draw(run: Run, ascent: Ascent, level: int, draws: int) -> Draws:
     for _ in range(CHAINS):
         chains.start(0, rung.draws)
         states.append(chains.sampler.state(0).copy())
-    settled = pilots.advance(chains.sweep, np.array(states), 1, 100 * rung.thin).last
+    settled = pilots.advance(chains.sweep, np.array(states), 1, SETTLING_DRAWS * rung.thin).last
     none = np.empty((CHAINS, 0, own.shared.quantities.size))
     return extend_draws(own, chains.sweep, settled, Draws(none, none[..., 0], rung.thin), draws)
 
@@ -247,7 +250,7 @@ def _level_attrs(job: Job, ascent: Ascent, posterior_level: int | None) -> dict[
 
 def _levels_identity(job: Job) -> dict[str, str]:
     finest = job.levels.finest_level
-    compared = range(4 if finest is None else min(4, finest + 1))
+    compared = compared_levels(finest)
     prints = [fingerprint(job.levels.reading(level)) for level in compared]
     facts = {name: "; ".join(each[name] for each in prints) for name in prints[0]}
     costs = repr([job.cost(level) for level in compared])

@@ -1,6 +1,5 @@
 """`debias`: the limit of any sequence of approximations, without bias."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from typing import Any
@@ -8,21 +7,31 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike
 
-from pymc_unbiased.core.checks import as_reals, one_of, positive_number, whole_number
+from pymc_unbiased.core.checks import one_of, positive_number, whole_number
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.layout import Field, Layout
-from pymc_unbiased.estimators.truncation import SCHEMES, Increments, Law, tabulate_law, truncate
+from pymc_unbiased.estimators.truncation import (
+    SCHEMES,
+    Increments,
+    Law,
+    Tactics,
+    plain,
+    tabulate_law,
+    truncate,
+)
+from pymc_unbiased.estimators.truncation.arguments import check_function
 from pymc_unbiased.estimators.truncation.costs import checked_cost, doubling_cost
+from pymc_unbiased.estimators.truncation.evidence import RATE_SLACK
 from pymc_unbiased.estimators.truncation.laws import MAX_LEVEL
-from pymc_unbiased.execution.run import Arrays, Run
+from pymc_unbiased.estimators.truncation.plain import Increment
+from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed, stream
 from pymc_unbiased.report.levels import build_truncated_result
 
 MAX_ELEMENTS = 100_000
-
-type Increment = Callable[[int, np.random.Generator], ArrayLike]
+# A checkpoint knows an increment by its draws at this many levels.
+COMPARED_LEVELS = 4
 
 
 def debias(
@@ -54,7 +63,7 @@ def debias(
         ``increment(level, rng)`` returns one draw, a number or an array, whose mean is that of
         approximation `level` minus that of approximation ``level - 1``; at level 0, that of the
         first approximation. All its randomness must come from `rng`. The labels of a pandas or
-        xarray value are kept.
+        xarray value are kept, and a dict gives one result for each of its names.
     replicates : int, optional
         The number of independent replicates.
     target_mcse : float, optional
@@ -101,6 +110,9 @@ def debias(
     >>> round(float(fit["estimate"]["value"]))
     2
     """
+    level_cost = doubling_cost if cost is None else cost
+    check_function("increment", increment, "level", "rng")
+    check_function("cost", level_cost, "level")
     if (replicates is None) == (target_mcse is None):
         raise InvalidInputError("Give either `replicates` or the absolute `target_mcse`.")
     if replicates is not None:
@@ -111,22 +123,17 @@ def debias(
         finest_level = whole_number("finest_level", finest_level, 0, MAX_LEVEL)
     pilot_draws = whole_number("pilot_draws", pilot_draws, 8, 10**6)
     one_of("scheme", scheme, SCHEMES)
-    level_cost = doubling_cost if cost is None else cost
-    for name, function in [("increment", increment), ("cost", level_cost)]:
-        if not callable(function):
-            raise InvalidInputError(f"`{name}` must be a function of the level, not {function!r}.")
     survival = None if law is None else tabulate_law(law, scheme, finest_level)
-    field, coords = _described(increment(0, stream(0, "shape")))
-    layout = Layout([field])
-    levels = range(4 if finest_level is None else min(4, finest_level + 1))
-    _check_repeatable(increment, field.shape, levels[:2])
+    layout, coords = _described(increment(0, stream(0, "shape")))
+    levels = range(COMPARED_LEVELS)[: None if finest_level is None else finest_level + 1]
+    plain.check_repeatable(increment, layout, levels[:2])
 
     def identity() -> dict[str, str]:
         return {
             "estimator": f"debias, {scheme}",
-            "increment": _digest(*(_probe(increment, field.shape, level) for level in levels)),
-            "cost": _digest([checked_cost(level_cost, level) for level in levels]),
-            "law": "optimised" if survival is None else _digest(survival),
+            "increment": plain.fingerprint(increment, layout, levels),
+            "cost": plain.digest([checked_cost(level_cost, level) for level in levels]),
+            "law": "optimised" if survival is None else plain.digest(survival),
             "finest_level": str(finest_level),
             "pilot_draws": str(pilot_draws),
         }
@@ -142,82 +149,45 @@ def debias(
     ) as run:
         truncated = truncate(
             run,
-            Increments(_draw, field.shape, layout, finest_level),
+            Increments(plain.draw_plain, layout, layout, finest_level),
             level_cost,
+            Tactics(pilot_draws),
             scheme=scheme,
             survival=survival,
             scale=np.ones(layout.size),
             replicates=replicates,
-            target_mcse=target_mcse,
-            pilot_draws=pilot_draws,
+            target_mcse=target_mcse or 0.0,
         )
+    is_flat = finest_level is None and abs(float(truncated.attrs["shrink_rate"])) < RATE_SLACK
+    if truncated.refusal and is_flat:
+        hint = "`increment` must return the difference between two levels, and this hardly shrinks."
+        truncated = truncated._replace(refusal=f"{hint} {truncated.refusal}")
     attrs = {} if finest_level is None else {"finest_level": finest_level}
     return build_truncated_result(layout, truncated, attrs, coords=coords)
 
 
-def _draw(
-    increment: Increment, shape: tuple[int, ...], level: int, count: int, rng: np.random.Generator
-) -> Arrays:
-    values = np.empty((count, *shape))
-    for row in range(count):
-        value = increment(level, rng)
-        if shape or not isinstance(value, float):
-            value = _as_numbers(value, level)
-            if value.shape != shape:
+def _described(first: Any) -> tuple[Layout, dict[str, Any]]:
+    """Return the names, shapes and labels of an increment."""
+    fields = []
+    coords: dict[str, pd.Index] = {}
+    for name, value in plain.named_parts(first).items():
+        if not isinstance(name, str) or not name or "/" in name or name == "replicate":
+            raise ModelError(
+                f"`increment` returned the key {name!r}. Use text with no slash, other than "
+                '"replicate".'
+            )
+        shape, dims = plain.as_numbers(value, 0).shape, []
+        if isinstance(value, pd.Series | pd.DataFrame):
+            names = [axis.name or f"{name}_dim_{number}" for number, axis in enumerate(value.axes)]
+            value = xr.DataArray(value, dims=names)
+        for dim in value.dims if isinstance(value, xr.DataArray) else ():
+            dims.append(str(dim))
+            labels = value[dim].to_index()
+            if not labels.equals(coords.setdefault(str(dim), labels)):
                 raise ModelError(
-                    f"The increment of `value` has shape {value.shape} at level {level}, but had "
-                    f"{shape} at level 0. Report the same quantities at every level."
+                    f"`increment` returned two sets of labels for {dim!r}. Rename one."
                 )
-        values[row] = value
-    return {"value": values.reshape(count, -1)}
-
-
-def _as_numbers(value: ArrayLike, level: int) -> np.ndarray:
-    if (array := as_reals(value)) is not None:
-        return array.astype(float, copy=False)
-    raise ModelError(
-        f"`increment` must return a real number or an array of them, but at level {level} it "
-        f"returned {value!r:.80}."
-    )
-
-
-def _described(value: Any) -> tuple[Field, dict[str, Any]]:
-    """Return the shape and labels of an increment."""
-    array = _as_numbers(value, 0)
-    whole_number("The number of elements of an increment", array.size, 1, MAX_ELEMENTS)
-    if isinstance(value, pd.Series | pd.DataFrame):
-        names = [axis.name or f"value_dim_{number}" for number, axis in enumerate(value.axes)]
-        value = xr.DataArray(value, dims=names)
-    if not isinstance(value, xr.DataArray):
-        return Field("value", array.shape), {}
-    dims = tuple(map(str, value.dims))
-    return Field("value", array.shape, dims=dims), {dim: value[dim].values for dim in dims}
-
-
-def _check_repeatable(increment: Increment, shape: tuple[int, ...], levels: range) -> None:
-    """Workers would each get a copy of any other generator, and repeat one another's draws."""
-    first, second = (
-        np.vstack([_draw(increment, shape, at, 1, stream(0, "again"))["value"] for at in levels])
-        for _ in range(2)
-    )
-    # An iterative solver that starts from its last solution may differ in the last digits.
-    if np.isfinite([first, second]).all() and np.any(abs(first - second) > 1e-5 * abs(first).max()):
-        raise ModelError(
-            "`increment` gave different values for the same level and the same `rng`. Draw all "
-            "its randomness from `rng`, and none from `np.random` or a generator of its own."
-        )
-
-
-def _probe(increment: Increment, shape: tuple[int, ...], level: int) -> np.ndarray:
-    """Draw enough to tell this function from another, whatever its code or data look like."""
-    rng = stream(0, "identity", level)
-    values = _draw(increment, shape, level, 2, rng)["value"]
-    if np.all(values[0] == values[1]) or np.all(values * 1024 % 1 == 0):
-        return _draw(increment, shape, level, 256 >> 2 * level, rng)["value"]
-    return values
-
-
-def _digest(*arrays: ArrayLike) -> str:
-    """Hash ten digits, since another machine may round the last few differently."""
-    text = " ".join(f"{number:.9e}" for array in arrays for number in np.ravel(array))
-    return hashlib.sha256(text.encode()).hexdigest()
+        fields.append(Field(name, shape, dims=tuple(dims)))
+    layout = Layout(fields)
+    whole_number("The number of elements of an increment", layout.size, 1, MAX_ELEMENTS)
+    return layout, {dim: labels.to_numpy() for dim, labels in coords.items()}

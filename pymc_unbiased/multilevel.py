@@ -11,6 +11,7 @@ from pymc_unbiased.by_levels import Job, estimate_by_levels
 from pymc_unbiased.core.checks import one_of, whole_number
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.estimators.truncation import Law, tabulate_law
+from pymc_unbiased.estimators.truncation.arguments import check_function
 from pymc_unbiased.estimators.truncation.costs import doubling_cost
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.model.levels import Levels
@@ -117,11 +118,8 @@ def estimate_multilevel(
     )
     one_of("method", method, METHODS)
     cost = doubling_cost if cost is None else cost
-    for name, function in (("model_at_level", model_at_level), ("cost", cost)):
-        if not callable(function) or hasattr(function, "free_RVs"):
-            raise InvalidInputError(
-                f"`{name}` must be a function of the level, not a {type(function).__name__}."
-            )
+    check_function("model_at_level", model_at_level, "level")
+    check_function("cost", cost, "level")
     if quantities is not None:
         raise InvalidInputError(
             "`quantities` belong to one model. Add a pm.Deterministic at every level instead."

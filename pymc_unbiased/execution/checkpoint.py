@@ -186,7 +186,7 @@ class Checkpoint:
 
 def _rows(name: str, position: int, arrays: Arrays) -> list[tuple[object, ...]]:
     header = json.dumps([(key, array.dtype.str, array.shape) for key, array in arrays.items()])
-    data = memoryview(b"".join(array.tobytes() for array in arrays.values()))
+    data = memoryview(b"".join(np.ascontiguousarray(array).data for array in arrays.values()))
     crc = zlib.crc32(data, zlib.crc32(header.encode()))
     return [
         (name, position, part, header, crc, data[start : start + PART_BYTES])

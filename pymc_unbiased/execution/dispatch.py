@@ -26,6 +26,8 @@ BATCH_SECONDS = 0.4
 # This process sends about a thousand batches a second, however many workers wait for them.
 SECONDS_TO_SEND = 0.001
 MAX_LOSSES_OF_A_TASK = 5
+# While it waits, the caller still draws progress and writes its checkpoint this often.
+SECONDS_BETWEEN_YIELDS = 0.25
 
 type Tasks = Mapping[int, tuple[Any, ...]]
 type Finished = Generator[dict[int, Any]]
@@ -120,7 +122,7 @@ class Dispatcher:
                     in_hand[future] = numbers
                     future.add_done_callback(done.put)
                 try:
-                    future = done.get(timeout=0.25)
+                    future = done.get(timeout=SECONDS_BETWEEN_YIELDS)
                 except queue.Empty:
                     yield {}
                     continue

@@ -10,7 +10,7 @@ SECONDS_BETWEEN_REDRAWS = 0.25
 
 
 class ProgressBar:
-    """Rows of finished tasks, time left and time spent."""
+    """Rows of finished work, time left and time spent."""
 
     def __init__(self) -> None:
         # No drawing thread and no redirected output: a forked worker would inherit their locks.
@@ -30,18 +30,18 @@ class ProgressBar:
         self._rows: dict[str, progress.TaskID] = {}
         self._last_redraw = time.monotonic()
 
-    def extend(self, label: str, tasks: int) -> None:
-        """Add `tasks` to the total of the row named `label`."""
+    def extend(self, label: str, work: int) -> None:
+        """Add `work` to the total of the row named `label`."""
         if label in self._rows:
             row = self._display.tasks[self._rows[label]]
-            self._display.update(row.id, total=(row.total or 0) + tasks)
+            self._display.update(row.id, total=(row.total or 0) + work)
         else:
-            self._rows[label] = self._display.add_task(label[:1].upper() + label[1:], total=tasks)
+            self._rows[label] = self._display.add_task(label[:1].upper() + label[1:], total=work)
             self._display.start()
 
-    def advance(self, label: str, tasks: int) -> None:
-        if tasks:
-            self._display.advance(self._rows[label], tasks)
+    def advance(self, label: str, work: int) -> None:
+        if work:
+            self._display.advance(self._rows[label], work)
         if time.monotonic() - self._last_redraw >= SECONDS_BETWEEN_REDRAWS:
             self._display.refresh()
             self._last_redraw = time.monotonic()

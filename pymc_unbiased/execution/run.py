@@ -63,9 +63,11 @@ class Run:
         self._resources.enter_context(one_thread())
         return self
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._saved.clear()
         self._resources.close()
+        if isinstance(error, KeyboardInterrupt) and self._checkpoint:
+            error.add_note(f"The same call will resume from {self._checkpoint.path}.")
 
     def map[T](
         self,
@@ -77,6 +79,7 @@ class Run:
         save_as: str | None = None,
         record: type[T] | None = None,
         early: Sequence[int] = (),
+        sizes: Sequence[int] | None = None,
     ) -> list[T]:
         """Return ``function(shared, *common, *task)`` for each task, in order.
 
@@ -94,6 +97,8 @@ class Run:
             it finishes.
         early
             The positions of slow tasks, which begin as soon as an ordinary one has been timed.
+        sizes
+            The work in each task, if they differ, from which the time left is estimated.
         """
         results: dict[int, Any] = {}
         draft = None
@@ -105,8 +110,9 @@ class Run:
             results = self._records(save_as)
 
         missing = {number: tasks[number] for number in _order(len(tasks), results, early)}
+        sizes = sizes or [1] * len(tasks)
         if self._progress and missing:
-            self._progress.extend(label, len(missing))
+            self._progress.extend(label, sum(sizes[number] for number in missing))
         with one_thread(), closing(self._dispatcher.finish(function, common, missing)) as finished:
             for batch in finished:
                 for number, result in batch.items():
@@ -118,7 +124,7 @@ class Run:
                 if self._checkpoint:
                     self._checkpoint.write_if_due()
                 if self._progress:
-                    self._progress.advance(label, len(batch))
+                    self._progress.advance(label, sum(sizes[number] for number in batch))
         return [results[number] for number in range(len(tasks))]
 
     def remember(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
@@ -151,6 +157,7 @@ class Run:
         count: int,
         *,
         early: Sequence[int] = (),
+        sizes: Sequence[int] | None = None,
     ) -> list[Arrays]:
         """Return ``function(shared, plan, seed, phase, index)`` for each index below `count`.
 
@@ -158,8 +165,9 @@ class Run:
         """
         tasks = [(index,) for index in range(count)]
         common = (plan, self.seed, phase)
+        name = f"{phase} blocks"
         return self.map(
-            phase, function, tasks, common=common, save_as=f"{phase} blocks", early=early
+            phase, function, tasks, common=common, save_as=name, early=early, sizes=sizes
         )
 
     def _records(self, name: str) -> dict[int, Arrays]:

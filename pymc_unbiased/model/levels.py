@@ -18,10 +18,14 @@ from pymc_unbiased.model.guide import read_guide
 from pymc_unbiased.model.normal_scores import with_normal_scores
 from pymc_unbiased.model.reading import Reading, find_model, read_model
 
-# The default quantities are those that keep their shape over this many levels.
+# This many levels stand for all: in which variables keep their shape, and in a checkpoint.
 COMPARED_LEVELS = 4
 
 _APART: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def compared_levels(finest_level: int | None) -> range:
+    return range(COMPARED_LEVELS)[: None if finest_level is None else finest_level + 1]
 
 
 class Levels:
@@ -94,8 +98,7 @@ class Levels:
             _APART.add(first)
 
     def _lasting_names(self) -> list[str]:
-        last = COMPARED_LEVELS - 1 if self.finest_level is None else self.finest_level
-        first, *later = (_shapes(self.model(n)) for n in range(min(COMPARED_LEVELS, last + 1)))
+        first, *later = (_shapes(self.model(n)) for n in compared_levels(self.finest_level))
         names = [x for x, shape in first.items() if all(s.get(x, shape) == shape for s in later)]
         if not names:
             raise ModelError(

@@ -26,6 +26,22 @@ def karhunen_loeve(decay, name):
     return increment, limit
 
 
+# A draw, its mean, and whether it has a variance.
+TAILS = {
+    "Pareto, index 1.5": (lambda rng: rng.pareto(1.5), 2, False),
+    "Student's t, 1.5 degrees": (lambda rng: rng.standard_t(1.5), 0, False),
+    "Student's t, 3 degrees": (lambda rng: rng.standard_t(3), 0, True),
+    "Lognormal": (lambda rng: rng.lognormal(), np.exp(0.5), True),
+    "Normal to the fourth power": (lambda rng: rng.normal() ** 4, 3, True),
+    "Normal, 1% outliers": (lambda rng: rng.normal(0, 30 if rng.random() < 0.01 else 1), 0, True),
+}
+
+
+def with_tail(draw):
+    """The limit is 4/3 of the draws' mean."""
+    return lambda level, rng: draw(rng) / 4**level
+
+
 def gaussian(means, sds):
     """Levels of one path are perfectly correlated."""
     return lambda level, rng: means[level] + sds[level] * rng.standard_normal()

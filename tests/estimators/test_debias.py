@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import pymc_unbiased as pmu
 from pymc_unbiased.estimators.truncation import SCHEMES, estimator, laws
+from pymc_unbiased.estimators.truncation.moments import Moments
 from tests.estimators import sequences
 from tests.estimators.sequences import halving
 
@@ -221,6 +222,56 @@ def test_labels_are_kept_and_the_result_survives_netcdf(tmp_path):
     fit.to_netcdf(tmp_path / "fit.nc")
     with xr.open_datatree(tmp_path / "fit.nc") as loaded:
         pd.testing.assert_frame_equal(pmu.level_summary(loaded), pmu.level_summary(fit))
+
+
+def test_a_dict_gives_a_result_for_each_name():
+    def increment(level, rng):
+        parts = {"mass": halving(level, rng), "flux": pd.Series({"in": 1, "out": 2}) / 4**level}
+        return dict(reversed(parts.items())) if level else parts
+
+    table = pmu.summary(debias(increment, replicates=300))
+    assert list(table.index) == ["mass", "flux[in]", "flux[out]"]
+    assert np.all(abs(table["mean"] - [2, 4 / 3, 8 / 3]) < 4 * table["mcse"])
+    with pytest.raises(pmu.ModelError, match=r"'b'.* at level 1"):
+        debias(lambda level, rng: {"b" if level else "a": 1.0}, replicates=100)
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_an_increment_may_reuse_its_array(shape):
+    buffer = np.empty(shape)
+
+    def increment(level, rng):
+        buffer[...] = halving(level, rng)
+        return buffer
+
+    reused, fresh = (debias(each, replicates=100) for each in (increment, halving))
+    assert np.allclose(reused["replicates"]["value"].T, fresh["replicates"]["value"])
+
+
+def test_common_slips_are_named():
+    with pytest.raises(pmu.InvalidInputError, match=r"`increment\(level, rng\)`, but it takes"):
+        debias(lambda level: 0.5**level, replicates=100)
+    with pytest.raises(pmu.UnreliableEstimateError, match="difference between two levels"):
+        debias(lambda level, rng: 2 - 0.5**level, replicates=100)
+
+
+@pytest.mark.parametrize("name", sequences.TAILS)
+def test_a_short_run_tells_an_infinite_variance_from_a_long_tail(name):
+    draw, _, has_variance = sequences.TAILS[name]
+    refusals = 0
+    for seed in range(12):
+        try:
+            debias(sequences.with_tail(draw), replicates=1000, random_seed=seed)
+        except pmu.UnreliableEstimateError:
+            refusals += 1
+    assert refusals <= 1 if has_variance else refusals >= 9
+
+
+def test_moments_of_wide_draws_far_from_zero():
+    draws = 1e90 * np.random.default_rng(0).normal(np.geomspace(1e-3, 1e6, 3000), size=(40, 3000))
+    found, unit = Moments.of([draws]), draws / 1e90
+    np.testing.assert_allclose(found.variance[0], draws.var(axis=0, ddof=1))
+    np.testing.assert_allclose(found.kurtosis[0], (unit**4).mean(0) / (unit**2).mean(0) ** 2)
 
 
 def test_the_table_by_level():

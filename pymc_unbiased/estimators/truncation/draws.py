@@ -1,7 +1,7 @@
 """Drawing increments: for the pilot, and as blocks of replicates."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,10 @@ from pymc_unbiased.execution.run import Arrays, joined
 from pymc_unbiased.execution.seeds import stream
 
 PHASE = "replicates"
+# Beyond this size, the moments that give the error bar would overflow.
+LARGEST = 1e100
+# Any odd number selects a stream of PCG64.
+PATH_STREAM = 0x9E3779B97F4A7C15
 
 
 class Increments(NamedTuple):
@@ -21,10 +25,11 @@ class Increments(NamedTuple):
     ``draw(shared, plan, level, count, rng)`` returns `count` independent draws of the increment
     at `level`, as "value", shaped (count, layout.size). It may add "cost", what each draw really
     cost, counted without a clock, and other statistics shaped (count,). A replicate reports the
-    sum of "evaluations" and of "failures", and the largest of any other.
+    sum of "evaluations" and of "failures", and the largest of any other. For the coupled sum
+    it takes one more argument, which yields the generator of each draw in turn.
     """
 
-    draw: Callable[[Any, Any, int, int, np.random.Generator], Arrays]
+    draw: Callable[..., Arrays]
     plan: Any
     layout: Layout
     finest_level: int | None = None
@@ -57,7 +62,7 @@ def pilot_chunk(
 ) -> Arrays:
     """Make draws `start` to `stop` of a level. Coupled draws with one number share a path."""
     paths = _paths(stream(seed, "pilot"), stop)[start:] if scheme == "coupled_sum" else None
-    return _draw(
+    return draw_level(
         shared, increments, level, stop - start, stream(seed, "pilot", level, start), paths
     )
 
@@ -73,7 +78,7 @@ def replicate_block(shared: Any, design: Design, seed: int, phase: str, index: i
         )
         if len(owners):
             own_paths = None if paths is None else paths[owners]
-            part = _draw(shared, design.increments, level, len(owners), rng, own_paths)
+            part = draw_level(shared, design.increments, level, len(owners), rng, own_paths)
             parts.append({**part, "replicate": owners})
     return joined(parts)
 
@@ -83,25 +88,22 @@ def _paths(rng: np.random.Generator, count: int) -> np.ndarray:
     return rng.integers(2**64, size=(count, 2), dtype=np.uint64)
 
 
-def _draw(
+def draw_level(
     shared: Any,
     increments: Increments,
     level: int,
     count: int,
     rng: np.random.Generator,
-    paths: np.ndarray | None,
+    paths: np.ndarray | None = None,
 ) -> Arrays:
+    """Return checked draws, independent or one on each of the `paths`."""
     shown = increments.first_level + level
     try:
         if increments.prepare is not None:
             increments.prepare(shared, increments.plan, level)
         start = time.perf_counter()
-        if paths is None:
-            drawn = increments.draw(shared, increments.plan, level, count, rng)
-        else:
-            drawn = joined(
-                [increments.draw(shared, increments.plan, level, 1, _on(rng, p)) for p in paths]
-            )
+        along = () if paths is None else (_along(rng, paths),)
+        drawn = increments.draw(shared, increments.plan, level, count, rng, *along)
     except MemoryError as error:
         raise UnbiasedError(
             f"Level {shown} does not fit in memory, and cannot be left out without bias. Use a "
@@ -111,24 +113,21 @@ def _draw(
         error.add_note(f"This happened at level {shown}, which cannot be left out without bias.")
         raise
     seconds = (time.perf_counter() - start) / count
-    # Beyond this size, the moments that give the error bar would overflow.
-    usable = np.abs(drawn["value"]) < 1e100
-    if not usable.all():
-        row, column = np.argwhere(~usable)[0]
+    if not -LARGEST < drawn["value"].min() <= drawn["value"].max() < LARGEST:
+        row, column = np.argwhere(~(np.abs(drawn["value"]) < LARGEST))[0]
         raise ModelError(
             f"The increment of `{increments.layout.label(column)}` at level {shown} was "
-            f"{drawn['value'][row, column]}. It must be finite and below 1e100 at every level: no "
-            "draw can be dropped without bias."
+            f"{drawn['value'][row, column]}. It must be finite and below {LARGEST:g} at every "
+            "level: no draw can be dropped without bias."
         )
     return {**drawn, "level": np.full(count, level), "seconds": np.full(count, seconds)}
 
 
-def _on(rng: np.random.Generator, path: np.ndarray) -> np.random.Generator:
-    """Put `rng` at the start of a path."""
-    rng.bit_generator.state = {
-        "bit_generator": "PCG64",
-        "state": {"state": int(path[0]) << 64 | int(path[1]), "inc": 0x9E3779B97F4A7C15},
-        "has_uint32": 0,
-        "uinteger": 0,
-    }
-    return rng
+def _along(rng: np.random.Generator, paths: np.ndarray) -> Iterator[np.random.Generator]:
+    """Yield `rng` at the start of each path."""
+    position, bits = {"state": 0, "inc": PATH_STREAM}, rng.bit_generator
+    state = {"bit_generator": "PCG64", "state": position, "has_uint32": 0, "uinteger": 0}
+    for high, low in paths.tolist():
+        position["state"] = high << 64 | low
+        bits.state = state
+        yield rng

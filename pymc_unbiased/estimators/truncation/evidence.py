@@ -1,28 +1,27 @@
-"""Whether the draws of each level support an estimate with an honest error bar."""
+"""What the draws of each level show, and whether they shrink fast enough."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
-from scipy.stats import genpareto
 
-from pymc_unbiased.core.layout import Layout
+from pymc_unbiased.estimators.truncation.draws import Increments
+from pymc_unbiased.estimators.truncation.laws import law_rate
 from pymc_unbiased.estimators.truncation.moments import (
     Moments,
     fit_rate,
     growth_rate,
     last_level,
     overall,
-    ratio,
     shrink_rate,
 )
+from pymc_unbiased.execution.run import Arrays
 
 STANDARD_ERRORS = 3.0
 # β must beat γ by this fraction: any nearer, and the variance lies in levels that no run visits.
 MARGIN = 0.1
 # What a rate may lack at finite levels of its limit.
 RATE_SLACK = 0.1
-MIN_TAIL_DRAWS = 200
 REMEDIES = (
     "Use a method of higher order or couple neighbouring levels more tightly, start from a finer "
     "level 0, or check `cost`."
@@ -30,17 +29,20 @@ REMEDIES = (
 
 
 class Evidence:
-    """The draws of each level, shaped (draw, quantity), and the rates that they show.
+    """The draws of each level, and the rates that they show.
 
-    `costs` gives the cost of one draw at each level.
+    `values` are shaped (draw, quantity). `costs` and `seconds` are those of one draw by level.
     """
 
     def __init__(
-        self, values: Sequence[np.ndarray], costs: np.ndarray, layout: Layout, first_level: int = 0
+        self, draws: Sequence[Arrays], cost: Callable[[int], float], increments: Increments
     ) -> None:
-        self.first_level = first_level
-        self.values, self.costs, self.layout = values, costs, layout
+        self.first_level, self.layout = increments.first_level, increments.layout
+        self.values = values = [level["value"] for level in draws]
+        self.costs = costs = _costs(draws, cost)
+        self.seconds = np.array([x["seconds"].mean() if len(x["value"]) else np.nan for x in draws])
         self.moments = Moments.of(values)
+        self.cost = float(costs @ self.moments.draws)
         self.growth = growth_rate(costs)
         self.rates = shrink_rate(self.moments)
         self._overall = overall(values, self.moments, costs)
@@ -48,8 +50,8 @@ class Evidence:
         rate, error = shrink_rate(self._overall)
         self.rate, self.rate_error = float(rate[0]), float(error[0])
         # Among many quantities, some look bad by chance.
-        self._allowance = math.sqrt(STANDARD_ERRORS**2 + 2 * math.log(layout.size))
-        self._highest = self.rates.value + self._allowance * self.rates.error
+        self.allowance = math.sqrt(STANDARD_ERRORS**2 + 2 * math.log(self.layout.size))
+        self._highest = self.rates.value + self.allowance * self.rates.error
 
     def slowest_rate(self) -> float:
         """The overall β, unless one quantity is clearly slower."""
@@ -70,7 +72,7 @@ class Evidence:
             return None
         found = (
             f"up to level {self.first_level + self.deepest}, their mean square falls at rate "
-            f"{rate + 0.0:.2f} ± {error:.2f} and their cost grows at rate {self.growth:.2f}, in "
+            f"{rate:z.2f} ± {error:.2f} and their cost grows at rate {self.growth:.2f}, in "
             "powers of 2 a level"
         )
         if from_law:
@@ -83,6 +85,12 @@ class Evidence:
             f"{subject} do not clearly shrink faster than their cost grows: {found}. Unless the "
             f"first rate is higher, no law makes both variance and cost finite. {REMEDIES} If you "
             "can prove that it is higher, give a `law` whose rate lies between the two."
+        )
+
+    def law_refusal(self, survival: np.ndarray) -> str | None:
+        """Object if the increments clearly shrink more slowly than cost grows or the law falls."""
+        return self.rate_refusal(self.growth) or self.rate_refusal(
+            law_rate(survival), from_law=True
         )
 
     def is_slowing(self) -> bool:
@@ -100,41 +108,12 @@ class Evidence:
         is_unmeasured = self.rate == math.inf and self._overall.is_sparse[0] and self.deepest < 2
         return bool(is_unmeasured or not self.moments.second.any())
 
-    def tail_refusal(self, used: np.ndarray, fewest: int = MIN_TAIL_DRAWS) -> str | None:
-        """Object if a level that matters has tails too heavy for a variance.
 
-        Weighted replicates are heavy-tailed by design, so only single levels are judged.
-        """
-        shares = self.moments.variance / used[: len(self.values), None]
-        shares = ratio(shares, shares.sum(axis=0))
-        for level, draws in enumerate(self.values):
-            if len(draws) < fewest:
-                continue
-            for position in np.flatnonzero(shares[level] > 0.1).tolist():
-                if shape := _infinite_variance_shape(draws[:, position], self._allowance):
-                    return (
-                        f"The increment of `{self.layout.label(position)}` at level "
-                        f"{self.first_level + level} has tails too heavy for an error bar: their "
-                        f"Pareto shape is {shape:.2f}, and "
-                        "from 0.5 the variance is infinite. Estimate a bounded or logarithmic "
-                        "function of it instead or, if its large values are merely rare, use more "
-                        "`replicates`."
-                    )
-        return None
-
-
-def _infinite_variance_shape(draws: np.ndarray, allowance: float) -> float | None:
-    """Return the Pareto shape of the tail, if a few draws rule and it is clearly above 0.5."""
-    sizes = np.abs(draws - np.median(draws))
-    sizes = np.sort(sizes[sizes > 1e-9 * sizes.max()] / (sizes.max() or 1))
-    if len(sizes) < MIN_TAIL_DRAWS or (sizes**2).sum() ** 2 > 20 * (sizes**4).sum():
-        return None
-    tail = int(3 * math.sqrt(len(sizes)))
-    excess = sizes[-tail:] / sizes[-tail - 1]
-    # Hill's estimate is precise but too high for light tails; the likelihood's is the reverse.
-    hill = np.log(excess).mean()
-    if hill < 0.5 + allowance * 0.5 / math.sqrt(tail):
-        return None
-    shape = genpareto.fit(excess - 1, hill, floc=0, scale=hill)[0]
-    # Tails with every moment, such as the lognormal's, show shapes near 0.3.
-    return float(shape) if shape > max(0.55, 0.3 + allowance * 1.35 / math.sqrt(tail)) else None
+def _costs(draws: Sequence[Arrays], cost: Callable[[int], float]) -> np.ndarray:
+    """Prefer the costs that the draws report, and scale the stated ones to them elsewhere."""
+    costs, factor = [], 1.0
+    for level, drawn in enumerate(draws):
+        if len(drawn.get("cost", ())):
+            factor = drawn["cost"].mean() / cost(level)
+        costs.append(factor * cost(level))
+    return np.array(costs)

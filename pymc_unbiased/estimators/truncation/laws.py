@@ -45,6 +45,12 @@ def use_probabilities(survival: np.ndarray, scheme: str) -> np.ndarray:
     return survival - np.append(survival[1:], 0.0) if scheme == "single_term" else survival
 
 
+def law_rate(survival: np.ndarray) -> float:
+    """Return r in P(N ≥ level) ∝ 2**(-r·level), as deep as any run could go."""
+    level = max(1, int(np.sum(survival > OUT_OF_REACH)) - 1)
+    return float(np.log2(survival[level - 1] / survival[level])) if len(survival) > 1 else 0.0
+
+
 def draw_levels(survival: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
     levels = np.searchsorted(-survival, -(1.0 - rng.random(count)), side="right") - 1
     if levels.max() > MAX_LEVEL:

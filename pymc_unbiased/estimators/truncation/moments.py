@@ -1,6 +1,6 @@
 """What draws say of each level, and how fast the levels shrink."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,13 @@ import numpy as np
 # The variance of log2(mean square) is never taken as less: no power law is exact.
 MODEL_ERROR = 0.03**2
 FEWEST_EVENTS = 4
+# A mean square is mere rounding below these shares of the largest one, and of the largest that
+# leaves out level 0's mean.
+ROUNDING_OF_SIZE, ROUNDING_OF_VARIATION = 2e-28, 1e-18
+# Zeros are no accident if the trend would have shown more events than this.
+EVENTS_MISSED = 7
+# Arithmetic on this many numbers at a time stays in the processor's cache.
+CACHED_NUMBERS = 2**15
 
 
 class Moments(NamedTuple):
@@ -19,23 +26,23 @@ class Moments(NamedTuple):
     second: np.ndarray  # zero where the increments are mere rounding
     kurtosis: np.ndarray  # E Δ⁴ / (E Δ²)²
     events: np.ndarray  # draws that are not exactly zero
+    support: np.ndarray  # how many draws the variance rests on, in effect
 
     @classmethod
     def of(cls, values: Sequence[np.ndarray]) -> "Moments":
         """Summarise the draws of each level, shaped (draw, quantity)."""
-        mean, variance, second, kurtosis, events = np.zeros((5, len(values), values[0].shape[1]))
+        table = np.zeros((6, len(values), values[0].shape[1]))
         for level, draws in enumerate(values):
             if len(draws):
-                squares = draws**2
-                mean[level], second[level] = draws.mean(axis=0), squares.mean(axis=0)
-                variance[level] = draws.var(axis=0, ddof=min(1, len(draws) - 1))
-                kurtosis[level] = (ratio(squares, second[level]) ** 2).mean(axis=0)
-                events[level] = np.count_nonzero(draws, axis=0)
+                table[:, level] = _summary(draws)
+        mean, variance, second, kurtosis, events, support = table
         variation = np.vstack([variance[:1], second[1:]]).max(axis=0)
-        is_signal = second > np.maximum(2e-28 * second.max(axis=0), 1e-18 * variation)
+        is_signal = second > np.maximum(
+            ROUNDING_OF_SIZE * second.max(axis=0), ROUNDING_OF_VARIATION * variation
+        )
         count = np.array([len(draws) for draws in values])
         variance, second, events = variance * is_signal, second * is_signal, events * is_signal
-        return cls(count, mean, variance, second, kurtosis, events)
+        return cls(count, mean, variance, second, kurtosis, events, support)
 
     @property
     def is_sparse(self) -> np.ndarray:
@@ -63,6 +70,31 @@ def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
     return top / np.where(bottom == 0, np.inf, bottom)
 
 
+def row_chunks(values: np.ndarray) -> Iterator[slice]:
+    rows = max(1, CACHED_NUMBERS // values.shape[1])
+    return (slice(start, start + rows) for start in range(0, len(values), rows))
+
+
+def _summary(draws: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Return one level's row of each of the `Moments`, from the mean on."""
+    count, mean = len(draws), draws.mean(axis=0)
+    second = np.einsum("ij,ij->j", draws, draws) / count
+    # In units of the root mean square, fourth powers neither overflow nor vanish.
+    unit = ratio(np.ones(1), np.sqrt(second))
+    squares, cubes, fourths, events = np.zeros((4, len(mean)))
+    for rows in row_chunks(draws):
+        deviations = (draws[rows] - mean) * unit
+        squared = deviations**2
+        squares += squared.sum(axis=0)
+        cubes += np.einsum("ij,ij->j", squared, deviations)
+        fourths += np.einsum("ij,ij->j", squared, squared)
+        events += len(squared) if draws[rows].all() else np.count_nonzero(draws[rows], axis=0)
+    shift = mean * unit
+    kurtosis = (fourths + 4 * shift * cubes + 6 * shift**2 * squares) / count + shift**4
+    variance = second * squares / max(count - 1, 1)
+    return mean, variance, second, kurtosis, events, ratio(squares**2, fourths)
+
+
 def first_deep_level(deepest: np.ndarray | int) -> np.ndarray:
     """Where the levels that stand for the limit begin. Level 0 is no difference, so never there."""
     return np.maximum(1, deepest - np.maximum(4, deepest // 2))
@@ -84,7 +116,7 @@ def shrink_rate(moments: Moments) -> Rate:
     frequency = moments.events[last, np.arange(len(last))] / moments.draws[last]
     missed = frequency * (later_draws * 2.0 ** -np.abs(value * beyond)).sum(axis=0)
     ends_in_zeros = np.count_nonzero(later_draws >= FEWEST_EVENTS, axis=0) >= 2
-    converged = ends_in_zeros & (~moments.is_sparse | np.isinf(error) | (missed > 7))
+    converged = ends_in_zeros & (~moments.is_sparse | np.isinf(error) | (missed > EVENTS_MISSED))
     return Rate(np.where(converged, np.inf, value), np.where(converged, 0.0, error * misfit))
 
 
@@ -124,9 +156,11 @@ def overall(values: Sequence[np.ndarray], moments: Moments, costs: np.ndarray) -
     """Summarise the increments' length, in units that bring out the slowest quantities."""
     work = costs[1:] @ moments.second[1:]
     weights = ratio(moments.second > 0, work)
-    return Moments.of(
-        [np.sqrt(draws**2 @ weights[level])[:, None] for level, draws in enumerate(values)]
+    squares = (
+        np.einsum("ij,ij,j->i", draws, draws, weight)
+        for draws, weight in zip(values, weights, strict=True)
     )
+    return Moments.of([np.sqrt(each)[:, None] for each in squares])
 
 
 def path_correlations(values: Sequence[np.ndarray], moments: Moments) -> np.ndarray:

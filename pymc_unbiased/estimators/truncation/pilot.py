@@ -1,6 +1,7 @@
 """A separate run that measures each level. It depends on the seed, never on the run's size."""
 
 import itertools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -9,7 +10,8 @@ import numpy as np
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.estimators.truncation.draws import Increments, pilot_chunk
 from pymc_unbiased.estimators.truncation.evidence import MARGIN, REMEDIES, STANDARD_ERRORS, Evidence
-from pymc_unbiased.estimators.truncation.laws import OUT_OF_REACH
+from pymc_unbiased.estimators.truncation.tactics import FEWEST_TAIL_DRAWS, Tactics
+from pymc_unbiased.estimators.truncation.tails import TailJudge
 from pymc_unbiased.execution.run import Arrays, Run, joined
 
 # Each round may spend four times as much on a level as the last, and go this deep.
@@ -17,6 +19,8 @@ DEEPEST_BY_ROUND = (5, 11, 23, 47, 47)
 FEWEST_LEVELS = 4
 FEWEST_DRAWS = 8
 CHUNKS_PER_LEVEL = 8
+# Only the last round settles for so few standard errors, since every look is a chance to err.
+LAST_PROOF = 2.0
 
 
 class Pilot(NamedTuple):
@@ -24,25 +28,20 @@ class Pilot(NamedTuple):
     evidence: Evidence
     refusal: str | None
 
-    @property
-    def cost(self) -> float:
-        return float(self.evidence.costs @ self.evidence.moments.draws)
-
 
 def run_pilot(
     run: Run,
     increments: Increments,
     cost: Callable[[int], float],
+    tactics: Tactics,
     scheme: str,
     survival: np.ndarray | None,
-    first_draws: int,
     max_cost: float,
-    needs_rate: bool,
 ) -> Pilot:
-    """Add levels and draws until the rates are clear. `survival` is the user's law, if any.
-
-    With `needs_rate`, the law will follow the fitted rate, which must then be fairly precise.
-    """
+    """Add levels and draws until the rates are clear. `survival` is the user's law, if any."""
+    # A law that follows the fitted rate needs it to be fairly precise.
+    needs_rate = survival is None and tactics.steepest == math.inf
+    first_draws = tactics.pilot_draws
     finest = increments.finest_level
     last = min(
         DEEPEST_BY_ROUND[-1] if finest is None else finest,
@@ -65,17 +64,10 @@ def run_pilot(
                 "levels converge. Raise it."
             )
         draws = _topped_up(run, increments, scheme, draws, counts, round_)
-        costs = [d["cost"].mean() if "cost" in d else cost(level) for level, d in enumerate(draws)]
-        evidence = Evidence(
-            [d["value"] for d in draws],
-            np.array(costs, float),
-            increments.layout,
-            increments.first_level,
-        )
-        # Only the last look may settle for less, since every look is a chance to err.
-        proof = STANDARD_ERRORS if round_ < len(DEEPEST_BY_ROUND) - 1 else 2.0
+        evidence = Evidence(draws, cost, increments)
+        proof = STANDARD_ERRORS if round_ < len(DEEPEST_BY_ROUND) - 1 else LAST_PROOF
         pilot = Pilot(draws, evidence, _objection(evidence, survival, proof))
-        spent = pilot.cost
+        spent = evidence.cost
         if len(draws) - 1 == finest:
             break
         is_unsettled = evidence.is_slowing() or (round_ < 2 and evidence.may_hide_events())
@@ -91,7 +83,9 @@ def run_pilot(
     if finest is not None:  # A finite sum has finite variance and cost at any rates.
         return pilot._replace(refusal=None)
     if pilot.refusal is not None:
-        tails = evidence.tail_refusal(np.ones(len(draws)))
+        tails = TailJudge(run, increments, FEWEST_TAIL_DRAWS, 0).refusal(
+            evidence, np.ones(len(draws))
+        )
         return pilot._replace(refusal=tails or pilot.refusal)
     if survival is None and evidence.deepest > DEEPEST_BY_ROUND[2] and evidence.is_slowing():
         return pilot._replace(
@@ -103,19 +97,6 @@ def run_pilot(
     return pilot
 
 
-def law_objection(evidence: Evidence, survival: np.ndarray) -> str | None:
-    """Object if the increments clearly shrink more slowly than the cost grows or the law falls."""
-    return evidence.rate_refusal(evidence.growth) or evidence.rate_refusal(
-        law_rate(survival), from_law=True
-    )
-
-
-def law_rate(survival: np.ndarray) -> float:
-    """Return r in P(N ≥ level) ∝ 2**(-r·level), as deep as any run could go."""
-    level = max(1, int(np.sum(survival > OUT_OF_REACH)) - 1)
-    return float(np.log2(survival[level - 1] / survival[level])) if len(survival) > 1 else 0.0
-
-
 def _needed(evidence: Evidence) -> float:
     return (1 + MARGIN) * evidence.growth + 0.01
 
@@ -123,7 +104,7 @@ def _needed(evidence: Evidence) -> float:
 def _objection(evidence: Evidence, survival: np.ndarray | None, proof: float) -> str | None:
     if survival is None:
         return evidence.rate_refusal(_needed(evidence), proof=proof)
-    return law_objection(evidence, survival)
+    return evidence.law_refusal(survival)
 
 
 def _topped_up(
