@@ -109,6 +109,7 @@ def test_a_seed_repeats_a_run(regression):
         ({"hessian_bound": 1.2 * skewed.LOWER}, "`hessian_bound` is violated"),
         ({"convexity": 0.9 * skewed.UPPER}, "`convexity` is violated"),
         ({"support": (0, 0.5)}, "took the value 1, outside"),
+        ({"time": None, "half_width": 1}, "less than the width"),
         ({"support": (1, 0)}, "low below high"),
         ({"support": (0, None)}, "bounded quantity"),
         ({"support": ([0, 1], 2)}, "support"),

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.truncated import Truncated
+from pymc_unbiased.report.draws import Names, choose_names
 from pymc_unbiased.report.result import build_result, labelled
 
 RATES = ("shrink_rate", "shrink_rate_error", "cost_rate")
@@ -58,15 +58,15 @@ def _level_dim(layout: Layout) -> str:
     return "__level__" if taken else "level"
 
 
-def level_summary(fit: xr.DataTree, var_name: str | None = None) -> pd.DataFrame:
+def level_summary(fit: xr.DataTree, var_names: Names = None) -> pd.DataFrame:
     """Tabulate a randomly truncated run by level.
 
     Parameters
     ----------
     fit : xarray.DataTree
         A result with random truncation, or the ``result`` of its `UnreliableEstimateError`.
-    var_name : str, optional
-        The variable to describe; by default all of them.
+    var_names : str or list of str, optional
+        The variables to describe together; by default all of them.
 
     Returns
     -------
@@ -91,8 +91,7 @@ def level_summary(fit: xr.DataTree, var_name: str | None = None) -> pd.DataFrame
             '`estimate(method="truncation")`.'
         )
     levels = fit["levels"].to_dataset()
-    known = [str(name) for name in fit["level_mean"].data_vars]
-    names = known if var_name is None else [one_of("var_name", var_name, known)]
+    names = choose_names(var_names, list(fit["level_mean"].data_vars))
     mean, variance = (
         np.hstack(
             [

@@ -21,7 +21,7 @@ from tests.bounds.markov.simulate import chain_averages, sign_averages
 
 def large_chains(size):
     """Name, matrix, and whether SciPy needs shift-invert mode to find its Perron root."""
-    yield "random graph", ex.normalised(ex.tangle(size)), False
+    yield "random graph", ex.normalised(ex.tangle(10 * size)), False
     yield "cubic lattice", ex.lazy(ex.lattice(round(size ** (1 / 3)), 3)), False
     yield "square lattice", ex.lazy(ex.lattice(round(size**0.5), 2)), True
     yield "random walk", ex.lazy(ex.line(size)), True
@@ -39,8 +39,7 @@ def perron_root(matrix, f, invert=False, tolerance=0):
 def speed():
     markov.steady_state_bounds(ex.TWO_STATES, [0, 1], 0.01)  # Compile.
     print("chain, states, bounds s, one eigs s, ratio, bytes per transition")
-    million = itertools.islice(large_chains(1_000_000), 0, None, 4)
-    for name, matrix, invert in itertools.chain(large_chains(100_000), million):
+    for name, matrix, invert in large_chains(100_000):
         f = np.random.default_rng(0).random(matrix.shape[0])
         peer = cpu_seconds(perron_root, matrix, f, invert, 1e-3 * (name == "queue"))[1]
         tracemalloc.start()

@@ -1,7 +1,7 @@
 """Time every report, bound and plot on a small and a large input, beside a peer.
 
 ``python -m tests.benchmarks.reports [draws] [markov]`` prints the tables under "Speed" in
-docs/misspecification.md and docs/markov.md.
+docs/misspecification.md and "Size and speed" in docs/markov.md.
 """
 
 import sys

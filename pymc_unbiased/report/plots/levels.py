@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
+from pymc_unbiased.report.draws import Names
 from pymc_unbiased.report.levels import level_summary
 from pymc_unbiased.report.plots.canvas import (
     AesByVisuals,
@@ -19,10 +20,13 @@ from pymc_unbiased.report.plots.canvas import (
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
 
+# The fitted rate is drawn through the deepest level with this many draws.
+_ANCHOR_DRAWS = 16
+
 
 def plot_levels(
     fit: xr.DataTree,
-    var_name: str | None = None,
+    var_names: Names = None,
     *,
     plot_collection: PlotCollection | None = None,
     backend: str | None = None,
@@ -39,7 +43,7 @@ def plot_levels(
     ----------
     fit : DataTree
         A result with random truncation, or the ``result`` of its `UnreliableEstimateError`.
-    var_name : str, optional
+    var_names : str or list of str, optional
         As in `level_summary`.
     plot_collection, backend, aes_by_visuals, **pc_kwargs
         As in arviz-plots.
@@ -47,10 +51,10 @@ def plot_levels(
         Styles, or False, for ``measured``, ``points``, ``expected``, ``title``, ``xlabel`` and
         ``legend``.
     """
-    table = level_summary(fit, var_name)
+    table = level_summary(fit, var_names)
     levels, rates = table.index.to_numpy(), table.attrs
     second = (table["mean"] ** 2 + table["variance"]).to_numpy()
-    anchor = np.flatnonzero((table["draws"] >= 16) & (second > 0)).max(initial=0)
+    anchor = np.flatnonzero((table["draws"] >= _ANCHOR_DRAWS) & (second > 0)).max(initial=0)
     trend = np.full(len(levels), np.nan)
     if np.isfinite(rates["shrink_rate"]):
         trend[1:] = second[anchor] * 2 ** (rates["shrink_rate"] * (levels[anchor] - levels[1:]))
