@@ -1,6 +1,9 @@
 """What a worker does: keep the objects it was sent, and run batches of tasks on them."""
 
+import atexit
 import functools
+import gc
+import multiprocessing
 import os
 import sys
 import threading
@@ -118,5 +121,13 @@ def _open(key: str, pickled: bytes | None) -> Any:
     if key in resident:
         return resident[key]
     if key not in unpacked:
+        _spare_the_last_collection()
         unpacked[key] = unpack(pickled or delivered[key])
     return unpacked[key]
+
+
+@functools.cache
+def _spare_the_last_collection() -> None:
+    """Collecting the compilers' objects at exit takes so long that Dask kills the worker."""
+    if multiprocessing.parent_process() is not None:
+        atexit.register(gc.freeze)

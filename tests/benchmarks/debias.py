@@ -13,9 +13,9 @@ debias = partial(pmu.debias, cores=1, progressbar=False)
 
 
 def coverage(seeds):
-    print("| Increments | Refused | 95% intervals that cover | Mean error / its standard error |")
-    counts = (seeds, seeds * 20 // 3)
-    cases = {f"Halving, {n:,} seeds": (sequences.halving, 2, None, n) for n in counts}
+    print("| Increments | Refused | 95% intervals that cover |")
+    many = seeds * 20 // 3
+    cases = {f"Halving, {many:,} seeds": (sequences.halving, 2, None, many)}
     for decay, name, law in [
         (1.5, "squared norm", None),
         (1.25, "cosine", None),
@@ -25,6 +25,8 @@ def coverage(seeds):
     ]:
         label = f"Series, a = {decay}, {name}" + (", own law" if law else "")
         cases[label] = (*sequences.karhunen_loeve(decay, name), law, seeds)
+    for label, (draw, mean, _) in sequences.TAILS.items():
+        cases[label] = (sequences.with_tail(draw), mean * 4 / 3, None, seeds)
     for label, (increment, limit, law, count) in cases.items():
         errors, mcses = [], []
         for seed in range(count):
@@ -35,8 +37,7 @@ def coverage(seeds):
             errors.append(fit["estimate"]["value"].item() - limit)
             mcses.append(fit["mcse"]["value"].item())
         covered = np.mean(np.abs(errors) < 1.96 * np.array(mcses))
-        bias = np.mean(errors) / np.std(errors) * np.sqrt(len(errors))
-        print(f"| {label} | {count - len(errors)} | {covered:.1%} | {bias:+.1f} |", flush=True)
+        print(f"| {label} | {1 - len(errors) / count:.0%} | {covered:.1%} |", flush=True)
 
 
 def slope(seeds):

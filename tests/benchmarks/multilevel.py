@@ -46,7 +46,7 @@ def references():
             )
 
 
-def coverage(seeds=300):
+def coverage(seeds=1000):
     for method in METHODS:
         errors, sizes = [], []
         for seed in range(seeds):

@@ -111,6 +111,15 @@ def test_an_indicator_whose_levels_seldom_differ():
     assert errors_away(debias(increment, replicates=10_000), 0.3) < 4
 
 
+def test_levels_after_rare_events_stay_within_reach():
+    def increment(level, rng):
+        return rng.normal() if level == 0 else float(rng.random() < 0.01 / 30 ** (level - 1))
+
+    for seed in range(5):
+        fit = debias(increment, replicates=100, random_seed=seed)
+        assert fit["levels"]["probability"][3] > 1e-6
+
+
 @pytest.mark.parametrize("residue", [0, 1e-16])
 @pytest.mark.parametrize("scheme", SCHEMES)
 def test_levels_that_agree_have_converged(scheme, residue):

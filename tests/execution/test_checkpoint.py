@@ -124,7 +124,7 @@ def test_ctrl_c_keeps_what_is_done(path):
             signal.raise_signal(signal.SIGINT)
         return block(calls, *key)
 
-    with pytest.raises(KeyboardInterrupt):
+    with pytest.raises(KeyboardInterrupt, match="same call will resume"):
         work(path, function=interrupted)
     assert work(path)[1] == [3, 4]
 

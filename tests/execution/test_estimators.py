@@ -19,6 +19,7 @@ from pymc_unbiased.execution import checkpoint, dispatch, worker
 from pymc_unbiased.execution.cluster import QuietExecutor
 from pymc_unbiased.execution.run import Run
 from tests.execution.processes import after, interrupt, local_client
+from tests.multilevel import hierarchies
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 QUIET = {"random_seed": 1, "progressbar": False}
@@ -78,6 +79,12 @@ def test_dask_with_a_worker_killed_in_mid_run(job, client, monkeypatch):
     monkeypatch.setattr(dispatch.Dispatcher, "_submit", submit_and_kill)
     xr.testing.assert_equal(call(executor=client), expected)
     assert len(batches) > 8
+
+
+def test_levels_on_dask(client):
+    options = {"finest_level": 1, "law": 0.5, "replicates": 100, "draws": 10, **QUIET}
+    call = partial(pmu.estimate_multilevel, hierarchies.growth, **options)
+    xr.testing.assert_equal(call(executor=client), call(cores=1))
 
 
 def test_a_large_object_reaches_each_dask_worker_once(client, tmp_path):

@@ -50,3 +50,9 @@ def test_tuned_lengths_reach_the_target():
     assert fit.attrs["ess"] > 2000
     assert fit.posterior["u"].shape == (4, 100, 8)
     assert "truncation_level" in fit.replicate_stats
+
+
+def test_later_stages_are_visited_though_the_pilot_saw_no_straggler():
+    for seed in range(8):
+        fit = truncated(cases.growth(0), random_seed=seed)
+        assert pmu.level_summary(fit).loc[3, "probability"] > 0.01

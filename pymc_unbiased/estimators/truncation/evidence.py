@@ -46,6 +46,7 @@ class Evidence:
         self.growth = growth_rate(costs)
         self.rates = shrink_rate(self.moments)
         self._overall = overall(values, self.moments, costs)
+        self.events = self._overall.events[:, 0]  # by level, the draws that are not all zero
         self.deepest = int(last_level(self._overall.is_informative)[0])
         rate, error = shrink_rate(self._overall)
         self.rate, self.rate_error = float(rate[0]), float(error[0])

@@ -21,12 +21,12 @@ from pymc_unbiased.execution.run import Run
 STEEPEST_EXCESS = 6.0
 # A user's law asserts a finite variance, so β is taken as at least this multiple of its rate.
 ASSERTED_RATE = 1.05
-# This stands for the infinite rate of levels that agree exactly.
+# This stands for an infinite rate.
 HIGHEST_RATE = 64
 # Centring leaves some of each mean in, so that the error bar still reflects a wrong forecast.
 CENTRED_SHARE = 0.75
-# Fewer draws of a skewed increment usually understate its variance.
-TRUSTED_DRAWS = 32
+# Fewer non-zero draws of a skewed increment usually understate its variance.
+TRUSTED_EVENTS = 32
 
 
 class Outlook:
@@ -78,9 +78,11 @@ class Outlook:
         survival = run.remember("law", lambda: {"survival": best(scale)})["survival"]
         if self._steepest == math.inf:
             return survival
-        trusted = max(1, int(np.count_nonzero(pilot.moments.draws >= TRUSTED_DRAWS)))
+        trusted = 1 + int(np.cumprod(pilot.events[1:] >= TRUSTED_EVENTS).sum())
         return no_steeper(survival, trusted, tail_rate, self._finest)
 
     def _continued(self, known: Evidence) -> tuple[np.ndarray, np.ndarray]:
         rates = np.maximum(known.rates.value - known.rates.error, self._rate)
+        # Zeros after rare events may only be rarer events, so no level is written off for them.
+        rates[np.isinf(rates) & known.moments.is_sparse] = self._rate
         return continue_moments(known.moments, np.minimum(rates, HIGHEST_RATE), self._finest)

@@ -70,7 +70,8 @@ def run_pilot(
         spent = evidence.cost
         if len(draws) - 1 == finest:
             break
-        is_unsettled = evidence.is_slowing() or (round_ < 2 and evidence.may_hide_events())
+        seeks_events = round_ < 2 and tactics.steepest == math.inf and evidence.may_hide_events()
+        is_unsettled = seeks_events or evidence.is_slowing()
         # The nearer the two rates, the more a law loses by an error in them.
         is_rough = round_ == 0 and 10 * evidence.rate_error > evidence.rate - evidence.growth
         if pilot.refusal is None and not is_unsettled and not (is_rough and needs_rate):

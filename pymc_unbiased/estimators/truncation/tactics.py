@@ -19,7 +19,7 @@ class Tactics(NamedTuple):
     centre: bool = False
     # The fewest replicates that a target for the standard error may call for.
     fewest: int = FEWEST_REPLICATES
-    # Beyond the levels that the pilot drew often, the most by which the law's rate may exceed
+    # Beyond the levels that the pilot measured well, the most by which the law's rate may exceed
     # the cost's.
     steepest: float = math.inf
     # The draws that a level needs before its tails are judged.
