@@ -14,8 +14,10 @@ from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.compiler import Routine, checked_routine
 from pymc_unbiased.model.discrete import read_sites, site_score
+from pymc_unbiased.model.gradients import differentiate
+from pymc_unbiased.model.normal_scores import PointLayout, scored_view, uniform_names
 from pymc_unbiased.model.prior_draws import draw_from_prior
-from pymc_unbiased.model.probit import PointLayout, is_uniform, log_odds, log_prior
+from pymc_unbiased.model.quantities import in_values
 from pymc_unbiased.model.supports import one_turn, refuse_point_masses
 from pymc_unbiased.model.terms.records import Records, has_brackets
 
@@ -33,7 +35,7 @@ class CompiledModel:
     start : mapping
         A value for each value variable, by name, which fixes the shapes.
     estimated, drawn : mapping
-        Named expressions of the value variables. Together they are the quantities.
+        Named expressions of the model's variables. Together they are the quantities.
     moved : sequence of value variables, optional
         Those that the kernels update; by default, all.
     gradient : bool
@@ -41,7 +43,7 @@ class CompiledModel:
     prior_draws : bool
         Whether kernels will propose from the prior.
     probit : bool
-        Whether points hold moved uniform variables on the scale that makes them normal.
+        Whether points hold moved uniform variables as normal scores.
     """
 
     def __init__(
@@ -56,15 +58,16 @@ class CompiledModel:
         prior_draws: bool = False,
         probit: bool = False,
     ) -> None:
-        whole, moved = moved is None, model.value_vars if moved is None else moved
+        moved = model.value_vars if moved is None else moved
         refuse_point_masses([model.values_to_rvs[value] for value in moved], model.basic_RVs)
         continuous = [value for value in moved if value.dtype.startswith("float")]
         discrete = [value for value in moved if value not in continuous]
         values = list(dict.fromkeys([*continuous, *discrete, *model.value_vars]))
-        point = {value: np.asarray(start[value.name], value.dtype) for value in values}
-        uniform = [x for x in continuous if probit and is_uniform(model, x)]
-        fields = [Field(x.name, point[x].shape, x.dtype) for x in values]
-        self.layout = PointLayout(fields, [x.name for x in uniform])
+        fields = [Field(x.name, np.shape(start[x.name]), x.dtype) for x in values]
+        self.layout = PointLayout(fields, uniform_names(model, continuous) if probit else [])
+        model = scored_view(model, self.layout.scored)
+        at = self.layout.parts(self.layout.flatten(start))
+        point = {value: np.asarray(at[value.name], value.dtype) for value in values}
         _check_size("free values", self.layout.size, MAX_DIMENSION, "Use a smaller model.")
         self.continuous = sum(point[value].size for value in continuous)
         self.sites = read_sites(model, discrete, self.layout, point)
@@ -72,19 +75,14 @@ class CompiledModel:
         inputs = {x: pt.TensorType("float64", point[x].shape)(x.name) for x in values}
         self._inputs = {inputs[x]: POINT + self.layout.slices[x.name].start for x in values}
         terms = _log_density_terms(model)
-        if whole:
-            terms |= one_turn(model, terms)
+        terms |= one_turn(model, moved, terms)
         self.calls_python = graphs.calls_python(list(terms.values()))
         self._outputs: dict[str, list[tuple[Variable, int, int]]] = {}
         self.inputs, self.moved, self.terms = inputs, [*continuous, *discrete], terms
-        # Each value variable as an expression of the inputs.
-        self.values = inputs | {x: log_odds(inputs[x]) for x in uniform}
-        terms |= {model.values_to_rvs[x]: log_prior(inputs[x]) for x in uniform}
-        at = self.layout.parts(self.layout.flatten({x.name: point[x] for x in values}))
         self._at = {inputs[x]: at[x.name] for x in values}
         self._read_density(model, terms, continuous if gradient else [])
-        self._read_discrete(model, terms, self.values, discrete, point)
-        self._read_quantities(model, self.values, estimated or {}, drawn or {})
+        self._read_discrete(model, terms, discrete, point)
+        self._read_quantities(model, estimated or {}, drawn or {})
         if prior_draws:
             self._inputs[seed := pt.dvector(shape=(2,))] = LOWER
             new = draw_from_prior(model, self.moved, inputs, seed)
@@ -98,16 +96,16 @@ class CompiledModel:
     ) -> None:
         inputs, own = self.inputs, {model.values_to_rvs[value] for value in self.moved}
         sides = [[x for rv, x in terms.items() if (rv in own) == side] for side in (True, False)]
-        totals = graphs.freeze([total(side) for side in sides], self.values)
+        totals = graphs.freeze([total(side) for side in sides], inputs)
         self.bracketed = has_brackets({rv.name: term for rv, term in terms.items()})
         differentiated = [] if self.bracketed else differentiated
         offset = POINT + self.layout.size + self.continuous
         self.records = Records(totals, self._at, offset, bool(differentiated))
-        self.records.recognise(model, self.values)
+        self.records.recognise(model, inputs)
         self._inputs |= self.records.inputs
         (prior, likelihood), records = self.records.solving(totals)
         lower, upper = self.records.bounds(likelihood, records)
-        (prior, lower, upper, *records), gradients = graphs.differentiate(
+        (prior, lower, upper, *records), gradients = differentiate(
             [prior, lower], [inputs[x] for x in differentiated], [upper, *records]
         )
         lacking = self.layout.indices(x.name for x in differentiated if inputs[x] not in gradients)
@@ -130,11 +128,10 @@ class CompiledModel:
         self,
         model: Any,
         terms: Mapping[Variable, Variable],
-        inputs: Mapping[Variable, Variable],
         discrete: Sequence[Variable],
         point: Mapping[Variable, np.ndarray],
     ) -> None:
-        unbounded, scores = [], []
+        inputs, unbounded, scores = self.inputs, [], []
         self.sites["scored"] *= not self.bracketed
         for number, value in enumerate(discrete):
             (places,) = np.nonzero(self.sites["variable"] == number)
@@ -161,12 +158,11 @@ class CompiledModel:
     def _read_quantities(
         self,
         model: Any,
-        inputs: Mapping[Variable, Variable],
         estimated: Mapping[str, Variable],
         drawn: Mapping[str, Variable],
     ) -> None:
-        named = {**estimated, **drawn}
-        frozen = dict(zip(named, graphs.freeze(list(named.values()), inputs), strict=True))
+        named = in_values(model, {**estimated, **drawn})
+        frozen = dict(zip(named, graphs.freeze(list(named.values()), self.inputs), strict=True))
         shapes = graphs.shapes_at(frozen, self._at)
         known_dims = model.named_vars_to_dims
         self.quantities = Layout(

@@ -9,15 +9,12 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_fn
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile import SharedVariable
-from pytensor.gradient import NullTypeGradError
 from pytensor.graph import (
     Constant,
     Op,
     Variable,
     ancestors,
-    clone_replace,
     graph_replace,
     rewrite_graph,
 )
@@ -115,27 +112,6 @@ def initial_point(model: Any) -> dict[str, np.ndarray]:
     """Return the model's initial point, without compiling to machine code."""
     with interpreted():
         return make_initial_point_fn(model=model)(0)
-
-
-def differentiate(
-    terms: Sequence[Variable], inputs: Sequence[Variable], carried: Sequence[Variable] = ()
-) -> tuple[list[Variable], dict[Variable, Variable]]:
-    """Return the terms in a stable form, and their sum's gradient in the inputs that have one.
-
-    `carried` outputs follow the terms through the same rewrites, so that they share their work.
-    """
-    # The rewrites work in place, and parts of the graph belong to others too.
-    stable = list(rewrite_pregrad(clone_replace([*terms, *carried])))
-    total = pt.add(*stable[: len(terms)])
-
-    def gradient(wanted: Sequence[Variable]) -> dict[Variable, Variable]:
-        try:
-            found = pt.grad(total, list(wanted), disconnected_inputs="ignore")
-        except (NotImplementedError, NullTypeGradError):
-            return {}
-        return dict(zip(wanted, found, strict=True))
-
-    return stable, gradient(inputs) or {k: v for x in inputs for k, v in gradient([x]).items()}
 
 
 def _operations(outputs: Sequence[Variable]) -> Iterator[Op]:

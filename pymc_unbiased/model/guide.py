@@ -6,7 +6,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from pytensor.graph import Variable
 
 from pymc_unbiased.core.correlation import Correlation
@@ -17,7 +16,9 @@ from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.compiled import CompiledModel, total
 from pymc_unbiased.model.compiler import Routine
-from pymc_unbiased.model.priors import Block, GaussianPrior, gaussian_prior, independent
+from pymc_unbiased.model.gradients import differentiate
+from pymc_unbiased.model.normal_scores import scored_view
+from pymc_unbiased.model.priors import Block, gaussian_prior, independent
 
 # The curvature of priors that are not Gaussian is followed in up to this many coordinates.
 MOST_FOLLOWED = 24
@@ -35,11 +36,8 @@ class ModelGuide:
     """See `Guide`."""
 
     def __init__(self, model: Any, problem: CompiledModel) -> None:
-        self._layout, self._records, self._size = (
-            problem.layout,
-            problem.records,
-            problem.continuous,
-        )
+        self._layout, self._records = problem.layout, problem.records
+        self._size, model = problem.continuous, scored_view(model, problem.layout.scored)
         self._inputs = {x.name: source for x, source in problem.inputs.items()}
         moved = [x for x in problem.inputs if x in problem.moved and x.dtype.startswith("float")]
         self._names = {x.name: model.values_to_rvs[x].name for x in moved}
@@ -48,13 +46,11 @@ class ModelGuide:
         self._parents: dict[str, list[str]] = {}
         for value in moved:
             prior = gaussian_prior(model, model.values_to_rvs[value])
-            if value.name in self._layout.probit:
-                prior = GaussianPrior([pt.constant(0.0), pt.constant(1.0)], independent)
             found = model.replace_rvs_by_values(prior.parameters) if prior else []
             if prior and not graphs.calls_python(found):
                 count = len(self._parameters)
                 self._builders[value.name] = prior.build, slice(count, count + len(found))
-                self._parameters += graphs.freeze(found, problem.values)
+                self._parameters += graphs.freeze(found, problem.inputs)
                 self._parents[value.name] = [
                     x.name for x in problem.inputs if any(graphs.depends_on(y, [x]) for y in found)
                 ]
@@ -78,7 +74,7 @@ class ModelGuide:
         ]
         self.approximated = self._layout.indices(x.name for x in large)
         left_out = total([terms.pop(model.values_to_rvs[x]) for x in large])
-        self._totals = graphs.freeze([total([*terms.values()]), left_out], problem.values)
+        self._totals = graphs.freeze([total([*terms.values()]), left_out], problem.inputs)
 
     def require_gaussian(self) -> None:
         """Refuse unless the moved variables' prior is Gaussian, given the other variables."""
@@ -124,9 +120,9 @@ class ModelGuide:
         moved, count = [self._inputs[name] for name in self._names], outputs.type.shape[0]
         slopes: dict[Variable, Variable] = {}
         if not graphs.calls_python([rest]):
-            (rest,), slopes = graphs.differentiate([rest], [*moved, outputs])
+            (rest,), slopes = differentiate([rest], [*moved, outputs])
         differentiable = len(slopes) > len(moved)
-        (left_out,), own = graphs.differentiate([left_out], moved)
+        (left_out,), own = differentiate([left_out], moved)
         written = [(left_out, 1 + self._size + count, 1)]
         for name, source in zip(self._names, moved, strict=True):
             start, size = self._layout.slices[name].start, self._layout.fields[name].size

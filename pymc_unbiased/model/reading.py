@@ -1,6 +1,5 @@
 """From a user's model and names to a compiled model, which is kept for the next call."""
 
-import difflib
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,16 +10,15 @@ import xarray as xr
 from arviz_base import dict_to_dataset
 from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 from pymc.model.core import BaseModel
-from pytensor.graph import Variable, graph_inputs
+from pytensor.graph import Variable
 
-from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.guide import Choice
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.compiled import CompiledModel
-from pymc_unbiased.model.probit import is_uniform
+from pymc_unbiased.model.normal_scores import uniform_names
+from pymc_unbiased.model.quantities import read_quantities
 from pymc_unbiased.model.starts import Starts
-
-RESERVED_NAMES = ("chain", "draw", "replicate")
 
 
 class Reading(NamedTuple):
@@ -56,9 +54,7 @@ def read_model(
     choice: Choice | None = None,
 ) -> Reading:
     """Prepare to estimate `var_names` and `quantities`, reusing the last reading if it fits."""
-    estimated = _select(model, var_names) | _check_quantities(model, quantities)
-    if not estimated:
-        raise InvalidInputError("There is nothing to estimate: give `var_names` or `quantities`.")
+    estimated = read_quantities(model, var_names, quantities)
     drawn = {rv.name: rv for rv in model.free_RVs if rv.name not in estimated}
     held, contents = _contents(model, estimated.values())
     options: dict[str, Any] = {
@@ -69,12 +65,11 @@ def read_model(
     key = (tuple(estimated), options, contents)
     if model not in _LATEST or _LATEST[model][0][0] != key:
         starts = Starts(model)
-        expressions = _in_values(model, estimated), _in_values(model, drawn)
-        problem = CompiledModel(model, starts.default, *expressions, **options)
+        problem = CompiledModel(model, starts.default, estimated, drawn, **options)
         unguided = choice is None and not problem.follows_gradient
-        if unguided and any(is_uniform(model, value) for value in model.value_vars):
+        if unguided and uniform_names(model, model.value_vars):
             problem = CompiledModel(
-                model, starts.default, *expressions, gradient=False, probit=True
+                model, starts.default, estimated, drawn, gradient=False, probit=True
             )
         _LATEST[model] = (key, held), Reading(problem, starts)
     return _LATEST[model][1]._replace(choice=choice)
@@ -111,63 +106,6 @@ def _contents(model: Any, expressions: Iterable[Variable]) -> tuple[list[Any], t
     everything = [*model.named_vars.values(), *model.rvs_to_values.values(), *expressions]
     held = [*everything, *model.rvs_to_transforms.values(), *model.rvs_to_initial_values.values()]
     return held, ([id(x) for x in held], graphs.data_digest(everything))
-
-
-def _select(model: Any, var_names: str | Iterable[str] | None) -> dict[str, Variable]:
-    known = {variable.name: variable for variable in model.free_RVs + model.deterministics}
-    if var_names is None:
-        return known
-    is_list = isinstance(var_names, Iterable) and not isinstance(var_names, str | Variable)
-    names = [getattr(name, "name", name) for name in (var_names if is_list else [var_names])]
-    for name in names:
-        if name not in known:
-            closest = difflib.get_close_matches(str(name), known, n=8, cutoff=0)
-            raise InvalidInputError(
-                f"{name!r} in `var_names` is not a free variable or a Deterministic of the model. "
-                f"The closest are {', '.join(map(repr, closest))}."
-            )
-    return {str(name): known[name] for name in names}
-
-
-def _check_quantities(model: Any, quantities: Mapping[str, Variable] | None) -> dict[str, Variable]:
-    example = "as in `quantities={'p': tau > 1}`"
-    if not isinstance(quantities, Mapping | None):
-        raise InvalidInputError(f"`quantities` must map names to expressions, {example}.")
-    for name, expression in (quantities or {}).items():
-        if not isinstance(name, str) or not name or "/" in name:
-            raise InvalidInputError(f"The name {name!r} in `quantities` must be text without '/'.")
-        if model.named_vars.get(name, expression) is not expression or name in model.coords:
-            raise InvalidInputError(f"The model already uses the name {name!r}. Choose another.")
-        if not isinstance(expression, Variable):
-            raise InvalidInputError(
-                f"The quantity {name!r} must be a PyTensor expression of the model's variables, "
-                f"{example}, not {type(expression).__name__}. For equality, use `pm.math.eq`."
-            )
-    return dict(quantities or {})
-
-
-def _in_values(model: Any, named: Mapping[str, Variable]) -> dict[str, Variable]:
-    """Rewrite expressions of random variables as functions of the value variables."""
-    expressions = dict(zip(named, model.replace_rvs_by_values(list(named.values())), strict=True))
-    for name, expression in expressions.items():
-        if name in RESERVED_NAMES:
-            raise InvalidInputError(f"The result has a dimension {name!r}. Rename that variable.")
-        if graphs.is_random(expression):
-            raise ModelError(
-                f"{name!r} is random even when the free variables are given: it uses a random "
-                "draw, a minibatch or another model's variable. Leave it out, or use its "
-                "conditional mean."
-            )
-        loose = [
-            x
-            for x in graph_inputs([expression])
-            if not (hasattr(x, "data") or hasattr(x, "get_value") or x in model.value_vars)
-        ]
-        if loose:
-            raise ModelError(f"{name!r} uses {loose[0]}, which is not a variable of the model.")
-        if str(getattr(expression, "dtype", "complex")).startswith("complex"):
-            raise ModelError(f"{name!r} is not a real array. Estimate its parts separately.")
-    return expressions
 
 
 def data_groups(model: Any) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:

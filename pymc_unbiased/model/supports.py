@@ -30,10 +30,12 @@ def refuse_point_masses(rvs: Sequence[Variable], all_rvs: Collection[Variable]) 
             )
 
 
-def one_turn(model: Any, terms: Mapping[Variable, Variable]) -> dict[Variable, Variable]:
-    """Return the terms of angles, held to one turn: PyMC repeats them along the whole line."""
+def one_turn(
+    model: Any, moved: Sequence[Variable], terms: Mapping[Variable, Variable]
+) -> dict[Variable, Variable]:
+    """Return the terms of moved angles, held to one turn: PyMC repeats them along the line."""
     return {
         rv: pt.switch(abs(model.rvs_to_values[rv]) <= np.pi, terms[rv], -np.inf)
-        for rv in model.free_RVs
+        for rv in map(model.values_to_rvs.get, moved)
         if isinstance(model.rvs_to_transforms[rv], CircularTransform)
     }

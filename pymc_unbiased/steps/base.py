@@ -19,7 +19,7 @@ from pymc_unbiased.core.target import LOG_PRIOR, POINT
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import EVALUATIONS, FAILURES, Sampler
 from pymc_unbiased.model.compiled import CompiledModel
-from pymc_unbiased.model.probit import to_log_odds, to_normal
+from pymc_unbiased.model.normal_scores import to_log_odds, to_score
 from pymc_unbiased.model.reading import find_model, read_conditional
 from pymc_unbiased.model.starts import no_density_error
 from pymc_unbiased.tuning.pilots import NO_ROWS, idle_sampler
@@ -203,8 +203,8 @@ class CompiledStep(BlockedStep):
         state, point = self.sampler.state(), dict(point)
         for name, place, shape, dtype in self._moved:
             point[name] = state[place].reshape(shape).astype(dtype)
-        for name in self.problem.layout.probit:
-            point[name] = np.asarray(to_log_odds(point[name]))
+        for name in self.problem.layout.scored:
+            point[name] = to_log_odds(point[name]).astype(point[name].dtype, copy=False)
         self._sent = [point[name].tobytes() for name in self._names]
         tally = self.sampler.tally.tolist()
         stats["n_evaluations"], stats["n_failures"] = tally[EVALUATIONS], tally[FAILURES]
@@ -324,7 +324,7 @@ class CompiledStep(BlockedStep):
         ):
             if new != old:
                 value = point[name].ravel()
-                state[place] = to_normal(value) if name in self.problem.layout.probit else value
+                state[place] = to_score(value) if name in self.problem.layout.scored else value
         self.condition()
 
     def _observe(self) -> None:

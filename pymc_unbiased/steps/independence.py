@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from pymc_unbiased.core.checks import one_of
+from pymc_unbiased.core.checks import finite_number, one_of
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.guide import Choice
 from pymc_unbiased.core.sweep import INDEPENDENCE, PRIOR, move
@@ -16,6 +16,10 @@ from pymc_unbiased.steps.metropolis import METROPOLIS_STATS, MetropolisStep
 from pymc_unbiased.tuning.gradient_free import degrees_of_freedom, widening
 from pymc_unbiased.tuning.kernel import Move
 
+# A fit's misfit is the share of proposals around it that were refused in tuning, up to a limit.
+MOST_MISFIT = 0.4
+# For each unit of misfit, these shares of the proposals widen the fit by these factors.
+WIDER_PROPOSALS = ((0.25, 16.0), (0.25, 6.0), (0.4, 2.5))
 _STATS: Stats = METROPOLIS_STATS | {"met": (bool, [])}
 
 
@@ -80,9 +84,7 @@ class CoupledIndependence(MetropolisStep):
             self.read()
         if log_likelihood_bound is None:
             return
-        bound = np.asarray(log_likelihood_bound)
-        if bound.shape or bound.dtype.kind not in "iuf" or not np.isfinite(bound):
-            raise InvalidInputError(f"`log_likelihood_bound` must be a finite number, not {bound}.")
+        bound = finite_number("log_likelihood_bound", log_likelihood_bound)
         others = [x.name for x in self.model.value_vars if x not in self.vars]
         if not from_prior or others:
             raise InvalidInputError(
@@ -90,7 +92,7 @@ class CoupledIndependence(MetropolisStep):
                 + (f", but {others[0]!r} is left out" if others else "")
                 + ". Leave out `log_likelihood_bound`, or meet both conditions."
             )
-        self.choice = self.choice._replace(log_likelihood_bound=float(bound))
+        self.choice = self.choice._replace(log_likelihood_bound=bound)
         self.stats_dtypes_shapes = _STATS | {"exact": (bool, [])}
         self.stats_dtypes = [{name: x for name, (x, _) in self.stats_dtypes_shapes.items()}]
 
@@ -111,8 +113,14 @@ class CoupledIndependence(MetropolisStep):
         if self._exploring:
             return super().moves()
         degrees = degrees_of_freedom(self.problem.continuous)
-        wide = widening(self.kernel.gaussians[0], 1 + min(0.4, 1 - self.explored))
-        return [move(INDEPENDENCE, degrees=degrees, widening=wide)]
+        misfit = min(MOST_MISFIT, 1 - self.explored)
+        ladder = [(misfit * share, factor) for share, factor in WIDER_PROPOSALS if misfit]
+        return [
+            move(
+                INDEPENDENCE, share, degrees=degrees, widening=widening(self.kernel.gaussians[0], x)
+            )
+            for share, x in (*ladder, (1.0, 1 + misfit))
+        ]
 
     def adapt(self, states: np.ndarray) -> None:
         if (tries := self.sampler.tries[-1]) > 0:

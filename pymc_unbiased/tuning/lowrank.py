@@ -1,6 +1,7 @@
 """Changing a `Gaussian` within a subspace of its whitened coordinates."""
 
 import numpy as np
+from scipy.special import chdtri
 
 from pymc_unbiased.core.sweep import Gaussian
 
@@ -8,7 +9,11 @@ from pymc_unbiased.core.sweep import Gaussian
 LEAST_STRETCH = 0.03
 # A coordinate this much narrower or wider than its scale would be lost to rounding.
 WIDEST_RATIO = 1e5
-MOST_WIDENING = 10.0
+MOST_WIDENING = 10.0  # in one change
+# Draws correct the whole covariance in up to so many coordinates, and say nothing if so few.
+MOST_COVARIANCES, FEWEST_DRAWS = 256, 4
+# The chance that a right fit is widened along some axis, and the most that it then is.
+FALSE_ALARM, WIDEST_GUESS = 0.01, 3.0
 
 
 def extend(span: np.ndarray, rows: np.ndarray, least: float = 1e-8) -> np.ndarray:
@@ -64,31 +69,48 @@ def fit_to_draws(points: np.ndarray, previous: Gaussian, effective_size: float) 
     wrong. Rows are successive draws of chains.
     """
     size = points.shape[1]
-    for span in (previous.basis, np.eye(size) if size <= 256 else None):
-        white = previous.whiten(points)
-        along = white if span is None else white @ span.T
-        count = along.shape[1]
-        if not count or (span is previous.basis and count == size):
-            continue
-        mean, variance = along.mean(axis=0), along.var(axis=0)
-        memory = 1 - np.mean(np.diff(along, axis=0) ** 2, axis=0) / (2 * variance + 1e-300)
-        memory = np.clip(np.quantile(memory, 0.75), 0, 1)
-        effective = min(effective_size, len(points) * (1 - memory) / (1 + memory))
-        if effective < max(4, count) or not variance.all():
-            continue
-        shift = mean * _trust(
-            float(mean @ mean), np.maximum(variance, 0.25).sum() / effective, count
-        )
+    # Draws that repeat a few points say no more than those do, however they are correlated.
+    (moves,) = np.nonzero(np.diff(points, axis=0).any(axis=1))
+    stays = np.diff(np.concatenate([[-1], moves, [len(points) - 1]]))
+    effective_size = min(effective_size, len(points) ** 2 / (stays @ stays))
+    if 0 < len(previous.basis) < size:
+        previous = _fit_along(previous.basis, points, previous, effective_size)
+    axes = extend(previous.basis, np.eye(size)) if size <= MOST_COVARIANCES else None
+    return _fit_along(axes, points, previous, effective_size)
+
+
+def _fit_along(
+    span: np.ndarray | None, points: np.ndarray, previous: Gaussian, effective_size: float
+) -> Gaussian:
+    """Fit the mean and covariance along `span` or, given none, the whole mean alone."""
+    white = previous.whiten(points)
+    along = white if span is None else white @ span.T
+    count, mean, variance = along.shape[1], along.mean(axis=0), along.var(axis=0)
+    if not variance.all():
+        return previous
+    memory = np.clip(1 - np.mean(np.diff(along, axis=0) ** 2, axis=0) / (2 * variance), 0, 1)
+    each = np.minimum(effective_size, len(points) * (1 - memory) / (1 + memory))
+    effective = float(np.quantile(each, 0.25))
+    if effective >= max(FEWEST_DRAWS, count):
+        chance = np.maximum(variance, 0.25).sum() / effective
+        shift = mean * _trust(float(mean @ mean), chance, count)
         center = previous.center + previous.colour(shift if span is None else shift @ span)
         previous = previous._replace(center=center)
-        if span is not None and effective > 2 * count:
-            values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(along, rowvar=False)))
-            logs = np.log(np.maximum(values, 1e-12))
-            chance = count * (count + 1) * effective / (effective - count) ** 2
-            trust = _trust(logs @ logs, chance, count * (count + 1) / 2)
-            if trust > 0:
-                previous = reshaped(previous, span, vectors * np.exp(trust * logs / 2))
-    return previous
+    if span is None:
+        return previous
+    if effective > max(FEWEST_DRAWS, 2 * count):
+        values, vectors = np.linalg.eigh(np.atleast_2d(np.cov(along, rowvar=False)))
+        logs = np.log(np.maximum(values, 1e-12))
+        chance = count * (count + 1) * effective / (effective - count) ** 2
+        if trust := _trust(logs @ logs, chance, count * (count + 1) / 2):
+            return reshaped(previous, span, vectors * np.exp(trust * logs / 2))
+    # A fit that is too narrow slows the very chain that would show it, so one axis is evidence.
+    degrees = np.maximum(each, 1)
+    is_wide = variance > chdtri(degrees, FALSE_ALARM / count) / degrees
+    if not is_wide.any():
+        return previous
+    spread = np.minimum(np.sqrt(np.where(is_wide, variance, 1.0)), WIDEST_GUESS)
+    return reshaped(previous, span, np.diag(spread))
 
 
 def _trust(seen: float, by_chance: float, degrees: float) -> float:

@@ -77,3 +77,15 @@ def test_draws_mend_a_wrong_fit_and_leave_a_right_one():
     mended = fit_to_draws(3 + noise * [5, 1, 1, 1, 1, 0.1], unit, 2000)
     np.testing.assert_allclose(mended.center, 3, atol=0.4)
     np.testing.assert_allclose(mended.spread, [5, 1, 1, 1, 1, 0.1], rtol=0.1)
+
+
+def test_draws_that_barely_moved_do_not_flatten_a_fit():
+    fit = Gaussian.standard(2)
+    points = np.repeat([[0.0, 0.0], [1.0, 1.0], [0.1, 0.1], [0.9, 0.9]] * 2, [1] * 7 + [9], axis=0)
+    assert fit_to_draws(points, fit, len(points)).stretch.min(initial=1) > 0.5
+
+
+def test_one_axis_that_is_too_narrow_is_widened_by_few_draws():
+    points = np.random.default_rng(0).normal(size=(30, 20)) * np.r_[2.5, np.ones(19)]
+    spread = fit_to_draws(points, Gaussian.standard(20), 30).spread
+    np.testing.assert_allclose(spread, np.r_[points[:, 0].std(), np.ones(19)])
