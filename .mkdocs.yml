@@ -32,6 +32,7 @@ nav:
   - notebooks.md
   - method.md
   - density.md
+  - overhead.md
   - performance.md
   - architecture.md
   - reference.md

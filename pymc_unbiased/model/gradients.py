@@ -1,6 +1,7 @@
 """Gradients of a log density, taken after rewrites that keep them finite far out in the tails."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
@@ -52,7 +53,7 @@ def _log_complement(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
     return [stable] if node.outputs[0].type.in_same_class(stable.type) else None
 
 
-def _call(variable: Variable) -> tuple[object, ...]:
+def _call(variable: Variable) -> tuple[Any, ...]:
     """Return the elementwise operation that made a variable, or None, and then its inputs."""
     node = variable.owner
     return (getattr(node.op, "scalar_op", None), *node.inputs) if node else (None,)

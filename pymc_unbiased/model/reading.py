@@ -96,8 +96,8 @@ def require_gradient(problem: CompiledModel, method: str, *, exact: bool) -> Non
     if not problem.follows_gradient or (exact and len(lacking)):
         raise ModelError(
             f"{method} needs a gradient, and the log density has none in "
-            f"{problem.layout.label(int(lacking[0]))}. Give the Op that uses it a gradient, or "
-            "sample that variable with pmu.PCN."
+            f"{problem.layout.label(int(lacking[0]))}, which feeds a pmu.Solver or an Op with no "
+            "gradient. Sample that variable with pmu.PCN."
         )
 
 

@@ -57,6 +57,11 @@ class KarhunenLoeve:
 
     def coefficients(self, name: str, *, dims: str | None = None) -> Any:
         """Add the coefficients to the model on the context stack, as one free variable."""
+        labels = None if dims is None else pm.modelcontext(None).coords.get(dims)
+        if labels is not None and len(labels) != self.modes:
+            raise InvalidInputError(
+                f"`dims`={dims!r} has {len(labels):,} labels, and the field {self.modes:,} modes."
+            )
         if self.law == "gaussian":
             return pm.Normal(name, 0.0, 1.0, shape=self.modes, dims=dims)
         return pm.Uniform(name, -1.0, 1.0, shape=self.modes, dims=dims)
@@ -84,6 +89,11 @@ class KarhunenLoeve:
 
     def terms(self, u: ArrayLike) -> np.ndarray:
         """Return the amplitude of each cosine, for one vector of coefficients."""
+        if isinstance(u, Variable):
+            raise InvalidInputError(
+                "This function takes numbers, and `u` is a tensor. Pass the function itself to "
+                "pmu.Solver or pmu.BracketedNormal, with `u` after it."
+            )
         values = np.asarray(u, float)
         if values.shape != self.weights.shape:
             raise self._misfit(values.shape)
@@ -112,6 +122,13 @@ def at_midpoints(terms: np.ndarray, elements: int) -> np.ndarray:
     if len(terms) <= FEW_MODES or len(terms) * elements <= FEW_PRODUCTS:
         return sum_cosines(terms, _midpoint_cosines(elements))
     return scipy.fft.dct(_fold(terms, elements), type=3, overwrite_x=True)
+
+
+def in_cells(terms: np.ndarray, cells: int, shares: np.ndarray) -> np.ndarray:
+    """Sum the series at the same shares of each of more equal cells than it has terms."""
+    phases = np.exp(1j * np.pi / cells * np.outer(np.arange(len(terms) + 1), shares))
+    waves = np.append(0.0, terms)[:, None] * phases
+    return cells * scipy.fft.irfft(waves, 2 * cells, axis=0)[:cells]
 
 
 @functools.lru_cache(maxsize=32)

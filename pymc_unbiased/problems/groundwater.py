@@ -14,6 +14,7 @@ from pymc_unbiased.problems.field import (
     MOST_ELEMENTS,
     KarhunenLoeve,
     at_midpoints,
+    in_cells,
     sum_cosines,
     unit_points,
 )
@@ -101,11 +102,14 @@ class Groundwater:
 
     def exact(self, u: ArrayLike) -> np.ndarray:
         """Return p with no mesh, from Gauss quadrature of its closed form. It is for checks."""
-        cosines, weights, inflow, panels = self._quadrature
-        field = sum_cosines(self.field.terms(u), cosines).reshape(weights.shape)
+        places, weights, inflow, panels = self._quadrature
+        terms, count = self.field.terms(u), len(places) - len(panels)
+        parts = sum_cosines(terms, np.cos(np.pi * places[count:]).ravel()).reshape(len(panels), -1)
+        field = np.vstack([in_cells(terms, count, count * places[0]), parts])
         resistance = weights * (np.exp(-field) if self._lognormal else 1 / (1 + field))
-        flux = (resistance * inflow).sum() / resistance.sum()
-        return np.append(0.0, ((flux - inflow) * resistance).sum(axis=1).cumsum())[panels]
+        flux = (resistance * inflow)[:count].sum() / resistance[:count].sum()
+        rises = ((flux - inflow) * resistance).sum(axis=1)
+        return np.append(0.0, rises[:count].cumsum())[panels] + rises[count:]
 
     def _solve(self, elements: int, u: ArrayLike) -> np.ndarray:
         field = at_midpoints(self.field.terms(u), elements)
@@ -135,18 +139,24 @@ class Groundwater:
 
     @functools.cached_property
     def _quadrature(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-        """Nodes as cosines, weights, the integral of f up to each, and the points' panel edges."""
-        edges = np.union1d(np.linspace(0, 1, FEWEST_PANELS + self.field.modes + 1), self.points)
+        """Nodes, weights and the integral of f up to each node; then each point's panel.
+
+        The rows are equal panels, and then for each point the part of its panel to its left.
+        """
+        count = FEWEST_PANELS + self.field.modes
+        panels = (self.points * count).astype(int)
+        starts = np.append(np.arange(count), panels)[:, None] / count
+        widths = np.append(np.full(count, 1 / count), self.points - panels / count)[:, None]
         roots, weights = leggauss(GAUSS_NODES)
-        shares, weights, widths = (roots + 1) / 2, weights / 2, np.diff(edges)[:, None]
+        shares, weights = (roots + 1) / 2, weights / 2
 
         def load(lengths: np.ndarray) -> np.ndarray:
-            places = edges[:-1, None, None] + lengths[..., None] * shares
-            return lengths * (self._source_at(places.ravel()).reshape(places.shape) @ weights)
+            places = starts + lengths * shares
+            return lengths[:, 0] * (self._source_at(places.ravel()).reshape(places.shape) @ weights)
 
-        inflow = load(widths).cumsum(axis=0) - load(widths) + load(widths * shares)
-        cosines = np.cos(np.pi * (edges[:-1, None] + widths * shares)).ravel()
-        return cosines, widths * weights, inflow, edges.searchsorted(self.points)
+        before = np.append(0.0, load(widths)[:count].cumsum())[np.append(np.arange(count), panels)]
+        inflow = np.column_stack([before + load(widths * share) for share in shares])
+        return starts + widths * shares, widths * weights, inflow, panels
 
     def __getstate__(self) -> dict[str, object]:
         return {k: v for k, v in self.__dict__.items() if k != "_quadrature"} | {"_inflows": {}}

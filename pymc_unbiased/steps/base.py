@@ -1,9 +1,9 @@
 """Everything that `pm.sample` asks of a step method, for steps that run compiled kernels."""
 
+import inspect
 import uuid
-import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import numpy as np
 from pymc.step_methods.compound import BlockedStep, StepMethodState
@@ -22,13 +22,17 @@ from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.normal_scores import to_log_odds, to_score
 from pymc_unbiased.model.reading import find_model, read_conditional
 from pymc_unbiased.model.starts import no_density_error
+from pymc_unbiased.steps.courier import RECIPIENTS, Courier
 from pymc_unbiased.tuning.pilots import NO_ROWS, idle_sampler
 
 type Point = dict[str, np.ndarray]
 type Stats = dict[str, tuple[type, list[int]]]
 
 
-FIRST_WINDOW, MOST_WINDOW_VALUES = 25, 4_000_000
+# Tuning windows, in draws: the first of a long run, and the shortest that is worth a fit.
+FIRST_WINDOW, SHORTEST_WINDOW = 25, 10
+WINDOWED_SHARE = 0.85  # of tuning; the rest adapts the step alone
+MOST_WINDOW_VALUES = 4_000_000  # a window with more is thinned
 _BOOKKEEPING = ("tune_draws", "iteration", "_ends", "_window", "_sent")
 COMMON_STATS: Stats = {
     "n_evaluations": (np.int64, []),
@@ -40,33 +44,6 @@ COMMON_STATS: Stats = {
 class ChainState(StepMethodState):
     tune: bool
     chain: dict[str, Any]
-
-
-_LIVING: weakref.WeakValueDictionary[bytes, "CompiledStep"] = weakref.WeakValueDictionary()
-
-
-class _Courier(int):
-    """A stat that carries a draw's solves to the process that records it, and arrives as an int.
-
-    With several cores PyMC computes Deterministics in the parent, which sees only the point and
-    the pickled stats, and would otherwise solve again.
-    """
-
-    cargo: tuple[bytes, np.ndarray]
-
-    def __new__(cls, value: int, token: bytes, records: np.ndarray) -> Self:
-        courier = super().__new__(cls, value)
-        courier.cargo = token, records
-        return courier
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _deliver, (int(self), self.cargo[0], self.cargo[1].tobytes())
-
-
-def _deliver(value: int, token: bytes, records: bytes) -> int:
-    if (step := _LIVING.get(token)) is not None:
-        step.problem.records.publish(np.frombuffer(records), False)
-    return value
 
 
 class _CompileFirst:
@@ -107,7 +84,8 @@ class CompiledStep(BlockedStep):
     _window: list[np.ndarray]
     _sent: list[bytes]  # the point as last returned; empty before the first draw
 
-    def __new__(cls, vars: Any = None, **options: Any) -> Any:
+    def __new__(cls, vars: Any = None, *more: Any, **options: Any) -> Any:
+        cls._check_call(more, options)
         model = options["model"] = find_model(options.get("model"))
         return super().__new__(cls, cls._own(model, vars), **options)
 
@@ -156,10 +134,10 @@ class CompiledStep(BlockedStep):
 
     def window_ends(self, tune: int) -> list[int]:
         """Return the draws after which to adapt: doubling, with a last stretch for the step."""
-        ends = [int(0.85 * tune)]
+        ends = [int(WINDOWED_SHARE * tune)]
         while ends[0] >= 2 * FIRST_WINDOW:
             ends.insert(0, ends[0] // 2)
-        return [end for end in ends if end >= 10]
+        return [end for end in ends if end >= SHORTEST_WINDOW]
 
     # What a subclass calls.
 
@@ -212,7 +190,7 @@ class CompiledStep(BlockedStep):
         if (records := self.problem.records).entries:
             known = state[records.span].copy()
             records.publish(known, self.has_company)
-            stats["n_evaluations"] = _Courier(records.counts.solves, self._token, known)
+            stats["n_evaluations"] = Courier(records.counts.solves, self._token, known)
             records.counts.solves = 0
         return point, [stats]
 
@@ -251,6 +229,23 @@ class CompiledStep(BlockedStep):
         return kept | {"_sent": []}
 
     @classmethod
+    def _check_call(cls, more: tuple[Any, ...], options: Mapping[str, Any]) -> None:
+        """Python would blame a base class for a wrong argument, and not list the right ones."""
+        signatures = (inspect.signature(base.__init__) for base in cls.__mro__)  # type: ignore[misc]
+        known = [
+            name
+            for signature in signatures
+            for name, parameter in signature.parameters.items()
+            if parameter.kind is parameter.KEYWORD_ONLY
+        ]
+        wrong = ["a second positional argument"] * bool(more)
+        if wrong := wrong + [f"`{name}`" for name in options if name not in known]:
+            raise InvalidInputError(
+                f"{cls.__name__} does not take {' or '.join(wrong)}. It takes `vars`, and then the "
+                f"keywords {', '.join(f'`{name}`' for name in dict.fromkeys(known))}."
+            )
+
+    @classmethod
     def _own(cls, model: Any, given: Any) -> list[Any]:
         """Return the value variables to move, in the model's order."""
         usable = model.value_vars if cls.moves_discrete else model.continuous_value_vars
@@ -282,7 +277,7 @@ class CompiledStep(BlockedStep):
 
     def _load(self) -> None:
         problem = self.read()
-        _LIVING[self._token] = self
+        RECIPIENTS[self._token] = problem.records
         if problem is getattr(self, "problem", None):
             return
         self.sampler = idle_sampler(problem, rng=self.rng)

@@ -14,6 +14,9 @@ from pymc_unbiased.steps.base import COMMON_STATS
 from pymc_unbiased.steps.kinetic import MOST_EVALUATIONS, KineticStep, optional
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 
+# Step size adaptation: its gain, and the most that one bad trajectory counts against the step.
+GAIN, WORST_SURPLUS = 0.3, -5.0
+
 
 class _Hamiltonian(KineticStep):
     stats_dtypes_shapes = COMMON_STATS | {
@@ -71,8 +74,8 @@ class _Hamiltonian(KineticStep):
         )
         if self.tune and self.given_step is None and not math.isnan(verdict):
             self.age += 1
-            surplus = max((verdict - self.goal) / (1 - self.goal), -5.0)
-            step *= math.exp(0.3 * surplus / math.sqrt(self.age))
+            surplus = max((verdict - self.goal) / (1 - self.goal), WORST_SURPLUS)
+            step *= math.exp(GAIN * surplus / math.sqrt(self.age))
             self.step_size = min(max(step, 1e-100), QUARTER_TURN)
         return {
             "acceptance_rate": acceptance,

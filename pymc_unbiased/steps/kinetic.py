@@ -21,7 +21,8 @@ from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots
 MOST_EVALUATIONS = 1_000_000  # for one draw
 # One climber from far away is now and then flung to where the gradient has overflowed.
 CLIMBERS = 3
-MOST_WIDTH, WIDEST_SCALE = 16.0, 1e30
+MOST_WIDTH = 16.0  # how far a posterior that is wider than its fit may lengthen a draw
+WIDEST_SCALE = 1e30  # of a posterior that is taken to be proper
 
 
 def optional(name: str, value: float | None, maximum: float = np.inf) -> float | None:

@@ -24,20 +24,28 @@ from pymc_unbiased.model.reading import read_conditional
 from pymc_unbiased.steps.base import COMMON_STATS, CompiledStep, Stats
 from pymc_unbiased.tuning.following import Gauge, with_prior, with_strength
 from pymc_unbiased.tuning.gauss_newton import Fit
-from pymc_unbiased.tuning.gradient_free import degrees_of_freedom, typical_state, widening
+from pymc_unbiased.tuning.gradient_free import (
+    FEW_COORDINATES,
+    degrees_of_freedom,
+    typical_state,
+    widening,
+)
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel, Move
 from pymc_unbiased.tuning.laplace import approximate_prior, fit_posterior
 from pymc_unbiased.tuning.lowrank import fit_to_draws
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.rounds import fit_sites
 
-ACCEPTANCE_GOAL, TEXTBOOK_GOAL = 0.35, 0.25
+ACCEPTANCE_GOAL, TEXTBOOK_GOAL, WALK_GOAL = 0.35, 0.25, 0.3
+# Before tuning: β, and a random walk's length in units of the fit.
+FIRST_STEP_SIZE, FIRST_WALK = 0.5, 1.6
+FASTEST_ADAPTATION = 0.3
+# A shorter tuning has too few windows to know the step better than its last stretch does.
+LONG_TUNING = 200
 # A fit whose independent draws are accepted this often cannot be bettered by much.
 GOOD_ACCEPTANCE = 0.9
 # Otherwise these shares of the steps widen the fit by these factors.
 WIDER_MOVES = ((0.04, 3.0), (0.1, 1.8), (0.3, 1.3))
-# Up to this many coordinates, random walks help where the posterior is wider than the fit.
-FEW_COORDINATES = 32
 # Unless told, a draw takes enough steps to forget this share of the last, within a limit.
 RENEWAL, MOST_STEPS_PER_DRAW = 0.25, 16
 METROPOLIS_STATS: Stats = COMMON_STATS | {"acceptance_rate": (np.float64, [])}
@@ -76,15 +84,15 @@ class MetropolisStep(CompiledStep):
         size, point = self.problem.continuous, self._point()
         self.fit = self.gauge = None
         self.anchor = point
-        self.steps, self.rate = self.steps_per_draw or 1, 0.3 * self.tune
-        self.walk, self.acceptance = 1.6 / math.sqrt(size or 1), 1.0
+        self.steps, self.rate = self.steps_per_draw or 1, FASTEST_ADAPTATION * self.tune
+        self.walk, self.acceptance = FIRST_WALK / math.sqrt(size or 1), 1.0
         if self.choice.draws_from_prior:
             self.prior = Gaussian.diagonal(point[:size], np.ones(size))
         elif self.choice.from_prior:
             self.prior = self.guide.prior(point)
         else:
             self.prior = approximate_prior(self.guide, point)
-        step, sites = math.asin(self.choice.step_size or 0.5), self.problem.sites
+        step, sites = math.asin(self.choice.step_size or FIRST_STEP_SIZE), self.problem.sites
         self.kernel = Kernel(CRANK_NICOLSON, (self.prior,), sites, step=step, bracketed=True)
         if self.tune and size and not self.choice.from_prior:
             self._refit(self.sampler.state())
@@ -104,6 +112,7 @@ class MetropolisStep(CompiledStep):
         if self.choice.from_prior:
             return [move(CRANK_NICOLSON, step=step, goal=TEXTBOOK_GOAL)]
         # A Gaussian's tails are light, and proposals around it alone would strand a chain there.
+        # Among few coordinates, random walks help if the step is short and t draws if it is long.
         few, good = size <= FEW_COORDINATES, self.acceptance > GOOD_ACCEPTANCE
         walking = 0.01 if not few else 0.03 if step > 1 else 0.3
         heavy = 0.02 if not few else 0.1 if good or step < 1 else 0.3
@@ -113,7 +122,7 @@ class MetropolisStep(CompiledStep):
             for share, x in (WIDER_MOVES if not good else ())
         ]
         return [
-            move(RANDOM_WALK, walking, step=self.walk, jitter=1.0, goal=0.3),
+            move(RANDOM_WALK, walking, step=self.walk, jitter=1.0, goal=WALK_GOAL),
             move(INDEPENDENCE, heavy, degrees=degrees_of_freedom(size)),
             *wider,
             move(CRANK_NICOLSON, **rotation),
@@ -121,7 +130,7 @@ class MetropolisStep(CompiledStep):
 
     def adapt(self, states: np.ndarray) -> None:
         self._read_steps()
-        self.rate = min(0.3, 2 / math.sqrt(self.iteration + 1))
+        self.rate = min(FASTEST_ADAPTATION, 2 / math.sqrt(self.iteration + 1))
         if not self.choice.from_prior:
             states = states[len(states) // 5 :]
             self.kernel = fit_sites(self.problem, self.kernel, states)
@@ -132,7 +141,11 @@ class MetropolisStep(CompiledStep):
     def freeze(self) -> None:
         step, steps = self.kernel.step, self.steps
         self._read_steps()
-        if not self.choice.from_prior and self.kernel.step < step and self.tune_draws >= 200:
+        if (
+            not self.choice.from_prior
+            and self.kernel.step < step
+            and self.tune_draws >= LONG_TUNING
+        ):
             # One long stay in a tail shrinks the step, and the last stretch is too short to tell.
             self.kernel, self.steps = self.kernel.but(step=step), steps
         self.rate = 0.0

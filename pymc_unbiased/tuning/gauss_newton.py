@@ -17,7 +17,12 @@ from pymc_unbiased.tuning.probes import DIFFERENCE, Probes
 
 # The three-point Gauss-Hermite rule, along two directions of random signs.
 CLOUD_WEIGHTS, CLOUD_REACH = np.array([8, 1, 1, 1, 1]) / 12, math.sqrt(3)
-MOST_ITERATIONS, MOST_JACOBIANS, MOST_RANK, DENSE, BLOCK = 60, 5, 512, 48, 8
+MOST_ITERATIONS, MOST_JACOBIANS, MOST_RANK = 60, 5, 512
+# Up to DENSE coordinates all the curvature is measured; beyond, BLOCK or more directions at a time.
+DENSE, BLOCK = 48, 8
+# How often a cloud may be drawn in, and a step halved.
+MOST_SHRINKINGS, MOST_HALVINGS = 6, 40
+STEADY_VOLUME = 0.2  # a change in the fit's log volume that no longer matters
 # Squared lengths in the fit's own units: of a step that no longer matters, and of the curvature
 # that may lie outside the subspace.
 SETTLED, UNEXPLAINED = 0.05, 0.03
@@ -33,13 +38,9 @@ class Fit(NamedTuple):
 
 
 class GaussNewton(Probes):
-    """`prior` is the Gaussian that stands in for the priors that the guide leaves out."""
-
-    prior: Gaussian
-
-    def start(self, state: np.ndarray, prior: Gaussian) -> bool:
+    def start(self, state: np.ndarray) -> bool:
         """Return whether the log density bends in every output that it uses, as a misfit does."""
-        self.prior, rng = prior, self.pilots.rng()
+        rng = self.pilots.rng()
         self._signs = rng.choice([-1.0, 1.0], (2, self.size))
         if not self.guide.differentiable:
             return False
@@ -65,7 +66,7 @@ class GaussNewton(Probes):
         for _ in range(MOST_ITERATIONS):
             position = points(state, self.size)
             gaussian = self._curve(state, gaussian._replace(center=position.copy()), cloud)
-            steady, volume = abs(gaussian.log_volume - volume) < 0.2, gaussian.log_volume
+            steady, volume = abs(gaussian.log_volume - volume) < STEADY_VOLUME, gaussian.log_volume
             cloud, height, slope = self._average(state, gaussian)
             white = gaussian.pull(slope)
             for other in known:
@@ -145,7 +146,7 @@ class GaussNewton(Probes):
         offsets = CLOUD_REACH * gaussian.colour(self._signs)
         cloud = np.vstack([np.zeros(self.size), offsets, -offsets])
         top, top_slope = self._at(state, cloud[:1])
-        for _ in range(6):
+        for _ in range(MOST_SHRINKINGS):
             height, slope = self._at(state, cloud)
             if top - height < self.size + 2 and np.isfinite(slope).all():
                 return cloud, height, slope
@@ -183,7 +184,7 @@ class GaussNewton(Probes):
     ) -> tuple[np.ndarray, bool] | None:
         """Return a higher state along the step, and whether the Jacobian predicted its outputs."""
         position, outputs = points(state, self.size), self.guide.outputs(state)
-        for _ in range(40):
+        for _ in range(MOST_HALVINGS):
             if rise < SETTLED / 4:
                 break
             expected = self._linearised(position, outputs, step[None], cloud)[0][0]

@@ -18,12 +18,17 @@ from pymc_unbiased.tuning.pilots import Pilots
 
 # With more coordinates than this, only the first starts pay for derivatives of their own.
 FEW_COORDINATES, COLD_STARTS = 32, 2
-WINDOW = 24
+WINDOW = 24  # iterations that a pilot runs around its first fit
+FEWEST_DEGREES = 4
+# How often to jump among many coordinates, and how much wider than the fit among few.
+RARE_JUMPS, JUMP_WIDENING = 0.05, 2.0
+# Further pCN moves: the chance of each in an iteration, and the factor by which it widens the fit.
+WIDER_MOVES = ((0.05, 3.0), (0.15, 1.6))
 
 
 def degrees_of_freedom(size: int) -> int:
     """Of a Student's t proposal, whose radius must be about as steady as the posterior's."""
-    return max(4, size)
+    return max(FEWEST_DEGREES, size)
 
 
 def widening(gaussian: Gaussian, factor: float) -> float:
@@ -44,15 +49,9 @@ class GradientFreeKernel(Kernel):
 
     @classmethod
     def chosen(cls, problem: Problem, guide: Guide, choice: Choice, point: np.ndarray) -> Self:
-        main = (
-            CRANK_NICOLSON
-            if not choice.independent
-            else PRIOR
-            if choice.from_prior
-            else INDEPENDENCE
-        )
+        around_a_gaussian = INDEPENDENCE if choice.independent else CRANK_NICOLSON
         return cls(
-            main,
+            PRIOR if choice.draws_from_prior else around_a_gaussian,
             (guide.prior(point),),
             problem.sites,
             step=math.asin(choice.step_size or math.sin(QUARTER_TURN / 2)),
@@ -81,15 +80,21 @@ class GradientFreeKernel(Kernel):
             main = move(self.main, step=self.step)
         if self.choice.from_prior:
             return [main]
+        (gaussian, *more), degrees = self.gaussians, degrees_of_freedom(size)
         if size > FEW_COORDINATES:
             others = others[:1]
             if self.jumps:
-                rate = self.jumps if len(self.gaussians) > 1 else min(self.jumps, 0.05)
-                others.append(move(INDEPENDENCE, rate, degrees=degrees_of_freedom(size)))
+                rate = self.jumps if more else min(self.jumps, RARE_JUMPS)
+                others.append(move(INDEPENDENCE, rate, degrees=degrees))
+        elif self.jumps:
+            # A tail that is only exponential, as of a scale near zero, outweighs the fit's own.
+            wide = widening(gaussian, JUMP_WIDENING)
+            others.insert(0, move(INDEPENDENCE, self.jumps, degrees=FEWEST_DEGREES, widening=wide))
         if self.choice.step_size is None and not self.choice.independent:
-            for rate, factor in ((0.05, 3.0), (0.15, 1.6)):
-                wide = widening(self.gaussians[0], factor)
-                others.append(move(CRANK_NICOLSON, rate, step=self.step, widening=wide))
+            others += [
+                move(CRANK_NICOLSON, rate, step=self.step, widening=widening(gaussian, factor))
+                for rate, factor in WIDER_MOVES
+            ]
         return [*others, main]
 
 

@@ -12,7 +12,7 @@ from pymc_unbiased.tuning.gauss_newton import Fit, GaussNewton
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.subspace_newton import SubspaceNewton
 
-NODES, ROUNDS = 12, 30
+NODES, ROUNDS = 12, 30  # of the quadrature that fits a prior, and of its iteration
 
 
 def approximate_prior(guide: Guide, point: np.ndarray) -> Gaussian:
@@ -53,16 +53,14 @@ def fit_posterior(
     """
     with np.errstate(all="ignore"):
         prior = approximate_prior(guide, points(state, pilots.problem.layout.size))
-        method: GaussNewton | SubspaceNewton = GaussNewton(pilots, guide, state)
-        start = state
+        method, start = GaussNewton(pilots, guide, state, prior), state
         if pilots.problem.bracketed:
             (start,) = method.states(points(state, method.size)[None])
             sharper = method.sharpen(start, np.finfo(float).max)
             start = start if sharper is None else sharper
         if not np.isfinite(log_densities(start)):
             return Fit(prior, state)
-        assert isinstance(method, GaussNewton)
-        if not method.start(start, prior):
-            refinements, method = method.refinements, SubspaceNewton(pilots, guide, state)
-            method.prior, method.refinements = prior, refinements
-        return method.fit(start, earlier, list(known))
+        if method.start(start):
+            return method.fit(start, earlier, list(known))
+        blind = SubspaceNewton(pilots, guide, state, prior, method.refinements)
+        return blind.fit(start, earlier, list(known))

@@ -13,7 +13,7 @@ from pymc_unbiased.kernels import particle as kernel
 from pymc_unbiased.kernels.sampler import WHITENED, Sampler
 
 NOTHING = np.empty(0)
-PROBES = 24
+LANCZOS_STEPS = 24
 
 
 class Particle(NamedTuple):
@@ -162,7 +162,7 @@ def _extreme_directions(
 ) -> np.ndarray:
     """Return Lanczos's first and last eigenvectors of a map that is only nearly linear."""
     directions, images, guess = np.empty((0, size)), [], np.zeros(size)
-    for _ in range(min(size, PROBES)):
+    for _ in range(min(size, LANCZOS_STEPS)):
         guess += 1e-6 * rng.standard_normal(size)  # Restarts a search that has closed on itself.
         for _ in range(2):
             guess -= directions @ guess @ directions

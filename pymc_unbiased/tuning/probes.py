@@ -11,7 +11,7 @@ from pymc_unbiased.core.target import LOWER, POINT, UPPER, Problem, log_densitie
 from pymc_unbiased.kernels.chains import evaluate_states, refine_states
 from pymc_unbiased.tuning.pilots import MOST_REFINEMENTS, NARROW, NO_ROWS, Pilots, idle_sampler
 
-TASKS, BATCH = 16, 256
+TASKS, BATCH = 16, 256  # the shares of a batch of points for workers, and its size
 # A difference spans this share of the fit's spread, to rise above a solver's own noise.
 DIFFERENCE, FIRST_DIFFERENCE = 1e-2, 1e-3
 
@@ -24,13 +24,17 @@ class Evaluated(NamedTuple):
 class Probes:
     """The log density as a smooth function of the position, with the rest of a point held.
 
-    Brackets are all refined equally often, since the middle of one jumps between levels.
+    Brackets are all refined equally often, since the middle of one jumps between levels. `prior`
+    is the Gaussian that stands in for the priors that the guide leaves out.
     """
 
-    def __init__(self, pilots: Pilots, guide: Guide, state: np.ndarray) -> None:
+    def __init__(
+        self, pilots: Pilots, guide: Guide, state: np.ndarray, prior: Gaussian, refinements: int = 0
+    ) -> None:
         problem = pilots.problem
         self.pilots, self.guide, self.size = pilots, guide, problem.continuous
-        self.point, self.refinements = points(state, problem.layout.size).copy(), 0
+        self.point = points(state, problem.layout.size).copy()
+        self.prior, self.refinements = prior, refinements
         self._template = state.copy()
         if problem.bracketed:
             self._template[POINT + problem.layout.size :] = 0

@@ -12,9 +12,10 @@ from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.core.target import log_densities, points
 from pymc_unbiased.tuning.gauss_newton import SETTLED, Fit
 from pymc_unbiased.tuning.lowrank import extend, reshaped, root_of_inverse
-from pymc_unbiased.tuning.probes import Probes
+from pymc_unbiased.tuning.probes import BATCH, Probes
 
-DENSE, MOST_GRADIENTS, MOST_ITERATIONS = 12, 64, 30
+DENSE = 12  # up to so many coordinates, the subspace is the whole
+MOST_GRADIENTS, MOST_ITERATIONS = 64, 30
 # In the fit's own units: the part of a gradient that may go unexplained, and second differences.
 UNEXPLAINED, SPACING, FIRST_SPACING = 0.3, 0.2, 3e-3
 # The middle of a bracket may have kinks, as deep as it is wide.
@@ -22,10 +23,6 @@ BRACKET_SPACING, BRACKET_WIDTH = 0.7, 0.2
 
 
 class SubspaceNewton(Probes):
-    """`prior` is the Gaussian that stands in for the priors that the guide leaves out."""
-
-    prior: Gaussian
-
     def measure(self, states: np.ndarray) -> np.ndarray:
         heights = log_densities(states)
         if len(own := self.guide.approximated):
@@ -127,7 +124,7 @@ class SubspaceNewton(Probes):
             if np.isfinite(both).all():
                 up, down = np.split(both - height, 2)
                 bend = np.diag(-(up + down))
-                for part in np.array_split(np.arange(len(rows)), math.ceil(len(rows) / 256) or 1):
+                for part in np.array_split(np.arange(len(rows)), math.ceil(len(rows) / BATCH) or 1):
                     if len(part):
                         i, j = rows[part], columns[part]
                         at = gaussian.center + spacing * (directions[i] + directions[j])

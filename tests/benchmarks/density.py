@@ -11,15 +11,19 @@ import time
 from functools import partial
 from pathlib import Path
 
-import numba
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.mode import NUMBA
 
+from pymc_unbiased.core.jit import run_rows
+from pymc_unbiased.model import graphs
+from pymc_unbiased.model.compiler import Routine
 from pymc_unbiased.model.rewrites import FAST_MODE
 from tests.benchmarks.models import FURTHER_MODELS, POSTERIORDB_MODELS
+
+BATCH = 200
 
 
 def density_graph(model):
@@ -34,24 +38,21 @@ def density_graph(model):
 def measure(point, outputs, value, mode):
     """Seconds to compile, microseconds for a call, and the results as one vector."""
     began = time.process_time()
-    function = pm.pytensorf.compile([point], outputs, mode=mode)
-    results = np.append(*function(value))
+    source = pt.dvector(shape=value.shape)
+    logp, gradient = graphs.freeze(outputs, {point: source})
+    routine = Routine({source: 0}, [(logp, 0, 1), (gradient, 1, value.size)], mode)
     compiling = time.process_time() - began
-    compiled = function.vm.jit_fn
+    sources, results = np.tile(value, (BATCH, 1)), np.zeros((BATCH, 1 + value.size))
 
-    @numba.njit
-    def repeat(x, calls):
-        for _ in range(calls):
-            compiled(x)
-
-    def seconds(calls):
+    def seconds(batches):
         began = time.process_time()
-        repeat(value, calls)
-        return (time.process_time() - began) / calls
+        for _ in range(batches):
+            run_rows(routine.address, sources, results)
+        return (time.process_time() - began) / (batches * BATCH)
 
     seconds(1)
-    calls = 1 + int(0.03 / seconds(20))
-    return compiling, 1e6 * min(seconds(calls) for _ in range(5)), results
+    batches = 1 + int(0.03 / BATCH / seconds(1))
+    return compiling, 1e6 * min(seconds(batches) for _ in range(5)), results[0]
 
 
 def compare(name, model):
@@ -73,7 +74,8 @@ def main():
     arguments = parser.parse_args()
     builders = {f.__name__: partial(f, arguments.root) for f in POSTERIORDB_MODELS}
     builders |= {f.__name__: f for f in FURTHER_MODELS}
-    print("| model | stock µs | µs | speed-up | stock compile s | compile s | difference |")
+    times = "Stock, µs | Kernel, µs | Speed-up | Stock compile, s | Kernel compile, s"
+    print(f"| Model | {times} | Difference |")
     for name in arguments.names or builders:
         compare(name, builders[name]())
 

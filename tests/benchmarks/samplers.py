@@ -1,6 +1,6 @@
 """The four hypocoercive samplers beside `pm.NUTS`, and the certified interval in simulation.
 
-Run ``python -m tests.benchmarks.samplers speed|overhead|coverage``.
+Run ``python -m tests.benchmarks.samplers speed|coverage``.
 """
 
 import logging
@@ -57,20 +57,6 @@ def speed():
                 print(f"{rows}, {columns}, {step.name}, {figures}", flush=True)
 
 
-def overhead(draws=20_000):
-    """Microseconds for each call of `step`, on a model whose density costs next to nothing."""
-    with pm.Model() as model:
-        pm.Normal("x")
-        for step in [pm.Metropolis(), *four_steps(1.0)]:
-            step.setup_chain(np.random.default_rng(0), 0, draws)
-            step.stop_tuning()
-            point, _ = step.step(model.initial_point())
-            start = time.process_time()
-            for _ in range(draws):
-                point, _ = step.step(point)
-            print(f"{step.name}, {1e6 * (time.process_time() - start) / draws:.1f}")
-
-
 def coverage(runs=200):
     """Coverage of 95% intervals, and the certified width over the asymptotic one."""
     with pm.Model() as normal:
@@ -101,4 +87,4 @@ def coverage(runs=200):
 
 if __name__ == "__main__":
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    {"speed": speed, "overhead": overhead, "coverage": coverage}[sys.argv[1]]()
+    {"speed": speed, "coverage": coverage}[sys.argv[1]]()

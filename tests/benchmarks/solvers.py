@@ -1,4 +1,4 @@
-"""PCN on black-box solvers: ``python -m tests.benchmarks.solvers [dimension|speed|overhead]``."""
+"""PCN on black-box solvers: ``python -m tests.benchmarks.solvers [dimension|speed]``."""
 
 import sys
 import time
@@ -11,16 +11,6 @@ import pymc_unbiased as pmu
 from tests.steps.inverse_problems import deconvolution, effective_sizes, groundwater, sample, total
 
 PROBLEMS = {"deconvolution": deconvolution, "groundwater": groundwater}
-
-
-def seconds_per_step(step, point, count=2000):
-    step.setup_chain(np.random.default_rng(0), 0, count)
-    step.stop_tuning()
-    point, _ = step.step(point)
-    started = time.process_time()
-    for _ in range(count):
-        point, _ = step.step(point)
-    return (time.process_time() - started) / count
 
 
 def dimension():
@@ -89,22 +79,6 @@ def speed():
             print(f"  ratio to the better peer: {rates.pop('PCN') / max(rates.values()):.0f}")
 
 
-def overhead():
-    with pm.Model() as model:
-        pm.Normal("y", pm.Normal("u"), observed=1.0)
-        steps = {
-            "Metropolis": pm.Metropolis(),
-            "PCN": pmu.PCN(),
-            "CoupledIndependence": pmu.CoupledIndependence(),
-            'CoupledIndependence(proposal="prior")': pmu.CoupledIndependence(proposal="prior"),
-            "ExactMH": pmu.ExactMH(),
-        }
-    for label, step in steps.items():
-        print(
-            f"{label}: {1e6 * seconds_per_step(step, model.initial_point(), 20_000):.1f} us a draw"
-        )
-
-
 if __name__ == "__main__":
-    for study in sys.argv[1:] or ("overhead", "dimension", "speed"):
-        {"overhead": overhead, "dimension": dimension, "speed": speed}[study]()
+    for study in sys.argv[1:] or ("dimension", "speed"):
+        {"dimension": dimension, "speed": speed}[study]()

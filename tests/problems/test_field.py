@@ -40,3 +40,12 @@ def test_field_in_a_model_has_the_variance_of_its_series(law, variance):
 def test_bad_input_is_refused(call):
     with pytest.raises(pmu.InvalidInputError):
         call()
+
+
+def test_tensors_and_wrong_dims_are_refused():
+    field = pmu.problems.KarhunenLoeve(4)
+    with pm.Model(coords={"well": list("abc")}):
+        with pytest.raises(pmu.InvalidInputError, match="3 labels"):
+            field.coefficients("u", dims="well")
+        with pytest.raises(pmu.InvalidInputError, match=r"tensor.*Solver"):
+            field.on_mesh(field.coefficients("u"), 8)

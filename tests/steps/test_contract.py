@@ -76,6 +76,24 @@ def test_spawn_gives_the_same_draws_and_records_without_solving(shared):
     xr.testing.assert_equal(here.posterior.to_dataset(), spawned.posterior.to_dataset())
 
 
+def test_our_steps_share_their_solves(shared):
+    model, forward = shared
+    with model:
+        steps = [pmu.PCN([model["a"]]), pmu.ExactMH([model["k"]]), pmu.PCN([model["b"]])]
+        forward.calls = 0
+        result = sample(steps)
+    check(result)
+    assert forward.calls == total(result, "n_evaluations") + 2
+    assert result.sample_stats["n_evaluations"].sum() == 2 * 1000
+
+
+def test_a_wrong_argument_is_named_beside_the_right_ones(shared):
+    with shared[0], pytest.raises(pmu.InvalidInputError, match=r"PCN.*`stepsize`.*`step_size`"):
+        pmu.PCN(stepsize=0.3)
+    with shared[0], pytest.raises(pmu.InvalidInputError, match=r"positional.*`hessian_bound`"):
+        pmu.ZigZag(None, 3.0)
+
+
 def test_beside_nuts_with_a_progress_bar(shared):
     model, forward = shared
     with model:

@@ -53,6 +53,18 @@ def test_the_second_chain_is_free_and_stays_met(known, proposal):
     assert abs(fit.estimate["u"] - 0.5) < 4 * fit.mcse["u"]
 
 
+def test_no_chain_is_stranded_on_a_curved_ridge():
+    with pm.Model():
+        a = pm.Normal("a")
+        pm.Normal("y", pm.Normal("b", 0, 3) - a**2, 0.3, observed=0)
+        result = sample(pmu.CoupledIndependence(), 1000, 1000, chains=24)
+    assert result.sample_stats["acceptance_rate"].mean("draw").min() > 0.05
+    grid = np.linspace(-6, 6, 4001)
+    weights = stats.norm.pdf(grid) * stats.norm.pdf(grid**2, 0, 9.09**0.5)
+    means = (result.posterior["a"] ** 2).mean("draw").values
+    assert abs(means.mean() - np.average(grid**2, weights=weights)) < 4 * stats.sem(means)
+
+
 def test_a_violated_bound_raises(known):
     with known[0]:
         step = pmu.CoupledIndependence(proposal="prior", log_likelihood_bound=-0.05)

@@ -24,7 +24,7 @@ from pymc_unbiased.model.terms.function import (
     same_arguments,
     unpack,
 )
-from pymc_unbiased.model.terms.refinement import Refinement
+from pymc_unbiased.model.terms.predictive import Predictive
 from pymc_unbiased.model.terms.solver import current_model
 from pymc_unbiased.model.terms.term import Record, Term
 
@@ -135,47 +135,6 @@ def brackets_as_zero() -> Iterator[None]:
         BracketTerm.excused = False
 
 
-class _Predictive(Term):
-    """Draws data around the true prediction, by rejection sampling that refines as it must.
-
-    Its inputs are the function's, then the noise scales and a seed.
-    """
-
-    def __init__(self, bracket: BracketTerm, inputs: Sequence[Variable]) -> None:
-        super().__init__(bracket.user, inputs, [inputs[-2].ndim])
-        self.bracket = bracket
-
-    def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
-        sigma, seed = unpack(buffer, inputs[-2:])
-        refinement = Refinement.at(self.bracket, unpack(buffer, inputs[:-2]), sigma.shape)
-        rng, sigma = np.random.default_rng(seed.view(np.uint64)), sigma.ravel()
-        if not (sigma > 0).all():
-            raise ModelError(f"`sigma` of {self.user.name!r} must be above zero.")
-        record = refinement.first()
-        while (np.subtract(*refinement.bounds(record)) < -sigma).any():
-            record = refinement.next(record)
-        draws, pending = buffer[outputs[0].span], np.ones(len(sigma), bool)
-        while pending.any():
-            # The envelope is flat over the bracket, with half a normal curve on either side.
-            low, high = refinement.bounds(record)
-            noise, width = rng.standard_normal(len(sigma)), high - low
-            flat = rng.random(len(sigma)) * (width + math.sqrt(2 * math.pi) * sigma) < width
-            outside = np.where(noise > 0, high, low) + sigma * noise
-            trial = np.where(flat, low + width * rng.random(len(sigma)), outside)
-            reach = sigma * np.sqrt(
-                np.where(flat, 0, noise**2) + 2 * rng.exponential(size=len(low))
-            )
-            while True:
-                accepted = np.maximum(trial - low, high - trial) <= reach
-                rejected = np.maximum(low - trial, trial - high) > reach
-                if (accepted | rejected)[pending].all():
-                    break
-                record = refinement.next(record)
-                low, high = refinement.bounds(record)
-            draws[pending & accepted] = trial[pending & accepted]
-            pending &= ~accepted
-
-
 def BracketedNormal(
     name: str,
     forward: Callable[..., Any],
@@ -221,7 +180,7 @@ def BracketedNormal(
     user = UserFunction(name, forward, tensors)
     data, scale = _read_data(name, observed, sigma)
     term = BracketTerm(user, [*tensors, data, scale], finest_level)
-    predictive = _Predictive(term, [*tensors, scale, pt.dvector()])
+    predictive = Predictive(term, [*tensors, scale, pt.dvector()])
 
     def log_density(value: Variable, *parameters: Variable) -> Variable:
         return term.apply([*parameters[:-1], value.astype("float64"), parameters[-1]], [()])[0]

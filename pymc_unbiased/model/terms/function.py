@@ -103,7 +103,9 @@ class UserFunction:
             return self.function(*unpack(vector, layout), *level)
         except Exception as error:
             fault = f"raised {error!r}" + "".join(f" at level {x}" for x in level)
-            raise self.error(fault, unpack(vector, layout)) from error
+            called = "It is called with the value of each input" + ", then the level" * len(level)
+            remedy = f"{called}." if isinstance(error, TypeError) else ""
+            raise self.error(fault, unpack(vector, layout), remedy) from error
 
     def error(self, fault: str, arguments: Sequence[Any], remedy: str = "") -> ModelError:
         """Return an error that shows the point, and holds all of it as `inputs`."""

@@ -6,18 +6,17 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import NullType
 from pytensor.graph import Apply, Variable, graph_replace
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
-from pytensor.tensor import TensorType
 
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.target import LEVEL
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.terms.brackets import BracketTerm
-from pymc_unbiased.model.terms.function import Place, real_array, unpack
+from pymc_unbiased.model.terms.foreign import ForeignTerm, is_black_box
+from pymc_unbiased.model.terms.function import Place
 from pymc_unbiased.model.terms.refinement import (
     FAILED,
     INPUTS,
@@ -29,28 +28,6 @@ from pymc_unbiased.model.terms.refinement import (
 )
 from pymc_unbiased.model.terms.solver import SolverTerm
 from pymc_unbiased.model.terms.term import Term, TermOp
-
-
-class _ForeignTerm:
-    """A user's own Op, such as one from `pytensor.wrap_py`, treated as a solver."""
-
-    def __init__(self, node: Apply) -> None:
-        self.node = node.op.make_node(*(x.type() for x in node.inputs))
-
-    def perform(self, arguments: Sequence[Any]) -> list[Any]:
-        storage: list[list[Any]] = [[None] for _ in self.node.outputs]
-        self.node.op.perform(self.node, [np.asarray(x) for x in arguments], storage)
-        return [value for (value,) in storage]
-
-    def solve(self, record: np.ndarray, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
-        for place, value in zip(outputs, self.perform(unpack(record, inputs)), strict=True):
-            try:
-                record[place.span] = real_array(value, place.shape).ravel()
-            except ValueError as fault:
-                raise ModelError(f"{self.node.op} {fault}. {_STEADY}") from None
-
-
-_STEADY = "It must return real arrays whose shapes never change."
 
 
 @dataclass
@@ -86,7 +63,7 @@ class Records:
         self.counts, self.level = Counts(), pt.dscalar("level")
         self.span = slice(offset, offset)
         for node in toposort(terms):
-            if isinstance(node.op, TermOp) or _is_black_box(node, wanted):
+            if isinstance(node.op, TermOp) or is_black_box(node, wanted):
                 if self._find(node) is None:
                     self._add(node, at)
             elif isinstance(node.op, HasInnerGraph) and _brackets_in(node.op.inner_outputs):
@@ -103,7 +80,7 @@ class Records:
             term, given = node.op.term, _arguments(node)
             shapes = term.shapes(graphs.evaluate([node.inputs[2]], at)[0])
         else:
-            term, given = _ForeignTerm(node), node.inputs
+            term, given = ForeignTerm(node), node.inputs
             values = graphs.evaluate(given, at)
             shapes = [np.shape(x) for x in (*values, *term.perform(values))]
         inputs, start = [], INPUTS
@@ -290,19 +267,3 @@ def _arguments(node: Apply) -> list[Variable]:
 def _brackets_in(outputs: Sequence[Variable]) -> list[BracketTerm]:
     terms = [node.op.term for node in toposort(outputs) if isinstance(node.op, TermOp)]
     return [term for term in terms if isinstance(term, BracketTerm)]
-
-
-def _is_black_box(node: Apply, gradient_wanted: bool) -> bool:
-    """Return whether this is a user's own Op on real arrays, with no gradient to be used."""
-    variables = [*node.inputs, *node.outputs]
-    if not graphs.is_python(node.op) or not all(
-        isinstance(x.type, TensorType) and np.dtype(x.dtype).kind in "biuf" for x in variables
-    ):
-        return False
-    if not gradient_wanted:
-        return True
-    try:
-        slopes = node.op.pullback(node.inputs, node.outputs, [x.type() for x in node.outputs])
-    except NotImplementedError:
-        return True
-    return all(isinstance(slope.type, NullType) for slope in slopes)

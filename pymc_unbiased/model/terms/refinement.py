@@ -46,6 +46,8 @@ class Recorded(Callback):
         self.size = self.results.stop
 
     def __call__(self, record: np.ndarray) -> None:
+        if self.term.others_follow and self.term.recall(record, self.inputs, record[self.results]):
+            return
         self.counts.solves += 1
         self.term.solve(record, self.inputs, self.outputs)
 

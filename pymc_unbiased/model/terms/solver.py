@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.initial_point import make_initial_point_fn
 from pytensor.graph import Variable
 
 from pymc_unbiased.core.checks import whole_number
@@ -68,16 +67,21 @@ class SolverTerm(Term):
             raise ValueError(f"returned {found} in place of the keys {list(self.keys)}")
         return [result[key] for key in self.keys]
 
+    def recall(self, buffer: np.ndarray, inputs: Sequence[Place], results: np.ndarray) -> bool:
+        """Fill `results` if a step has left a solve for the inputs in `buffer`."""
+        if self.record is None:
+            return False
+        record, layout, span = self.record
+        if is_known := len(record[span]) == len(results) and same_arguments(
+            unpack(record, layout), unpack(buffer, inputs)
+        ):
+            results[:] = record[span]
+        return is_known
+
     def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
         results = buffer[outputs[0].span.start :]
-        if self.record is not None:
-            record, layout, span = self.record
-            known = record[span]
-            if len(known) == len(results) and same_arguments(
-                unpack(record, layout), unpack(buffer, inputs)
-            ):
-                results[:] = known
-                return
+        if self.recall(buffer, inputs, results):
+            return
         self.solve(buffer, inputs, outputs)
         if np.isnan(results).any():
             results[:] = np.nan
@@ -183,7 +187,7 @@ def _check_dims(model: Any, name: str, dims: Sequence[str | None], shape: Any) -
 
 def _probe(model: Any, user: UserFunction, inputs: Sequence[Variable]) -> dict[Any, Any]:
     """Return the shape of each output, from one solve at the model's initial point."""
-    start = make_initial_point_fn(model=model)(0) if model.free_RVs else {}
+    start = graphs.initial_point(model) if model.free_RVs else {}
     at = {value: start[value.name] for value in model.value_vars}
     values = graphs.evaluate(model.replace_rvs_by_values(list(inputs)), at)
     layout = places([x.shape for x in values], user.dtypes, 0)
