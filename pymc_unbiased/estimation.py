@@ -144,7 +144,8 @@ def estimate(
     )
     one_of("method", method, METHODS)
     model, started = find_model(model), time.process_time()
-    reading = read_model(model, var_names, quantities, choice=read_step(step, model))
+    choice = read_step(step, model)
+    reading = read_model(model, var_names, quantities, choice=choice, recentre=method == "lagged")
     execution: dict[str, Any] = {
         "random_seed": random_seed,
         "cores": cores,

@@ -2,12 +2,15 @@
 
 It is a stack of layers, each acting on a run of elements. A shear scales coordinates about a
 pivot by a power of exp(hub), which straightens a funnel. A warp stretches each side of a
-coordinate, which pulls in a long tail. Any chart leaves the posterior exact.
+coordinate, which pulls in a long tail. Last, the model's effects may be recentred; see
+`core.recentring`. Any chart leaves the posterior exact.
 """
 
 from typing import NamedTuple
 
 import numpy as np
+
+from pymc_unbiased.core.recentring import NO_EVIDENCE
 
 NONE = -1
 LAYER = np.dtype(
@@ -36,13 +39,19 @@ class Chart(NamedTuple):
 
     layers: np.ndarray
     elements: np.ndarray
+    evidence: np.ndarray = NO_EVIDENCE
+
+    @property
+    def bends(self) -> bool:
+        return bool(len(self.layers) or self.evidence.size)
 
     def after(self, inner: "Chart") -> "Chart":
         """Return the chart that applies `inner` first."""
         shifted = self.layers.copy()
         shifted["first"] += len(inner.elements)
         shifted["last"] += len(inner.elements)
-        return Chart(np.append(inner.layers, shifted), np.append(inner.elements, self.elements))
+        elements = np.append(inner.elements, self.elements)
+        return Chart(np.append(inner.layers, shifted), elements, self.evidence)
 
 
 IDENTITY = Chart(np.empty(0, LAYER), np.empty(0, ELEMENT))

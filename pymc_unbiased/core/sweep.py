@@ -105,9 +105,9 @@ class Gaussian(NamedTuple):
 class Sweep(NamedTuple):
     """One iteration of a chain makes `moves` in order; the last is the main one.
 
-    `layers` and `elements` are a `Chart`. The other arrays stack one `Gaussian` for each mode of
-    the posterior. The independence move mixes them by `weight`; every other move uses the first.
-    All share one `Correlation`, as `rows` and `links`.
+    `layers`, `elements` and `evidence` are a `Chart`. The other arrays stack one `Gaussian` for
+    each mode of the posterior. The independence move mixes them by `weight`; every other move
+    uses the first. All share one `Correlation`, as `rows` and `links`.
     """
 
     moves: np.ndarray
@@ -115,6 +115,7 @@ class Sweep(NamedTuple):
     shifts: np.ndarray
     layers: np.ndarray
     elements: np.ndarray
+    evidence: np.ndarray
     center: np.ndarray
     scale: np.ndarray
     basis: np.ndarray
@@ -124,6 +125,10 @@ class Sweep(NamedTuple):
     weight: np.ndarray
     rows: np.ndarray
     links: np.ndarray
+
+    @property
+    def chart(self) -> Chart:
+        return Chart(self.layers, self.elements, self.evidence)
 
     @classmethod
     def build(
@@ -147,8 +152,7 @@ class Sweep(NamedTuple):
             np.array(list(moves), MOVE),
             sites,
             np.vstack([np.empty((0, basis.shape[2])), *shifts]),
-            chart.layers,
-            chart.elements,
+            *chart,
             np.array([gaussian.center for gaussian in gaussians], float),
             np.array([gaussian.scale for gaussian in gaussians], float),
             basis,

@@ -46,6 +46,9 @@ class Target(NamedTuple):
     quantity_count: int
     differenced: np.ndarray  # continuous coordinates that `gradient` leaves out
     prior: int = 0  # draws the moved coordinates anew, seeded by LOWER and UPPER
+    frames: int = 0  # these three are described in `model.recentring`
+    recentre: int = 0
+    recentre_gradient: int = 0
 
 
 class Problem(Protocol):
@@ -56,6 +59,7 @@ class Problem(Protocol):
     stepped: np.ndarray  # the estimated quantities that can jump, such as events
     continuous: int  # how many leading coordinates are continuous and moved
     sites: np.ndarray  # the discrete coordinates that are moved
+    effects: list[np.ndarray]  # the coordinates of each variable that can be recentred
     follows_gradient: bool
     calls_python: bool
     bracketed: bool
@@ -79,7 +83,7 @@ def points(states: np.ndarray, count: int) -> np.ndarray:
 
 def positions(states: np.ndarray, problem: Problem, chart: Chart) -> np.ndarray:
     """Return a view of the continuous coordinates that the kernels move in."""
-    if len(chart.layers):
+    if chart.bends:
         return states[..., -problem.continuous :]
     return points(states, problem.continuous)
 

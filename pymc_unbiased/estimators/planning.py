@@ -14,6 +14,7 @@ from pymc_unbiased.execution.run import Arrays
 from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.recentre import check_resolution
 
 # Enough replicates for a normal interval to hold, and the fewest that a budget may force.
 USUAL_REPLICATES, FEWEST_REPLICATES = 128, 20
@@ -76,6 +77,7 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
             found = survey(pilots, kernel, found.states[:, -1], trial_rows, thin)
             kernel = search(pilots, found, request.target_ess)
     found = survey(pilots, kernel, found.states[:, -1], rows, thin)
+    check_resolution(problem, found.states)
     check_tails(pilots, found)
     return found
 

@@ -44,10 +44,14 @@ def log_density(state: np.ndarray) -> float:
 def _run(sampler: Sampler, routine: int, state: np.ndarray, level: float) -> None:
     """Evaluate a state, given its position in the kernels' coordinates."""
     state[LOG_JACOBIAN] = 0.0
-    if len(sampler.layers):
+    if sampler.position_start != POINT:
         point = state[POINT : POINT + sampler.center.shape[1]]
         copy(position(sampler, state), point)
-        state[LOG_JACOBIAN] = apply(sampler.layers, sampler.elements, point, sampler.notes)
+        log_jacobian = apply(sampler.layers, sampler.elements, point, sampler.notes)
+        if sampler.evidence.size:
+            copy(point, sampler.recentring[POINT : POINT + len(point)])
+            call(sampler.recentre, sampler.recentring, state)
+        state[LOG_JACOBIAN] += log_jacobian
     evaluate_point(sampler, routine, state, level)
 
 
@@ -88,6 +92,9 @@ def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
     if state[LOG_PRIOR] == -np.inf:
         return
     gradient, shifted = force(sampler, state), sampler.states[SHIFTED]
+    if sampler.evidence.size:
+        copy(gradient, force(sampler, sampler.recentring))
+        call(sampler.recentre_gradient, sampler.recentring, state)
     pull_back(sampler.layers, sampler.elements, gradient, sampler.notes)
     for entry in range(len(sampler.differenced)):
         index = sampler.differenced[entry]

@@ -32,6 +32,7 @@ class Workspace(NamedTuple):
     weights: np.ndarray  # each chain's probabilities for discrete moves
     values: np.ndarray  # the output of `quantities` or `site_scores`
     notes: np.ndarray  # for the chart
+    recentring: np.ndarray  # the source of `recentre` and `recentre_gradient`
     position_start: int
     tally: np.ndarray
     tries: np.ndarray  # of each move, by the first chain
@@ -61,7 +62,8 @@ class Sampler(Bundle):
             weights=np.zeros((2, _table_size(sweep))),
             values=np.zeros(max(target.quantity_count, len(sweep.sites))),
             notes=np.zeros((len(sweep.elements), 2)),
-            position_start=target.state_size - size if len(sweep.layers) else POINT,
+            recentring=np.append(np.zeros(POINT + target.dimension + size), sweep.evidence),
+            position_start=target.state_size - size if sweep.chart.bends else POINT,
             tally=np.zeros(TALLY_SIZE, np.int64),
             tries=np.zeros(len(sweep.moves)),
             successes=np.zeros(len(sweep.moves)),

@@ -14,10 +14,12 @@ from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.compiler import Routine, checked_routine
 from pymc_unbiased.model.discrete import read_sites, site_score
+from pymc_unbiased.model.effects import find_effects
 from pymc_unbiased.model.gradients import differentiate
 from pymc_unbiased.model.normal_scores import PointLayout, scored_view, uniform_names
 from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.quantities import in_values
+from pymc_unbiased.model.recentring import recentring_routines
 from pymc_unbiased.model.supports import one_turn, refuse_point_masses
 from pymc_unbiased.model.terms.records import Records, has_brackets
 
@@ -44,6 +46,8 @@ class CompiledModel:
         Whether kernels will propose from the prior.
     probit : bool
         Whether points hold moved uniform variables as normal scores.
+    recentre : bool
+        Whether kernels may recentre its random effects.
     """
 
     def __init__(
@@ -57,6 +61,7 @@ class CompiledModel:
         gradient: bool = True,
         prior_draws: bool = False,
         probit: bool = False,
+        recentre: bool = False,
     ) -> None:
         moved = model.value_vars if moved is None else moved
         refuse_point_masses([model.values_to_rvs[value] for value in moved], model.basic_RVs)
@@ -83,6 +88,9 @@ class CompiledModel:
         self._read_density(model, terms, continuous if gradient else [])
         self._read_discrete(model, terms, discrete, point)
         self._read_quantities(model, estimated or {}, drawn or {})
+        recentre = recentre and self.follows_gradient and not len(self._differenced)
+        self._frames = find_effects(model, inputs, self._at) if recentre else {}
+        self.effects = [self.layout.indices([x.name]) for x in self._frames]
         if prior_draws:
             self._inputs[seed := pt.dvector(shape=(2,))] = LOWER
             new = draw_from_prior(model, self.moved, inputs, seed)
@@ -199,12 +207,15 @@ class CompiledModel:
         for x, value in probe.items():
             if self._inputs[x] < POINT + self.continuous:
                 value += 0.1 * np.sin(self._inputs[x] + np.arange(value.size)).reshape(value.shape)
-        return {
+        routines = {
             name: checked_routine(self._inputs, listed, probe, checks[name])
             if name in checks
             else Routine(self._inputs, listed)
             for name, listed in outputs.items()
         }
+        if self.effects:
+            routines |= recentring_routines(self._frames, self._inputs, probe, self.continuous)
+        return routines
 
     @functools.cached_property
     def target(self) -> Target:
@@ -220,7 +231,7 @@ class CompiledModel:
             state_size=self.records.span.stop + self.continuous * self.follows_gradient,
             quantity_count=self.quantities.size,
             differenced=np.array(self._differenced),
-            prior=address.get("prior", 0),
+            **{name: address.get(name, 0) for name in Target._field_defaults},
         )
 
     def data_digest(self) -> str:

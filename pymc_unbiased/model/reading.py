@@ -52,6 +52,7 @@ def read_model(
     quantities: Mapping[str, Variable] | None = None,
     *,
     choice: Choice | None = None,
+    recentre: bool = False,
 ) -> Reading:
     """Prepare to estimate `var_names` and `quantities`, reusing the last reading if it fits."""
     estimated = read_quantities(model, var_names, quantities)
@@ -61,6 +62,7 @@ def read_model(
         "gradient": choice is None,
         "prior_draws": bool(choice and choice.draws_from_prior),
         "probit": bool(choice and not choice.from_prior),
+        "recentre": recentre,
     }
     key = (tuple(estimated), options, contents)
     if model not in _LATEST or _LATEST[model][0][0] != key:

@@ -5,14 +5,17 @@ import numpy as np
 from pymc_unbiased.core.chart import IDENTITY, NONE
 from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.target import Problem, gradients, log_densities, points, positions
-from pymc_unbiased.tuning.fit import fit_to_gradients
+from pymc_unbiased.tuning.fit import fit_to_gradients, misfit
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.mixing import disagreement
 from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.recentre import check_resolution, fit_evidence
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, MOST_ROWS, run_round
-from pymc_unbiased.tuning.straighten import find_shears, find_warps, unchart
+from pymc_unbiased.tuning.straighten import MOST_DRAWS, find_shears, find_warps, unchart
 
-MOST_LAYERS, MOST_WARPS = 6, 2
+MOST_LAYERS, MOST_WARPS, MOST_RECENTRINGS = 6, 2, 3
+# Recentring costs time in every evaluation, so it may leave at most this share of the misfit.
+RECENTRING_GAIN = 0.9
 # Pilots agree when no coordinate has more than this share of its variance between half chains.
 AGREEMENT = 0.1
 # Pilots that agree go on refining the fit while that costs less than this share of the run.
@@ -25,7 +28,7 @@ def reach_agreement(
     pilots: Pilots, kernel: Kernel, states: np.ndarray, patience: int, ambition: float
 ) -> tuple[Kernel, np.ndarray]:
     problem, iterations, spent = pilots.problem, FIRST_ROUND, pilots.spent
-    spreads, warps = [kernel.gaussians[0].spread], 0
+    spreads, recentrings = [kernel.gaussians[0].spread], 0
     kernel, trace = run_round(pilots, kernel, states, iterations)
     while True:
         iterations *= 2
@@ -40,10 +43,16 @@ def reach_agreement(
         done = agreed and (frugal or not worthwhile)
         # A chart would bend the ground between modes, and along links.
         if kernel.straightens and len(kernel.gaussians) == 1 and not (frugal or kernel.links):
-            warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
-            straighter = _straighten(problem, kernel, trace.states, effective if warp else None)
+            straighter, rows = kernel, trace.states[:, trace.states.shape[1] // 8 :]
+            rows = rows.reshape(-1, rows.shape[-1])
+            if problem.effects and recentrings < MOST_RECENTRINGS:
+                straighter, recentrings = _recentre(pilots, kernel, rows), recentrings + 1
+            if straighter is kernel:
+                warps = np.count_nonzero(kernel.chart.layers["hub"] == NONE)
+                warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
+                straighter = _straighten(problem, kernel, rows, effective if warp else None)
             if straighter is not kernel:
-                kernel, warps = straighter, warps + (straighter.chart.layers[0]["hub"] == NONE)
+                kernel = straighter
                 last = pilots.evaluate(points(trace.last, problem.layout.size), kernel.chart)
                 # A round that only tries out a new chart need be no longer than the last.
                 trace, iterations = trace._replace(states=last[:, None]), iterations // 2
@@ -55,14 +64,26 @@ def reach_agreement(
         growth = kernel.gaussians[0].spread / spreads[max(0, len(spreads) - 5)]
         runaway = bool(np.any((kernel.gaussians[0].spread > 1e30) & (growth > 100)))
         if runaway or (overdue and not agreed):
+            check_resolution(problem, trace.states)
             raise UnreliableEstimateError(_why(problem, shares, growth), trace.states)
 
 
+def _recentre(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
+    """Start the chart afresh from recentred effects, if that comes clearly nearer a Gaussian."""
+    problem, rows = pilots.problem, rows[:: -(-len(rows) // MOST_DRAWS)]
+    at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
+    present = misfit(at, slopes, fit_to_gradients(at, slopes, kernel.gaussians[0]))
+    plain = pilots.with_model_gradients(rows) if kernel.chart.bends else rows
+    evidence, gaussian, left = fit_evidence(problem, plain, kernel.gaussians[0])
+    if not left < RECENTRING_GAIN * present:
+        return kernel
+    return kernel.but(chart=IDENTITY._replace(evidence=evidence), gaussians=(gaussian,))
+
+
 def _straighten(
-    problem: Problem, kernel: Kernel, states: np.ndarray, effective: np.ndarray | None
+    problem: Problem, kernel: Kernel, rows: np.ndarray, effective: np.ndarray | None
 ) -> Kernel:
     """Add shears or, failing that and given `effective` sizes, warps; then refit beneath them."""
-    rows = states[:, states.shape[1] // 8 :].reshape(-1, states.shape[-1])
     at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
     variables = [problem.layout.indices([field.name]) for field in problem.layout if field.size]
     (gaussian,), inner = kernel.gaussians, IDENTITY

@@ -45,6 +45,11 @@ def fit_to_gradients(
     return Gaussian(center, scale, basis[kept], stretch[kept])
 
 
+def misfit(points: np.ndarray, gradients: np.ndarray, gaussian: Gaussian) -> float:
+    """Return the Fisher divergence: the mean squared error in the Gaussian's whitened gradient."""
+    return float(((gaussian.pull(gradients) + gaussian.whiten(points)) ** 2).sum(axis=1).mean())
+
+
 def relative_width(points: np.ndarray, gaussian: Gaussian) -> float:
     """Return how many times wider than its fit the widest coordinate is, or 1 if not clearly."""
     count, size = points.shape

@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_unbiased.core.chart import IDENTITY, Chart
 from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.core.jit import run_rows
 from pymc_unbiased.core.sweep import Gaussian, Sweep
 from pymc_unbiased.core.target import Problem, points, positions
 from pymc_unbiased.execution.run import Run
@@ -15,6 +16,7 @@ from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import evaluate_states, refine_states, run_chain, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
+from pymc_unbiased.tuning.recentre import standardised
 from pymc_unbiased.tuning.straighten import unchart
 
 NO_ROWS = np.empty((0, 0))
@@ -102,12 +104,22 @@ class Pilots:
         states = np.zeros((len(at), target.state_size))
         points(states, target.dimension)[:] = at
         moved = positions(states, self.problem, chart)
-        moved[:] = unchart(chart, at[:, : self.problem.continuous], moved)[0]
+        inside = (
+            standardised(self.problem, states, chart.evidence) if chart.evidence.size else states
+        )
+        moved[:] = unchart(chart, points(inside, self.problem.continuous), moved)[0]
         sampler = idle_sampler(self.problem, chart)
         evaluate_states(sampler, states, NO_ROWS)
         if self.problem.bracketed:
             refine_states(sampler, states, MOST_REFINEMENTS, NARROW)
         self.charge(sampler.tally)
+        return states
+
+    def with_model_gradients(self, states: np.ndarray) -> np.ndarray:
+        """Return copies of states from under a chart, with the model's own gradients."""
+        states = states.copy()
+        run_rows(self.problem.target.gradient, states, states)
+        self.charge(len(states) * (np.arange(TALLY_SIZE) == EVALUATIONS))
         return states
 
 
@@ -125,6 +137,7 @@ def load_kernels(problem: Problem) -> None:
     sampler, counts = idle_sampler(problem), np.empty(0, np.int64)
     evaluate_states(sampler, NO_ROWS, NO_ROWS)
     unchart(IDENTITY, NO_ROWS, NO_ROWS)
+    run_rows(0, NO_ROWS, NO_ROWS)
     run_chain(sampler, 1, 0.0, NO_ROWS, NO_ROWS)
     run_lagged_pairs(sampler, NO_ROWS, 0, 1, 1, 1, NO_ROWS, counts, counts)
 

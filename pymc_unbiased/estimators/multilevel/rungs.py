@@ -68,7 +68,7 @@ class Chains:
         point[:] = self._default
         point[self._shared] = points(below, len(self._shared))
         if self.problem.continuous:
-            chart = Chart(self.sweep.layers, self.sweep.elements)
+            chart = self.sweep.chart
             position = positions(state, self.problem, chart)
             position[self._moved] = positions(below, self._tuned, chart)
             center, spread = self.sweep.center[0, self.fresh], self.sweep.spread[0, self.fresh]

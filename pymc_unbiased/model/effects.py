@@ -1,0 +1,141 @@
+"""Find a model's random effects, whose spread follows other variables."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.distributions.transforms import LogTransform, ZeroSumTransform
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import Apply, Variable, ancestors
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.extra_ops import CumOp
+from pytensor.tensor.math import Dot
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from pymc_unbiased.core.recentring import Frame
+from pymc_unbiased.model import graphs
+
+# Each family's transform, and where its location and scale stand among its parameters.
+FAMILIES = (
+    (pm.Normal, type(None), 0, 1),
+    (pm.Laplace, type(None), 0, 1),
+    (pm.StudentT, type(None), 1, 2),
+    (pm.LogNormal, LogTransform, 0, 1),
+    (pm.ZeroSumNormal, ZeroSumTransform, None, 0),
+)
+REARRANGEMENTS = Subtensor | AdvancedSubtensor | DimShuffle
+# Compiling costs time for each variable, so only the largest few are recentred.
+MOST_VARIABLES = 12
+
+
+def find_effects(
+    model: Any, inputs: Mapping[Variable, Variable], at: Mapping[Variable, Any]
+) -> dict[Variable, Frame]:
+    """Return the frames of effects, by input. None depends on an effect; larger ones come first."""
+    families = {rv: family for rv in model.free_RVs if (family := _family(model, rv))}
+    own = {rv: inputs[model.rvs_to_values[rv]] for rv in families}
+    users = _users(model)
+    found = {rv: _frame(model, rv, families[rv], users) for rv in families}
+    found = {rv: frame for rv, frame in found.items() if _hubs(model, frame.scale, frame.factor)}
+    chosen: dict[Variable, Frame] = {}
+    hubs: set[Variable] = set()
+    for rv in sorted(found, key=lambda rv: -at[own[rv]].size):
+        frame = found[rv]
+        # An intercept that several effects share cannot be taken up by each of them.
+        taken = _hubs(model, *(found[other].offset for other in found if other is not rv))
+        if not _hubs(model, frame.offset).isdisjoint([*found, *taken]):
+            frame = frame._replace(offset=pt.zeros(()))
+        needed = _hubs(model, *frame)
+        usable = all(x.dtype.startswith("float") for x in needed) and not graphs.calls_python(frame)
+        if usable and rv not in hubs | needed and needed.isdisjoint(chosen) and at[own[rv]].size:
+            chosen[rv], hubs = frame, hubs | needed
+        if len(chosen) == MOST_VARIABLES:
+            break
+    parts = [part for frame in chosen.values() for part in frame]
+    parts = graphs.freeze(model.replace_rvs_by_values(parts), inputs)
+    shapes = graphs.shapes_at(dict(enumerate(parts)), at)
+    frames = {}
+    for number, rv in enumerate(chosen):
+        places, shape = range(4 * number, 4 * number + 4), own[rv].type.shape
+        # A factor longer than its variable, as when a scalar multiplies data, frames nothing.
+        if all(_fits(shapes[place], shape) for place in places):
+            known = [pt.specify_shape(parts[place], shapes[place]) for place in places]
+            frames[own[rv]] = Frame(*(part.astype("float64") for part in known))
+    return frames
+
+
+def _fits(shape: Sequence[int], target: Sequence[int]) -> bool:
+    pairs = zip(shape[::-1], target[::-1], strict=False)
+    return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
+
+
+def _family(model: Any, rv: Variable) -> tuple[int | None, int] | None:
+    for family, transform, location, scale in FAMILIES:
+        if (
+            isinstance(rv.owner.op, family.rv_type)
+            and type(model.rvs_to_transforms[rv]) is transform
+        ):
+            return location, scale
+    return None
+
+
+def _hubs(model: Any, *variables: Variable) -> set[Variable]:
+    """Return the free variables that these are functions of."""
+    return set(ancestors(variables, blockers=model.basic_RVs)) & set(model.free_RVs)
+
+
+def _users(model: Any) -> Mapping[Variable, set[Apply]]:
+    """Return the operations that read each variable's values on the way to the log density."""
+    users = defaultdict(set)
+    for variable in ancestors([*model.basic_RVs, *model.potentials]):
+        if variable.owner and not isinstance(variable.owner.op, Shape | Shape_i):
+            for source in variable.owner.inputs:
+                users[source].add(variable.owner)
+    return users
+
+
+def _frame(
+    model: Any, rv: Variable, family: tuple[int | None, int], users: Mapping[Variable, set[Apply]]
+) -> Frame:
+    """Follow a variable through the sums, products and linear maps that are its only use.
+
+    Once its elements have been rearranged, only scalars can still be matched with them. Once they
+    have been weighted too, what is added later is no longer an offset of each.
+    """
+    parameters, transform = rv.owner.op.dist_params(rv.owner), model.rvs_to_transforms[rv]
+    factor, offset, seen = pt.ones(()), pt.zeros(()), rv
+    aligned = unweighted = transform is None
+    while len(users[seen]) == 1 and not isinstance(transform, LogTransform):
+        (node,) = users[seen]
+        others, result = [x for x in node.inputs if x is not seen], node.outputs[0]
+        if len(others) != len(node.inputs) - 1 or not isinstance(result.type, pt.TensorType):
+            break
+        operation = getattr(node.op, "scalar_op", node.op)
+        if isinstance(operation, ps.TrueDiv) and node.inputs[0] is seen:
+            operation, others = ps.mul, [1 / others[0]]
+        aligned &= result.type.broadcastable == rv.type.broadcastable
+        if isinstance(operation, ps.Add | ps.Mul):
+            matched = [
+                x if aligned else x.squeeze() for x in others if aligned or all(x.broadcastable)
+            ]
+            if isinstance(operation, ps.Mul):
+                factor, offset = pt.mul(factor, 1, *matched), pt.mul(offset, 1, *matched)
+                unweighted &= len(matched) == len(others)
+            elif unweighted:
+                offset = pt.add(offset, 0, *matched)
+        elif isinstance(operation, REARRANGEMENTS) and node.inputs[0] is seen:
+            aligned = False
+        elif isinstance(getattr(operation, "core_op", operation), Dot | CumOp):
+            aligned = unweighted = False
+        elif not isinstance(operation, ViewOp):
+            break
+        seen = result
+    # A later switch may hide an infinity from the density, as it would not from the recentring.
+    finite = (pt.switch(pt.lt(abs(x), np.inf), x, 0.0) for x in (factor, offset))
+    location = pt.zeros(()) if family[0] is None else parameters[family[0]]
+    return Frame(location, parameters[family[1]], *finite)

@@ -1,0 +1,59 @@
+"""The routines that recentre a model's effects; see `core.recentring`."""
+
+from collections.abc import Mapping
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph import Variable, graph_inputs
+
+from pymc_unbiased.core.recentring import LEAST_SCALE, Frame, conditional_law
+from pymc_unbiased.core.target import LOG_JACOBIAN, POINT
+from pymc_unbiased.model.compiler import Routine, checked_routine
+
+
+def recentring_routines(
+    frames: Mapping[Variable, Frame],
+    offsets: Mapping[Variable, int],
+    probe: Mapping[Variable, np.ndarray],
+    continuous: int,
+) -> dict[str, Routine]:
+    """Compile three routines, given the offsets of the point's variables and a value for each.
+
+    `frames` writes each part of the frames of a state. The others read a state up to the end of
+    its gradient, with standardised effects, and then the evidence. `recentre` writes the effects
+    and the log Jacobian to a state, and `recentre_gradient` carries the model's gradient back.
+    """
+    point = {x: offsets[x] for x in probe}
+    size, count = sum(x.size for x in probe.values()), sum(probe[x].size for x in frames)
+    evidence, effects, described, done = {}, {}, [], 0
+    log_jacobian = pt.zeros((), "float64")
+    for x, frame in frames.items():
+        own = {x.type(): POINT + size + continuous + row * count + done for row in range(2)}
+        for row, part in enumerate(frame):
+            described.append(
+                (pt.broadcast_to(part, x.type.shape), row * count + done, probe[x].size)
+            )
+        center, width = conditional_law(frame, *own)
+        effects[x], evidence, done = center + width * x, evidence | own, done + probe[x].size
+        lost = pt.switch(pt.lt(frame.scale, LEAST_SCALE * abs(frame.location)), np.nan, 0.0)
+        log_jacobian += pt.sum(pt.log(width) + lost)
+    forward = [(effect, point[x], probe[x].size) for x, effect in effects.items()]
+
+    read = set(graph_inputs(list(effects.values())))
+    slopes = {x: x.type() for x in point if x in read}
+    rise = pt.add(log_jacobian, *(pt.sum(slopes[x] * effects.get(x, x)) for x in slopes))
+    backward = [
+        (slope, point[x] + size, probe[x].size)
+        for x, slope in zip(slopes, pt.grad(rise, list(slopes)), strict=True)
+    ]
+    return {
+        "frames": Routine(point, described),
+        "recentre": checked_routine(
+            point | evidence,
+            [(log_jacobian, LOG_JACOBIAN, 1), *forward],
+            {**probe, **{x: np.full(x.type.shape, 0.7) for x in evidence}},
+        ),
+        "recentre_gradient": Routine(
+            point | evidence | {slope: point[x] + size for x, slope in slopes.items()}, backward
+        ),
+    }
