@@ -12,9 +12,9 @@ from pymc_unbiased.estimators.survey import CHAINS, Survey, search, survey
 from pymc_unbiased.estimators.tails import check_tails, hidden_contributions
 from pymc_unbiased.execution.run import Arrays
 from pymc_unbiased.kernels.sampler import FAILURES
+from pymc_unbiased.tuning.frames import check_resolution
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
-from pymc_unbiased.tuning.recentre import check_resolution
 
 # Enough replicates for a normal interval to hold, and the fewest that a budget may force.
 USUAL_REPLICATES, FEWEST_REPLICATES = 128, 20

@@ -5,17 +5,16 @@ import numpy as np
 from pymc_unbiased.core.chart import IDENTITY, NONE
 from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.target import Problem, gradients, log_densities, points, positions
-from pymc_unbiased.tuning.fit import fit_to_gradients, misfit
+from pymc_unbiased.tuning.evidence import recentre
+from pymc_unbiased.tuning.fit import fit_to_gradients
+from pymc_unbiased.tuning.frames import check_resolution
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.mixing import disagreement
 from pymc_unbiased.tuning.pilots import Pilots
-from pymc_unbiased.tuning.recentre import check_resolution, fit_evidence
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, MOST_ROWS, run_round
-from pymc_unbiased.tuning.straighten import MOST_DRAWS, find_shears, find_warps, unchart
+from pymc_unbiased.tuning.straighten import find_shears, find_warps, unchart
 
 MOST_LAYERS, MOST_WARPS, MOST_RECENTRINGS = 6, 2, 3
-# Recentring costs time in every evaluation, so it may leave at most this share of the misfit.
-RECENTRING_GAIN = 0.9
 # Pilots agree when no coordinate has more than this share of its variance between half chains.
 AGREEMENT = 0.1
 # Pilots that agree go on refining the fit while that costs less than this share of the run.
@@ -43,17 +42,15 @@ def reach_agreement(
         done = agreed and (frugal or not worthwhile)
         # A chart would bend the ground between modes, and along links.
         if kernel.straightens and len(kernel.gaussians) == 1 and not (frugal or kernel.links):
-            straighter, rows = kernel, trace.states[:, trace.states.shape[1] // 8 :]
-            rows = rows.reshape(-1, rows.shape[-1])
-            if problem.effects and recentrings < MOST_RECENTRINGS:
-                straighter, recentrings = _recentre(pilots, kernel, rows), recentrings + 1
+            straighter, rows = kernel, trace.settled
+            if recentrings < MOST_RECENTRINGS:
+                straighter, recentrings = recentre(pilots, kernel, rows), recentrings + 1
             if straighter is kernel:
                 warps = np.count_nonzero(kernel.chart.layers["hub"] == NONE)
                 warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
                 straighter = _straighten(problem, kernel, rows, effective if warp else None)
             if straighter is not kernel:
-                kernel = straighter
-                last = pilots.evaluate(points(trace.last, problem.layout.size), kernel.chart)
+                kernel, last = straighter, pilots.recharted(trace.last, straighter.chart)
                 # A round that only tries out a new chart need be no longer than the last.
                 trace, iterations = trace._replace(states=last[:, None]), iterations // 2
                 continue
@@ -66,18 +63,6 @@ def reach_agreement(
         if runaway or (overdue and not agreed):
             check_resolution(problem, trace.states)
             raise UnreliableEstimateError(_why(problem, shares, growth), trace.states)
-
-
-def _recentre(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
-    """Start the chart afresh from recentred effects, if that comes clearly nearer a Gaussian."""
-    problem, rows = pilots.problem, rows[:: -(-len(rows) // MOST_DRAWS)]
-    at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
-    present = misfit(at, slopes, fit_to_gradients(at, slopes, kernel.gaussians[0]))
-    plain = pilots.with_model_gradients(rows) if kernel.chart.bends else rows
-    evidence, gaussian, left = fit_evidence(problem, plain, kernel.gaussians[0])
-    if not left < RECENTRING_GAIN * present:
-        return kernel
-    return kernel.but(chart=IDENTITY._replace(evidence=evidence), gaussians=(gaussian,))
 
 
 def _straighten(

@@ -16,7 +16,7 @@ from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import evaluate_states, refine_states, run_chain, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
-from pymc_unbiased.tuning.recentre import standardised
+from pymc_unbiased.tuning.frames import standardised
 from pymc_unbiased.tuning.straighten import unchart
 
 NO_ROWS = np.empty((0, 0))
@@ -37,6 +37,11 @@ class Trace(NamedTuple):
     @property
     def last(self) -> np.ndarray:
         return self.states[:, -1].copy()
+
+    @property
+    def settled(self) -> np.ndarray:
+        """The states of all chains as rows, less each chain's first eighth."""
+        return self.states[:, self.states.shape[1] // 8 :].reshape(-1, self.states.shape[-1])
 
     @property
     def evaluations(self) -> int:
@@ -114,6 +119,9 @@ class Pilots:
             refine_states(sampler, states, MOST_REFINEMENTS, NARROW)
         self.charge(sampler.tally)
         return states
+
+    def recharted(self, states: np.ndarray, chart: Chart) -> np.ndarray:
+        return self.evaluate(points(states, self.problem.layout.size), chart)
 
     def with_model_gradients(self, states: np.ndarray) -> np.ndarray:
         """Return copies of states from under a chart, with the model's own gradients."""

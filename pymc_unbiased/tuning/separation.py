@@ -1,22 +1,28 @@
 """Sort climbed pilots into modes, and fit a Gaussian to each."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.core.sweep import (
-    TRAJECTORY,
-)
+from pymc_unbiased.core.sweep import TRAJECTORY
 from pymc_unbiased.core.target import Problem, gradients, points
 from pymc_unbiased.tuning import modes
 from pymc_unbiased.tuning.climb import Climber
+from pymc_unbiased.tuning.evidence import recentre
 from pymc_unbiased.tuning.fit import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
-from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, fit_sites, run_round
 
 # A mode whose log mass is this far below the best, and more in many dimensions, is dropped.
 NEGLIGIBLE_MASS = 14
+
+
+class _Mode(NamedTuple):
+    climbers: list[Climber]
+    kernel: Kernel  # with no jumps, so that its chains can only walk
+    trace: Trace
 
 
 def separate(pilots: Pilots, kernel: Kernel, climbers: list[Climber]) -> list[list[Climber]]:
@@ -25,27 +31,54 @@ def separate(pilots: Pilots, kernel: Kernel, climbers: list[Climber]) -> list[li
     groups = modes.group_by_hill(pilots, climbers)
     if len(groups) == 1:
         return groups
-    merged: list[tuple[list[Climber], np.ndarray]] = []
-    for group in groups:
-        local = pool(problem, kernel, group).but(jumps=0.0)
-        states = np.array([group[0].states[-1], group[-1].states[-1]])
-        for iterations in (FIRST_ROUND, 2 * FIRST_ROUND, 4 * FIRST_ROUND):
-            local, trace = run_round(pilots, local, states, iterations)
-            states = trace.last
-        settled = [Climber(each, local.gaussians[0]) for each in trace.states]
-        seen = points(trace.states, problem.continuous).reshape(-1, problem.continuous)
-        home = next((x for x, at in merged if modes.overlap(at, seen, x[0].gaussian)), None)
-        if home is None:
-            merged.append((settled, seen))
-        else:
-            home += settled
+    found = _merge(problem, [_settle(pilots, kernel, group) for group in groups])
     # These longer runs measure mass well enough to give up on a mode that has next to none.
-    least = (
-        max(group_mass(group) for group, _ in merged)
-        - NEGLIGIBLE_MASS
-        - np.sqrt(problem.layout.size)
-    )
-    return [group for group, _ in merged if group_mass(group) > least]
+    best = max(group_mass(mode.climbers) for mode in found)
+    least = best - NEGLIGIBLE_MASS - np.sqrt(problem.layout.size)
+    found = [mode for mode in found if group_mass(mode.climbers) > least]
+    if len(found) > 1 and problem.effects:
+        found = _merge(problem, [_roam(pilots, mode) for mode in found])
+    return [mode.climbers for mode in found]
+
+
+def _settle(pilots: Pilots, kernel: Kernel, group: Sequence[Climber]) -> _Mode:
+    local = pool(pilots.problem, kernel, group).but(jumps=0.0)
+    states = np.array([group[0].states[-1], group[-1].states[-1]])
+    local, trace = _run_on(pilots, local, states)
+    return _Mode([Climber(each, local.gaussians[0]) for each in trace.states], local, trace)
+
+
+def _roam(pilots: Pilots, mode: _Mode) -> _Mode:
+    """Run on with recentred effects, if that helps: a funnel's neck can pass for a mode.
+
+    The run is short, since a true mode that its chains happened to leave would be forgotten.
+    """
+    local = recentre(pilots, mode.kernel, mode.trace.settled)
+    if local is mode.kernel:
+        return mode
+    states = pilots.recharted(mode.trace.last, local.chart)
+    return mode._replace(trace=_run_on(pilots, local, states)[1])
+
+
+def _run_on(pilots: Pilots, kernel: Kernel, states: np.ndarray) -> tuple[Kernel, Trace]:
+    for iterations in (FIRST_ROUND, 2 * FIRST_ROUND, 4 * FIRST_ROUND):
+        kernel, trace = run_round(pilots, kernel, states, iterations)
+        states = trace.last
+    return kernel, trace
+
+
+def _merge(problem: Problem, found: Sequence[_Mode]) -> list[_Mode]:
+    """Join each mode to the first whose last run mingles with its own."""
+    merged: list[_Mode] = []
+    for mode in found:
+        for home in merged:
+            seen = (points(x.trace.states, problem.continuous) for x in (home, mode))
+            if modes.overlap(*map(np.concatenate, seen), home.climbers[0].gaussian):
+                home.climbers.extend(mode.climbers)
+                break
+        else:
+            merged.append(mode)
+    return merged
 
 
 def group_mass(group: Sequence[Climber]) -> float:

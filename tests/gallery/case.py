@@ -16,15 +16,14 @@ class Case:
     # Exact posterior means, keyed by the name of a free variable, Deterministic or quantity.
     means: dict[str, ArrayLike]
     quantities: dict[str, TensorVariable] = field(default_factory=dict)
-    # Whether a refusal is as acceptable as the right answer.
-    may_refuse: bool = False
+    var_names: list[str] | None = None
     # The name that the error must mention, where there is no answer.
     culprit: str | None = None
 
     def estimate(self, seed, **options):
         """Run `estimate` on one core, with default settings but for `options`."""
         options = {"quantities": self.quantities, "cores": 1, "progressbar": False} | options
-        return pmu.estimate(self.model, random_seed=seed, **options)
+        return pmu.estimate(self.model, var_names=self.var_names, random_seed=seed, **options)
 
     def errors(self, fit):
         """Return each element's distance from its exact mean, in standard errors."""

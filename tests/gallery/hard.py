@@ -1,4 +1,4 @@
-"""Funnels and separated modes, which must be answered rightly or refused."""
+"""Funnels and separated modes, where a sampler can be wrong with no sign of it."""
 
 import numpy as np
 import pymc as pm
@@ -13,7 +13,7 @@ def neals_funnel():
         log_variance = pm.Normal("log_variance", 0, 3)
         pm.Normal("x", 0, pm.math.exp(log_variance / 2), shape=9)
     means = {"log_variance": 0.0, "x": np.zeros(9), "in_neck": stats.norm.cdf(-4, 0, 3)}
-    return Case(model, means, {"in_neck": log_variance < -4}, may_refuse=True)
+    return Case(model, means, {"in_neck": log_variance < -4})
 
 
 def centred_hierarchy():
@@ -37,7 +37,75 @@ def centred_hierarchy():
         "theta": design @ mean,
         "in_neck": average(tau < 1, log_p),
     }
-    return Case(model, means, quantities, may_refuse=True)
+    return Case(model, means, quantities)
+
+
+def _marginalised(scale, log_prior, y, sigma):
+    """Return the log posterior of a grid of scales, and each effect's mean given its scale."""
+    log_p = log_prior + stats.norm.logpdf(y, 0, np.hypot(scale, sigma))
+    return log_p, y * scale**2 / (scale**2 + sigma**2)
+
+
+def deep_funnel():
+    """The data cannot tell a small scale from none, over many orders of magnitude."""
+    y = np.random.default_rng(1).normal(0, 1.1, 30)
+    with pm.Model() as model:
+        log_scale = pm.Normal("log_scale", 0, 5)
+        pm.Normal("y", pm.Normal("x", 0, pm.math.exp(log_scale), shape=30), 1, observed=y)
+    grid, log_p = quadrature([-35, -10, -3, 0, 3])
+    each, x = _marginalised(np.exp(grid)[:, None], 0, y, 1)
+    log_p += stats.norm.logpdf(grid, 0, 5) + each.sum(axis=1)
+    return Case(model, {"log_scale": average(grid, log_p), "x": average(x, log_p)})
+
+
+def _shrinkage(centred):
+    """Signals and noise, each with a scale of its own, which a slab caps."""
+    y = np.array([0.1, -0.4, 0.9, 1.4, -2.0, 4.0, -7.0, 0.0])
+    with pm.Model() as model:
+        local = pm.LogNormal("local", -1, 1.5, shape=8)
+        scale = local / pm.math.sqrt(1 + local**2 / 9)
+        if centred:
+            beta = pm.Normal("beta", 0, scale)
+        else:
+            beta = pm.Deterministic("beta", scale * pm.Normal("z", shape=8))
+        pm.Normal("y", beta, 0.5, observed=y)
+    grid, log_p = quadrature([-12, -3, 0, 3, 10])
+    log_p += stats.norm.logpdf(grid, -1, 1.5)
+    scales = 1 / np.sqrt(np.exp(-2 * grid) + 1 / 9)
+    fits = [_marginalised(scales, log_p, each, 0.5) for each in y]
+    means = {
+        "beta": [average(mean, log_p) for log_p, mean in fits],
+        "scale": [average(scales, log_p) for log_p, _ in fits],
+    }
+    return Case(model, means, {"scale": scale}, var_names=["beta"])
+
+
+def centred_shrinkage():
+    return _shrinkage(centred=True)
+
+
+def non_centred_shrinkage():
+    return _shrinkage(centred=False)
+
+
+def indexed_effects():
+    """Groups of very unequal size, with effects that sum to zero and are indexed, then scaled."""
+    group = np.repeat(np.arange(5), [1, 2, 4, 12, 40])
+    y = np.random.default_rng(2).normal(np.array([0.6, 0.2, 1.3, 0.9, 1.1])[group], 0.7)
+    with pm.Model() as model:
+        spread, z = pm.HalfNormal("spread", 1), pm.ZeroSumNormal("z", shape=5)
+        pm.Normal("y", pm.Normal("level", 0, 3) + spread * z[group], 0.7, observed=y)
+    grid, log_p = quadrature([0, 0.5, 2, 7], order=30)
+    centring = np.eye(5) - 0.2
+    fits = [
+        Gaussian.independent(0, [3, *[1] * 5]).observe(
+            np.column_stack([np.ones(len(y)), sd * centring[group]]), y, 0.7
+        )
+        for sd in grid
+    ]
+    log_p += stats.halfnorm.logpdf(grid) + [fit.log_evidence for fit in fits]
+    mean = average([fit.mean for fit in fits], log_p)
+    return Case(model, {"spread": average(grid, log_p), "level": mean[0], "z": centring @ mean[1:]})
 
 
 def separated_modes():
@@ -46,7 +114,7 @@ def separated_modes():
     with pm.Model() as model:
         x = pm.NormalMixture("x", weights, centres, [1.0, 0.4])
     means = {"x": weights @ centres, "positive": weights @ stats.norm.sf(0, centres, [1.0, 0.4])}
-    return Case(model, means, {"positive": x > 0}, may_refuse=True)
+    return Case(model, means, {"positive": x > 0})
 
 
 def separated_modes_five_dimensions():
@@ -64,4 +132,4 @@ def separated_modes_five_dimensions():
     prior = Gaussian.independent(np.zeros(5), 4)
     fits = [prior.observe(np.eye(5), *mode) for mode in zip(centres, widths, strict=True)]
     log_p = np.log(weights) + [fit.log_evidence for fit in fits]
-    return Case(model, {"x": average([fit.mean for fit in fits], log_p)}, may_refuse=True)
+    return Case(model, {"x": average([fit.mean for fit in fits], log_p)})

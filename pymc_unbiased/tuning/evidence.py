@@ -4,52 +4,33 @@ import itertools
 
 import numpy as np
 
-from pymc_unbiased.core.errors import UnreliableEstimateError
-from pymc_unbiased.core.jit import run_rows
-from pymc_unbiased.core.recentring import LEAST_SCALE, Frame, conditional_law
+from pymc_unbiased.core.chart import IDENTITY
+from pymc_unbiased.core.recentring import Frame
 from pymc_unbiased.core.sweep import Gaussian
-from pymc_unbiased.core.target import POINT, Problem, gradients, points
+from pymc_unbiased.core.target import Problem, gradients, points, positions
 from pymc_unbiased.tuning.fit import fit_to_gradients, misfit
+from pymc_unbiased.tuning.frames import frames_at, standardised
+from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.straighten import MOST_DRAWS
 
 REWEIGHTINGS, MOST_TRIALS = 6, 4
-# Draws that keep this far above the least scale show that next to no mass lies below it.
-MARGIN = 1e3
+# Recentring costs time in every evaluation, so it may leave at most this share of the misfit.
+MISFIT_LEFT = 0.9
 
 
-def frames_at(problem: Problem, states: np.ndarray) -> Frame:
-    """Return the frame of every effect, with a row for each state."""
-    parts = np.empty((len(states), len(Frame._fields), sum(map(len, problem.effects))))
-    rows = np.require(states, requirements=["C", "W"])
-    run_rows(problem.target.frames, rows, parts.reshape(len(states), -1))
-    return Frame(*parts.transpose(1, 0, 2))
-
-
-def standardised(problem: Problem, states: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """Return copies of the model's states, with standardised effects and the gradient in them."""
-    places, result = POINT + np.concatenate(problem.effects), np.array(states)
-    center, width = conditional_law(frames_at(problem, states), *evidence)
-    result[:, places] = (states[:, places] - center) / width
-    head = result[:, : POINT + problem.layout.size + problem.continuous]
-    sources = np.hstack([head, np.tile(evidence.ravel(), (len(states), 1))])
-    run_rows(problem.target.recentre_gradient, sources, result)
-    return result
-
-
-def check_resolution(problem: Problem, states: np.ndarray) -> None:
-    """Refuse draws near the point where rounding merges an effect with its prior's location."""
+def recentre(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
+    """Start the chart afresh from recentred effects, if that brings `rows` nearer a Gaussian."""
+    problem, rows = pilots.problem, rows[:: -(-len(rows) // MOST_DRAWS)]
     if not problem.effects:
-        return
-    rows = states.reshape(-1, states.shape[-1])
-    frame = frames_at(problem, rows[:: 1 + rows.size // 2**21])
-    (lost,) = np.nonzero((frame.scale < MARGIN * LEAST_SCALE * abs(frame.location)).any(axis=0))
-    if len(lost):
-        label = problem.layout.label(int(np.concatenate(problem.effects)[lost[0]]))
-        raise UnreliableEstimateError(
-            f"The prior scale of {label} gets so small that rounding merges it with its mean, and "
-            "the density there is lost. Write it as `mu + sigma * z`, or give the scale a prior "
-            "with less mass near zero.",
-            states,
-        )
+        return kernel
+    at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
+    present = misfit(at, slopes, fit_to_gradients(at, slopes, kernel.gaussians[0]))
+    plain = pilots.with_model_gradients(rows) if kernel.chart.bends else rows
+    evidence, gaussian, left = fit_evidence(problem, plain, kernel.gaussians[0])
+    if not left < MISFIT_LEFT * present:
+        return kernel
+    return kernel.but(chart=IDENTITY._replace(evidence=evidence), gaussians=(gaussian,))
 
 
 def fit_evidence(

@@ -1,0 +1,127 @@
+"""Which variables count as effects, and that recentring them keeps the posterior."""
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy.optimize import approx_fprime
+
+import pymc_unbiased as pmu
+from pymc_unbiased.core.chart import IDENTITY
+from pymc_unbiased.core.sweep import Gaussian
+from pymc_unbiased.core.target import LOG_JACOBIAN, gradients, log_densities, points, positions
+from pymc_unbiased.execution.run import Run
+from pymc_unbiased.kernels.chains import evaluate_states
+from pymc_unbiased.model import graphs
+from pymc_unbiased.model.reading import read_model
+from pymc_unbiased.tuning.evidence import fit_evidence
+from pymc_unbiased.tuning.frames import standardised
+from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots, idle_sampler
+
+GROUP, WEIGHTS = np.array([0, 0, 1, 2, 2]), np.array([1.0, 2, 3, 4, 5])
+
+
+def z():
+    return pm.Normal("z", shape=3)
+
+
+def nested(m, s):
+    return pm.Normal("x", pm.Normal("z", m, s, shape=3)[GROUP], s)
+
+
+def used_twice(m, s):
+    effect = z()
+    return s * effect + effect**2
+
+
+def sharing_an_intercept(m, s):
+    return m + s * z()[GROUP] + s * pm.Normal("x", shape=5)
+
+
+# With m = 5 and s = 2: each effect's location, scale, factor and offset.
+FORMS = {
+    "centred": (lambda m, s: pm.Normal("z", m, s, shape=3), {"z": (5, 2, 1, 0)}),
+    "by precision": (lambda m, s: pm.Normal("z", 1, tau=s**2, shape=3), {"z": (1, 0.5, 1, 0)}),
+    "non-centred": (lambda m, s: pm.Deterministic("e", m + s * z())[GROUP], {"z": (0, 1, 2, 5)}),
+    "divided": (lambda m, s: (z() + m) / s, {"z": (0, 1, 0.5, 2.5)}),
+    "indexed first": (lambda m, s: m + s * z()[GROUP] + WEIGHTS, {"z": (0, 1, 2, 5)}),
+    "a slope": (lambda m, s: m + s * z()[GROUP] * WEIGHTS, {"z": (0, 1, 2, 0)}),
+    "a walk": (lambda m, s: m + s * z().cumsum(), {"z": (0, 1, 2, 0)}),
+    "a product": (lambda m, s: m + s * (np.ones((4, 3)) @ z()), {"z": (0, 1, 2, 0)}),
+    "log-normal": (lambda m, s: s * pm.LogNormal("z", m, s, shape=3), {"z_log__": (5, 2, 1, 0)}),
+    "student": (lambda m, s: pm.StudentT("z", 4, mu=m, sigma=s, shape=3), {"z": (5, 2, 1, 0)}),
+    "an infinite offset": (lambda m, s: pt.exp(s * z() + -np.inf), {"z": (0, 1, 2, 0)}),
+    "nested": (nested, {"x": (0, 2, 1, 0)}),
+    "sharing an intercept": (sharing_an_intercept, {"x": (0, 1, 2, 0), "z": (0, 1, 2, 0)}),
+    "a fixed scale": (lambda m, s: m + 2 * z(), {}),
+    "used twice": (used_twice, {}),
+    "scaled by an integer": (lambda m, s: pm.Poisson("n", 3) * s * z(), {}),
+    "ordered": (
+        lambda m, s: pm.Normal("z", [0, 1, 2], s, transform=pm.distributions.transforms.ordered),
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_frames_are_read_from_the_graph(name):
+    build, expected = FORMS[name]
+    with pm.Model() as model:
+        mean = build(pm.Flat("m", initval=5), pm.HalfFlat("s", initval=2))
+        pm.Potential("data", -pt.square(mean).sum())
+    problem = read_model(model, recentre=True).problem
+    at = problem._at | {x: np.zeros(3) for x in problem._at if x.name == "z"}
+    found = {x.name: graphs.evaluate(list(frame), at) for x, frame in problem._frames.items()}
+    assert set(found) == set(expected)
+    for variable, parts in expected.items():
+        for part, value in zip(found[variable], parts, strict=True):
+            np.testing.assert_allclose(part, value)
+
+
+@pytest.fixture(scope="module")
+def problem():
+    """Given its scale, each effect is normal, with information 4 and pull 4 y."""
+    with pm.Model() as model:
+        level, spread = pm.Normal("level"), pm.LogNormal("spread")
+        pm.Normal("y", level + spread * z(), 0.5, observed=[1.0, -2, 0.5])
+        pm.Normal("w", pm.Normal("x", level, spread, shape=2), 0.5, observed=[3.0, 0])
+    return read_model(model, recentre=True).problem
+
+
+def model_states(problem, count):
+    pilots = Pilots(Run(problem))
+    at = np.random.default_rng(0).normal(size=(count, problem.continuous))
+    return pilots.with_model_gradients(pilots.evaluate(at))
+
+
+def test_the_jacobian_and_the_gradient_match_differences(problem):
+    chart = IDENTITY._replace(evidence=np.random.default_rng(1).gamma(2, size=(2, 5)))
+    plain, sampler, size = model_states(problem, 1), idle_sampler(problem, chart), 7
+    inside = standardised(problem, plain, chart.evidence)
+
+    def evaluated(position):
+        states = np.zeros_like(plain)
+        positions(states, problem, chart)[:] = position
+        evaluate_states(sampler, states, NO_ROWS)
+        return states[0]
+
+    position = points(inside[0], size)
+    state = evaluated(position)
+    np.testing.assert_allclose(points(state, size), points(plain[0], size))
+    jacobian = approx_fprime(position, lambda x: points(evaluated(x), size))
+    np.testing.assert_allclose(state[LOG_JACOBIAN], np.linalg.slogdet(jacobian)[1], atol=1e-5)
+    slope = approx_fprime(position, lambda x: log_densities(s := evaluated(x)) + s[LOG_JACOBIAN])
+    np.testing.assert_allclose(gradients(inside[0], problem), slope, atol=1e-4)
+
+
+def test_normal_data_give_their_own_evidence(problem):
+    evidence, _, _ = fit_evidence(problem, model_states(problem, 300), Gaussian.standard(7))
+    np.testing.assert_allclose(evidence, [[4] * 5, 4 * np.array([1, -2, 0.5, 3, 0])], atol=1e-6)
+
+
+def test_a_scale_that_rounding_swallows_is_refused():
+    with pm.Model():
+        x = pm.Normal("x", pm.Normal("mean", 3), pm.Gamma("scale", 0.05, 1), shape=4)
+        pm.Normal("y", x, 1, observed=[3.1, 2.4, 3.6, 2.9])
+        with pytest.raises(pmu.UnreliableEstimateError, match=r"rounding merges .*mu \+ sigma"):
+            pmu.estimate(random_seed=0, cores=1, progressbar=False)
