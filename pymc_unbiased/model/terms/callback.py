@@ -36,10 +36,11 @@ class Callback:
         raise NotImplementedError
 
     @functools.cached_property
-    def slot(self) -> int:
+    def slot(self) -> Any:
+        """A NumPy integer: for each Python one, Numba would compile its callees anew."""
         slot = next(_slots)
         _callbacks[slot] = self
-        return slot
+        return np.int64(slot)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in self.__dict__.items() if name != "slot"}

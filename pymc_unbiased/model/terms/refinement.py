@@ -101,7 +101,8 @@ class Refinement(Recorded):
         record[self._low], record[self._high] = first, second
 
     def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
-        rules = (self.slot, int(self.term.is_normal), self.term.finest_level, self.term.patience)
+        term = self.term
+        rules = tuple(np.array([self.slot, term.is_normal, term.finest_level, term.patience]))
 
         def refine(record: np.ndarray, arguments: np.ndarray, order: np.ndarray) -> np.ndarray:
             return _refine(rules, record, arguments, order.item())
@@ -189,7 +190,7 @@ def _refine(
         return new
     new[SOLVED] += 1
     if level > 0 and fault != 0:
-        _complain(slot, record, new, fault, 0)
+        _complain(slot, record, new, fault, np.int64(0))
     call_python(slot, new)
     start = INPUTS + len(arguments)
     count = (len(new) - start) // 2
