@@ -1,7 +1,8 @@
 """`debias`: the limit of any sequence of approximations, without bias."""
 
+import functools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -93,8 +94,8 @@ def debias(
     Returns
     -------
     xarray.DataTree
-        ``fit["estimate"]["value"]``, its ``mcse``, the ``replicates`` and their statistics, and
-        the nodes that `level_summary` and `plot_levels` read.
+        ``fit["estimate"]["value"]``, or the dict's names, with the ``mcse``, the ``replicates`` and
+        their statistics, and the nodes that `level_summary` and `plot_levels` read.
 
     Raises
     ------
@@ -124,9 +125,12 @@ def debias(
     pilot_draws = whole_number("pilot_draws", pilot_draws, 8, 10**6)
     one_of("scheme", scheme, SCHEMES)
     survival = None if law is None else tabulate_law(law, scheme, finest_level)
-    layout, coords = _described(increment(0, stream(0, "shape")))
+    first = plain.named_parts(increment(0, stream(0, "shape")))
+    layout, coords = _described(first)
+    if coords:
+        increment = functools.partial(_aligned, increment, first)
     levels = range(COMPARED_LEVELS)[: None if finest_level is None else finest_level + 1]
-    plain.check_repeatable(increment, layout, levels[:2])
+    plain.check_draws(increment, layout, levels[:2])
 
     def identity() -> dict[str, str]:
         return {
@@ -166,16 +170,13 @@ def debias(
     return build_truncated_result(layout, truncated, attrs, coords=coords)
 
 
-def _described(first: Any) -> tuple[Layout, dict[str, Any]]:
+def _described(first: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]]:
     """Return the names, shapes and labels of an increment."""
     fields = []
     coords: dict[str, pd.Index] = {}
-    for name, value in plain.named_parts(first).items():
-        if not isinstance(name, str) or not name or "/" in name or name == "replicate":
-            raise ModelError(
-                f"`increment` returned the key {name!r}. Use text with no slash, other than "
-                '"replicate".'
-            )
+    for name, value in first.items():
+        if not isinstance(name, str) or not name or "/" in name:
+            raise ModelError(f"`increment` returned the key {name!r}. Use text with no slash.")
         shape, dims = plain.as_numbers(value, 0).shape, []
         if isinstance(value, pd.Series | pd.DataFrame):
             names = [axis.name or f"{name}_dim_{number}" for number, axis in enumerate(value.axes)]
@@ -188,6 +189,35 @@ def _described(first: Any) -> tuple[Layout, dict[str, Any]]:
                     f"`increment` returned two sets of labels for {dim!r}. Rename one."
                 )
         fields.append(Field(name, shape, dims=tuple(dims)))
+    for name in sorted({*first, *coords} & {"replicate"} | {*first} & {*coords}):
+        raise ModelError(f"The result would use the name {name!r} twice. Rename it in `increment`.")
     layout = Layout(fields)
     whole_number("The number of elements of an increment", layout.size, 1, MAX_ELEMENTS)
     return layout, {dim: labels.to_numpy() for dim, labels in coords.items()}
+
+
+def _aligned(
+    increment: Increment, first: Mapping[str, Any], level: int, rng: np.random.Generator
+) -> dict[str, Any]:
+    """Draw, and put labelled values in the order of the `first`."""
+    parts = dict(plain.named_parts(increment(level, rng)))
+    for name, value in parts.items():
+        like = first.get(name)
+        try:
+            if isinstance(value, xr.DataArray) and isinstance(like, xr.DataArray):
+                value = value.transpose(*like.dims)
+                indexes = [(value.get_index(dim), like.get_index(dim)) for dim in like.dims]
+            elif isinstance(value, pd.Series | pd.DataFrame) and type(value) is type(like):
+                indexes = list(zip(value.axes, first[name].axes, strict=True))
+            else:
+                continue
+            if value.shape == first[name].shape and not all(a.equals(b) for a, b in indexes):
+                places = np.ix_(*([own.get_loc(x) for x in wanted] for own, wanted in indexes))
+                value = value.to_numpy()[places]
+        except (KeyError, ValueError) as error:
+            raise ModelError(
+                f"The increment of `{name}` has other labels at level {level} than at level 0. "
+                "Report the same quantities at every level."
+            ) from error
+        parts[name] = value
+    return parts

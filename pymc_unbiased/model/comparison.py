@@ -21,6 +21,8 @@ type Point = dict[str, np.ndarray]
 _REACHES = 0.05 * 2.0 ** np.arange(12)
 # A drop in log density beyond which a region holds no mass that matters.
 _NEGLIGIBLE = 20.0
+# A point holds mass if it lies within these drops of the draw it came from and of a typical one.
+_NEAR_START, _NEAR_TYPICAL = 3.0, 7.0
 
 
 class Compared(NamedTuple):
@@ -173,7 +175,9 @@ class Comparison:
                     return {"outside": name}
                 if ratio == np.inf:
                     findings["barely_outside"] = name
-                elif ratio > unheard_of and density > max(start - 3, typical - 7):
+                elif ratio > unheard_of and density > max(
+                    start - _NEAR_START, typical - _NEAR_TYPICAL
+                ):
                     findings["unvisited"] = name
         return findings
 

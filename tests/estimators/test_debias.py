@@ -233,6 +233,33 @@ def test_labels_are_kept_and_the_result_survives_netcdf(tmp_path):
         pd.testing.assert_frame_equal(pmu.level_summary(loaded), pmu.level_summary(fit))
 
 
+@pytest.mark.parametrize("hold", [pd.DataFrame, xr.DataArray])
+def test_labelled_values_are_matched_by_label(hold):
+    table = pd.DataFrame([[1, 2], [3, 5]], ["a", "b"], ["c", "d"])
+
+    def increment(level, rng):
+        return hold((table.iloc[::-1, ::-1] if level % 2 else table) / 4**level)
+
+    run = partial(debias, replicates=100, pilot_draws=8)
+    assert errors_away(run(increment), table.values * 4 / 3) < 4
+    with pytest.raises(pmu.ModelError, match="other labels at level 1"):
+        run(lambda level, rng: hold(table.rename({"a": level})))
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (1e-170, "round to zero"),
+        ({"a/b": 1}, "slash"),
+        ({"replicate": 1}, "twice"),
+        ({"x": xr.DataArray([1], dims="x")}, "twice"),
+    ],
+)
+def test_a_value_that_no_result_could_hold_is_refused_at_once(value, message):
+    with pytest.raises(pmu.ModelError, match=message):
+        debias(lambda level, rng: value, replicates=100)
+
+
 def test_a_dict_gives_a_result_for_each_name():
     def increment(level, rng):
         parts = {"mass": halving(level, rng), "flux": pd.Series({"in": 1, "out": 2}) / 4**level}
@@ -274,6 +301,24 @@ def test_a_short_run_tells_an_infinite_variance_from_a_long_tail(name):
         except pmu.UnreliableEstimateError:
             refusals += 1
     assert refusals <= 1 if has_variance else refusals >= 9
+
+
+def test_a_checkpoint_keeps_the_further_draws_from_a_tail(tmp_path):
+    calls = []
+
+    def increment(level, rng):
+        calls.append(level)
+        return rng.pareto(1.5) / 4**level
+
+    messages = set()
+    for _ in range(2):
+        calls.clear()
+        with pytest.raises(pmu.UnreliableEstimateError) as caught:
+            debias(increment, replicates=1000, checkpoint=tmp_path / "run")
+        messages.add(str(caught.value))
+    assert caught.value.result.attrs["pilot_cost"] > 10_000
+    assert len(messages) == 1
+    assert len(calls) < 20
 
 
 def test_moments_of_wide_draws_far_from_zero():

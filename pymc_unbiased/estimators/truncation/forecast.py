@@ -11,6 +11,11 @@ EXTRAPOLATED_LEVELS = 48
 # A level's estimate counts against the trend of earlier levels as its draws do against these.
 TREND_DRAWS = 2.0
 REWEIGHTINGS = 12
+# Estimates that cancel must not starve a level, so its term is at least this share of E Δ².
+LEAST_TERM = 0.1
+# A level 0 that seemed constant counts as this share of the largest term, and a later level that
+# seemed zero gets this share of the work of the one before.
+CONSTANT_TERM, WORK_OF_ZEROS = 1e-4, 1 / 8
 
 
 class Forecast(NamedTuple):
@@ -86,9 +91,13 @@ def forecast(
 
 def expected_cost(used: np.ndarray, costs: np.ndarray, growth: float) -> float:
     """Return the mean cost of a replicate, with `costs` continued at their rate of growth."""
-    beyond = np.arange(1, len(used) - len(costs) + 1)
-    log_costs = np.append(np.log2(costs), np.log2(costs[-1]) + growth * beyond)[: len(used)]
+    log_costs = _log_costs(costs, growth, len(used))
     return float(np.exp2(np.minimum(np.log2(used) + log_costs, 900)).sum())
+
+
+def _log_costs(costs: np.ndarray, growth: float, levels: int) -> np.ndarray:
+    beyond = np.arange(1, levels - len(costs) + 1)
+    return np.append(np.log2(costs), np.log2(costs[-1]) + growth * beyond)[:levels]
 
 
 def best_law(
@@ -104,15 +113,13 @@ def best_law(
 
     Variances are relative to `scale`, or else to the least that each quantity could have.
     """
-    beyond = np.arange(1, len(predicted.terms) - len(costs) + 1)
-    all_costs = np.append(costs, costs[-1] * 2.0 ** (growth * beyond)) / costs[0]
+    all_costs = np.exp2(_log_costs(costs / costs[0], growth, len(predicted.terms)))
     if scale is None:
         scale = (np.sqrt(all_costs) @ np.sqrt(np.abs(predicted.terms))) ** 2
 
     def law_for(weights: np.ndarray) -> np.ndarray:
         terms, second = predicted.terms @ weights, predicted.second @ weights
-        # Estimates that cancel must not starve a level.
-        terms[1:] = np.maximum(terms[1:], 0.1 * second[1:])
+        terms[1:] = np.maximum(terms[1:], LEAST_TERM * second[1:])
         terms[0] = max(terms[0], -0.5 * terms[1:2].sum())
         terms = _without_zeros(terms, all_costs)
         if scheme != "single_term":
@@ -136,11 +143,12 @@ def best_law(
 
 
 def _without_zeros(terms: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """Give levels that seemed exactly zero a share of the work, falling eightfold each time."""
+    """Give levels that seemed exactly zero a share of the work."""
     terms = terms.copy()
     if terms[0] == 0:
-        terms[0] = 1e-4 * terms.max() or 1.0
+        terms[0] = CONSTANT_TERM * terms.max() or 1.0
     for level in range(1, len(terms)):
         if terms[level] <= 0:
-            terms[level] = abs(terms[level - 1]) * min(1, costs[level - 1] / costs[level]) / 64
+            cheaper = min(1, costs[level - 1] / costs[level])
+            terms[level] = abs(terms[level - 1]) * cheaper * WORK_OF_ZEROS**2
     return np.maximum(terms, 1e-200, where=terms >= 0, out=terms)

@@ -21,6 +21,11 @@ FEWEST_DRAWS = 8
 CHUNKS_PER_LEVEL = 8
 # Only the last round settles for so few standard errors, since every look is a chance to err.
 LAST_PROOF = 2.0
+# The nearer the two rates, the more a law loses by an error in β. One round will do if they lie
+# this many standard errors apart.
+WELL_APART = 10
+# By this much β must also beat a cost that does not grow.
+LEAST_RATE = 0.01
 
 
 class Pilot(NamedTuple):
@@ -72,8 +77,9 @@ def run_pilot(
             break
         seeks_events = round_ < 2 and tactics.steepest == math.inf and evidence.may_hide_events()
         is_unsettled = seeks_events or evidence.is_slowing()
-        # The nearer the two rates, the more a law loses by an error in them.
-        is_rough = round_ == 0 and 10 * evidence.rate_error > evidence.rate - evidence.growth
+        is_rough = (
+            round_ == 0 and WELL_APART * evidence.rate_error > evidence.rate - evidence.growth
+        )
         if pilot.refusal is None and not is_unsettled and not (is_rough and needs_rate):
             break
         # Increments may begin to shrink late, so even clear failure is given deeper rounds.
@@ -99,7 +105,7 @@ def run_pilot(
 
 
 def _needed(evidence: Evidence) -> float:
-    return (1 + MARGIN) * evidence.growth + 0.01
+    return (1 + MARGIN) * evidence.growth + LEAST_RATE
 
 
 def _objection(evidence: Evidence, survival: np.ndarray | None, proof: float) -> str | None:

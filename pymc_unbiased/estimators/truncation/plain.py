@@ -16,6 +16,7 @@ from pymc_unbiased.execution.seeds import stream
 
 type Increment = Callable[[int, np.random.Generator], ArrayLike | Mapping[str, ArrayLike]]
 
+SMALLEST = 1e-140
 # An iterative solver that starts from its last solution may differ by this much.
 REPEATABLE = 1e-5
 # Another machine may round the digits after these bits differently.
@@ -74,12 +75,18 @@ def _flat(value: Any, layout: Layout, level: int) -> np.ndarray:
     return layout.flatten(parts)
 
 
-def check_repeatable(increment: Increment, layout: Layout, levels: range) -> None:
-    """Workers would each get a copy of any other generator, and repeat one another's draws."""
+def check_draws(increment: Increment, layout: Layout, levels: range) -> None:
+    """Refuse, before any work, what would give a wrong error bar."""
     first, second = (
         np.array([draw_plain(increment, layout, n, 1, stream(0, "again"))["value"] for n in levels])
         for _ in range(2)
     )
+    if 0 < abs(first).max() < SMALLEST:
+        raise ModelError(
+            f"The increments are below {SMALLEST:g}, so their squares and the error bar would "
+            "round to zero. Multiply them by a constant."
+        )
+    # Workers would each get a copy of any other generator, and repeat one another's draws.
     if np.isfinite([first, second]).all() and (
         abs(first - second).max() > REPEATABLE * abs(first).max()
     ):
