@@ -202,16 +202,16 @@ def _aligned(
     """Draw, and put labelled values in the order of the `first`."""
     parts = dict(plain.named_parts(increment(level, rng)))
     for name, value in parts.items():
-        like = first.get(name)
+        like: Any = first.get(name)
         try:
             if isinstance(value, xr.DataArray) and isinstance(like, xr.DataArray):
                 value = value.transpose(*like.dims)
                 indexes = [(value.get_index(dim), like.get_index(dim)) for dim in like.dims]
             elif isinstance(value, pd.Series | pd.DataFrame) and type(value) is type(like):
-                indexes = list(zip(value.axes, first[name].axes, strict=True))
+                indexes = list(zip(value.axes, like.axes, strict=True))
             else:
                 continue
-            if value.shape == first[name].shape and not all(a.equals(b) for a, b in indexes):
+            if value.shape == like.shape and not all(a.equals(b) for a, b in indexes):
                 places = np.ix_(*([own.get_loc(x) for x in wanted] for own, wanted in indexes))
                 value = value.to_numpy()[places]
         except (KeyError, ValueError) as error:
