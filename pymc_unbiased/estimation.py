@@ -14,8 +14,10 @@ from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
 from pymc_unbiased.estimators.error_bars import effective_sizes, standard_errors
 from pymc_unbiased.estimators.lagged import replicate
-from pymc_unbiased.estimators.planning import Request, Sizing, count_replicates, make_plan
+from pymc_unbiased.estimators.planning import make_plan
 from pymc_unbiased.estimators.reliability import doubt
+from pymc_unbiased.estimators.request import Request
+from pymc_unbiased.estimators.sizing import Sizing, count_replicates
 from pymc_unbiased.estimators.truncation.costs import doubling_cost
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed

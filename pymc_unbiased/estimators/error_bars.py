@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_unbiased.estimators.planning import Sizing
+from pymc_unbiased.estimators.sizing import Sizing
 
 # An event of probability 3 / n goes unseen in n effective draws once in twenty runs, so an
 # event that was never seen gets a standard error of half that.

@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_unbiased.core.target import Problem
-from pymc_unbiased.estimators.planning import Sizing
+from pymc_unbiased.estimators.sizing import Sizing
 
 # Under a geometric tail the longest meeting time is a few times the 90% quantile.
 LONGEST_MEETING = 50

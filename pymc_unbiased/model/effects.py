@@ -1,6 +1,6 @@
 """Find a model's random effects, whose spread follows other variables."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +10,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.transforms import LogTransform, ZeroSumTransform
 from pytensor.compile.ops import ViewOp
-from pytensor.graph import Apply, Variable, ancestors
+from pytensor.graph import Apply, Variable, ancestors, graph_inputs
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
@@ -38,38 +38,46 @@ def find_effects(
 ) -> dict[Variable, Frame]:
     """Return the frames of effects, by input. None depends on an effect; larger ones come first."""
     families = {rv: family for rv in model.free_RVs if (family := _family(model, rv))}
-    own = {rv: inputs[model.rvs_to_values[rv]] for rv in families}
     users = _users(model)
-    found = {rv: _frame(model, rv, families[rv], users) for rv in families}
+    found = {rv: _frame(model, rv, family, users) for rv, family in families.items()}
     found = {rv: frame for rv, frame in found.items() if _hubs(model, frame.scale, frame.factor)}
-    chosen: dict[Variable, Frame] = {}
-    hubs: set[Variable] = set()
+    intercepts = Counter(hub for frame in found.values() for hub in _hubs(model, frame.offset))
+    own = {rv: inputs[model.rvs_to_values[rv]] for rv in found}
+    integers = {inputs[value] for value in model.discrete_value_vars}
+    frames: dict[Variable, Frame] = {}
+    read: set[Variable] = set()
     for rv in sorted(found, key=lambda rv: -at[own[rv]].size):
-        frame = found[rv]
+        x, frame = own[rv], found[rv]
+        if x in read or not at[x].size or len(frames) == MOST_VARIABLES:
+            continue
         # An intercept that several effects share cannot be taken up by each of them.
-        taken = _hubs(model, *(found[other].offset for other in found if other is not rv))
-        if not _hubs(model, frame.offset).isdisjoint([*found, *taken]):
+        if any(hub in found or intercepts[hub] > 1 for hub in _hubs(model, frame.offset)):
             frame = frame._replace(offset=pt.zeros(()))
-        needed = _hubs(model, *frame)
-        usable = all(x.dtype.startswith("float") for x in needed) and not graphs.calls_python(frame)
-        if usable and rv not in hubs | needed and needed.isdisjoint(chosen) and at[own[rv]].size:
-            chosen[rv], hubs = frame, hubs | needed
-        if len(chosen) == MOST_VARIABLES:
-            break
-    parts = [part for frame in chosen.values() for part in frame]
-    parts = graphs.freeze(model.replace_rvs_by_values(parts), inputs)
-    shapes = graphs.shapes_at(dict(enumerate(parts)), at)
-    frames = {}
-    for number, rv in enumerate(chosen):
-        places, shape = range(4 * number, 4 * number + 4), own[rv].type.shape
-        # A factor longer than its variable, as when a scalar multiplies data, frames nothing.
-        if all(_fits(shapes[place], shape) for place in places):
-            known = [pt.specify_shape(parts[place], shapes[place]) for place in places]
-            frames[own[rv]] = Frame(*(part.astype("float64") for part in known))
+        if graphs.calls_python(frame):
+            continue
+        frame = _frozen(model, frame, inputs, at)
+        # Only now are a transform's bounds in view, which may read an effect too.
+        sources = set(graph_inputs(frame))
+        fits = all(_fits(part.type.shape, x.type.shape) for part in frame)
+        if fits and sources.isdisjoint([x, *frames, *integers]):
+            frames[x], read = frame, read | sources
     return frames
 
 
+def _frozen(
+    model: Any, frame: Frame, inputs: Mapping[Variable, Variable], at: Mapping[Variable, Any]
+) -> Frame:
+    """Return the frame in terms of `inputs`, with every shape known."""
+    frozen = graphs.freeze(model.replace_rvs_by_values(list(frame)), inputs)
+    parts = dict(zip(frame._fields, frozen, strict=True))
+    shapes = graphs.shapes_at(parts, at)
+    return Frame(
+        *(pt.specify_shape(x, shapes[name]).astype("float64") for name, x in parts.items())
+    )
+
+
 def _fits(shape: Sequence[int], target: Sequence[int]) -> bool:
+    """Return whether `shape` broadcasts to `target`, as a factor that is data may not."""
     pairs = zip(shape[::-1], target[::-1], strict=False)
     return len(shape) <= len(target) and all(length in (1, wanted) for length, wanted in pairs)
 

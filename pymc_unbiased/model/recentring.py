@@ -25,7 +25,8 @@ def recentring_routines(
     """
     point = {x: offsets[x] for x in probe}
     size, count = sum(x.size for x in probe.values()), sum(probe[x].size for x in frames)
-    evidence, effects, described, done = {}, {}, [], 0
+    evidence: dict[Variable, int] = {}
+    effects, described, done = {}, [], 0
     log_jacobian = pt.zeros((), "float64")
     for x, frame in frames.items():
         own = {x.type(): POINT + size + continuous + row * count + done for row in range(2)}

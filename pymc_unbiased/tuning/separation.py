@@ -70,10 +70,11 @@ def _run_on(pilots: Pilots, kernel: Kernel, states: np.ndarray) -> tuple[Kernel,
 def _merge(problem: Problem, found: Sequence[_Mode]) -> list[_Mode]:
     """Join each mode to the first whose last run mingles with its own."""
     merged: list[_Mode] = []
+    size = problem.continuous
     for mode in found:
         for home in merged:
-            seen = (points(x.trace.states, problem.continuous) for x in (home, mode))
-            if modes.overlap(*map(np.concatenate, seen), home.climbers[0].gaussian):
+            first, second = (points(x.trace.states, size).reshape(-1, size) for x in (home, mode))
+            if modes.overlap(first, second, home.climbers[0].gaussian):
                 home.climbers.extend(mode.climbers)
                 break
         else:

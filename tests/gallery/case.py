@@ -22,8 +22,9 @@ class Case:
 
     def estimate(self, seed, **options):
         """Run `estimate` on one core, with default settings but for `options`."""
-        options = {"quantities": self.quantities, "cores": 1, "progressbar": False} | options
-        return pmu.estimate(self.model, var_names=self.var_names, random_seed=seed, **options)
+        asked = {"var_names": self.var_names, "quantities": self.quantities}
+        options = asked | {"cores": 1, "progressbar": False} | options
+        return pmu.estimate(self.model, random_seed=seed, **options)
 
     def errors(self, fit):
         """Return each element's distance from its exact mean, in standard errors."""

@@ -34,6 +34,11 @@ def used_twice(m, s):
     return s * effect + effect**2
 
 
+def bounded_by_an_effect(m, s):
+    effect = pm.Normal("z", m, s, shape=3)
+    return pm.Normal("x", 0, pm.Uniform("u", 0, 4 + (effect**2).sum()), shape=5)
+
+
 def sharing_an_intercept(m, s):
     return m + s * z()[GROUP] + s * pm.Normal("x", shape=5)
 
@@ -53,6 +58,7 @@ FORMS = {
     "an infinite offset": (lambda m, s: pt.exp(s * z() + -np.inf), {"z": (0, 1, 2, 0)}),
     "nested": (nested, {"x": (0, 2, 1, 0)}),
     "sharing an intercept": (sharing_an_intercept, {"x": (0, 1, 2, 0), "z": (0, 1, 2, 0)}),
+    "bounded by an effect": (bounded_by_an_effect, {"x": (0, 2, 1, 0)}),
     "a fixed scale": (lambda m, s: m + 2 * z(), {}),
     "used twice": (used_twice, {}),
     "scaled by an integer": (lambda m, s: pm.Poisson("n", 3) * s * z(), {}),
