@@ -62,6 +62,9 @@ TACTICS = Tactics(
     tail_effort=0,
 )
 PYTHON_TACTICS = TACTICS._replace(pilot_draws=32, block_sizes=(2, 32), fewest=128)
+# With the gaps, an effective draw costs at least about this many evaluations. A level is not tuned
+# for more draws than the budget can buy.
+PRICE_OF_A_DRAW = 20
 MODEST_DRAWN_VALUES = 20_000_000
 # Chains from a tuned level's draws settle at a deeper level for this many draws.
 SETTLING_DRAWS = 100
@@ -132,7 +135,8 @@ def _given_points(job: Job, level: int) -> np.ndarray | None:
 
 def _survey(job: Job, pilots: Pilots, level: int) -> tuple[Survey, np.ndarray | None]:
     model, reading = job.levels.model(level), job.levels.reading(level)
-    request = job.request._replace(draws=0, budget=pilots.budget)
+    ambition = min(job.request.target_ess, pilots.budget / PRICE_OF_A_DRAW)
+    request = job.request._replace(draws=0, budget=pilots.budget, target_ess=ambition)
     return tune_and_survey(pilots, model, reading, request, _given_points(job, level))
 
 

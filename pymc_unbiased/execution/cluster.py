@@ -49,11 +49,21 @@ class QuietExecutor(Executor):
         remote = self._client.submit(function, *args, pure=False, **kwargs)
 
         async def fetch() -> Any:
-            return await remote
+            try:
+                return await remote
+            finally:
+                remote.release()
 
-        local = asyncio.run_coroutine_threadsafe(fetch(), self._client.loop.asyncio_loop)
-        local.add_done_callback(lambda _: remote.release())
-        return local
+        async def finish() -> Any:
+            try:
+                await remote.exception()
+            except asyncio.CancelledError:
+                remote.release()
+                raise
+            # Dask fetches results together, so cancelling one fetch would cancel them all.
+            return await asyncio.shield(fetch())
+
+        return asyncio.run_coroutine_threadsafe(finish(), self._client.loop.asyncio_loop)
 
 
 class DaskPool(Pool):

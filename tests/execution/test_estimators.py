@@ -180,6 +180,23 @@ def test_a_stopped_run_keeps_its_work_and_leaves_no_workers(tmp_path, free_worke
         time.sleep(0.05)
 
 
+def test_cancelling_a_dask_task_spares_one_that_is_fetched_with_it(client):
+    executor = QuietExecutor(client)
+    # Dask fetches waiting results together, so hold them up until one has been cancelled.
+    permits = client._gather_semaphore._value
+    for _ in range(permits):
+        client.sync(client._gather_semaphore.acquire)
+    cancelled, kept = executor.submit(abs, -1), executor.submit(abs, -2)
+    too_late = after(30)
+    while len(client._gather_keys or ()) < 2 and not too_late():
+        time.sleep(0.01)
+    cancelled.cancel()
+    for _ in range(permits):
+        client.loop.add_callback(client._gather_semaphore.release)
+    assert kept.result() == 2
+    assert client.submit(abs, -3).result() == 3
+
+
 def test_dask_tasks_cancelled_as_they_finish_log_no_error(client, caplog):
     executor = QuietExecutor(client)
     for number in range(60):
