@@ -1,5 +1,6 @@
 """Kernels for models without a gradient, and how their pilots reach the posterior."""
 
+import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,8 +21,9 @@ from pymc_unbiased.tuning.pilots import Pilots
 FEW_COORDINATES, COLD_STARTS = 32, 2
 WINDOW = 24  # iterations that a pilot runs around its first fit
 FEWEST_DEGREES = 4
-# How often to jump among many coordinates, and how much wider than the fit among few.
-RARE_JUMPS, JUMP_WIDENING = 0.05, 2.0
+RARE_JUMPS = 0.05  # the most often to jump among many coordinates
+# Among few, this share of the jumps widen the fit by this factor.
+WIDE_SHARE, JUMP_WIDENING = 0.75, 2.0
 # Further pCN moves: the chance of each in an iteration, and the factor by which it widens the fit.
 WIDER_MOVES = ((0.05, 3.0), (0.15, 1.6))
 
@@ -86,10 +88,12 @@ class GradientFreeKernel(Kernel):
             if self.jumps:
                 rate = self.jumps if more else min(self.jumps, RARE_JUMPS)
                 others.append(move(INDEPENDENCE, rate, degrees=degrees))
-        elif self.jumps:
+        elif self.jumps and not more:
             # A tail that is only exponential, as of a scale near zero, outweighs the fit's own.
-            wide = widening(gaussian, JUMP_WIDENING)
-            others.insert(0, move(INDEPENDENCE, self.jumps, degrees=FEWEST_DEGREES, widening=wide))
+            jump = functools.partial(move, INDEPENDENCE, degrees=FEWEST_DEGREES)
+            wide = jump(WIDE_SHARE * self.jumps, widening=widening(gaussian, JUMP_WIDENING))
+            plain = jump((1 - WIDE_SHARE) * self.jumps)
+            others = [wide, *(plain if row[0] == INDEPENDENCE else row for row in others)]
         if self.choice.step_size is None and not self.choice.independent:
             others += [
                 move(CRANK_NICOLSON, rate, step=self.step, widening=widening(gaussian, factor))

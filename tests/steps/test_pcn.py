@@ -262,3 +262,15 @@ def test_estimate_weighs_a_solvers_two_modes():
     mean = np.average(grid, weights=stats.norm.pdf(grid, 0.3) * stats.norm.pdf(grid**2, 4, 0.1))
     assert fit.attrs["modes"] == 2
     assert abs(fit.estimate["u"] - mean) < LIMIT * fit.mcse["u"]
+
+
+def test_an_exponential_tail_does_not_trap_coupled_chains():
+    """The log of an offset that may be zero has such a tail. Unwidened jumps fail one run in 8."""
+    times = np.linspace(0, 5, 20)
+    counts = np.random.default_rng(0).poisson(30 * np.exp(-0.8 * times) + 1)
+    with pm.Model():
+        decay = pm.LogNormal("a", 3, 1) * pm.math.exp(-pm.LogNormal("k") * times)
+        pm.Poisson("y", decay + pm.HalfFlat("c"), observed=counts)
+        options = {"step": pmu.PCN, "draws": 0, "cores": 1, "progressbar": False}
+        fits = [pmu.estimate(random_seed=seed, **options) for seed in range(16)]
+    assert np.quantile([fit.attrs["ess"] for fit in fits], 0.25) > 2000
