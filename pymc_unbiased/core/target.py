@@ -69,6 +69,10 @@ class Problem(Protocol):
         """That of the point."""
 
     @property
+    def costly(self) -> bool:
+        """Whether evaluations are worth saving, as judged from the model and never by a clock."""
+
+    @property
     def target(self) -> Target: ...
 
 

@@ -8,13 +8,14 @@ from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.estimators.lagged import replicate
 from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.sizing import (
+    COSTLY_PLENTY,
     FEWEST_REPLICATES,
     USUAL_REPLICATES,
     Sizing,
     measure,
     steady_iterations,
 )
-from pymc_unbiased.estimators.survey import CHAINS, Survey, search, survey
+from pymc_unbiased.estimators.survey import CHAINS, Survey, economise, search, survey
 from pymc_unbiased.estimators.tails import check_tails
 from pymc_unbiased.tuning.frames import check_resolution
 from pymc_unbiased.tuning.kernel import Kernel
@@ -42,7 +43,7 @@ USUAL_VALUES = 2e7
 # most. Between those, they are this share of the run.
 FEWEST_TRIALS, USUAL_TRIALS, WARY_TRIALS, MOST_TRIALS, TRIAL_SHARE = 4, 24, 200, 1000, 0.05
 # Evaluations in a block: enough to hide the cost of starting one.
-BLOCK_COST, PYTHON_BLOCK_COST, LARGEST_BLOCK = 8000, 400, 256
+BLOCK_COST, COSTLY_BLOCK_COST, LARGEST_BLOCK = 8000, 400, 256
 
 
 def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: Request) -> Survey:
@@ -61,6 +62,9 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
     if request.ambition * found.price > WORTH_A_SEARCH * CHAINS * trial_rows * thin * found.cost:
         found = survey(pilots, kernel, found.states[:, -1], trial_rows, thin)
         kernel = search(pilots, found, request.ambition)
+    elif problem.costly and request.replicates is None:
+        regardless = CHAINS * rows * thin + USUAL_REPLICATES * SHORTEST
+        kernel = economise(pilots, found, COSTLY_PLENTY * request.target_ess, regardless)
     found = survey(pilots, kernel, found.states[:, -1], rows, thin)
     check_resolution(problem, found.states)
     check_tails(pilots, found)
@@ -86,7 +90,7 @@ def make_plan(
     # A lag as long as the average costs nothing more, and keeps the corrections' weights small.
     lag = request.lag or max(length, settled)
     cost = found.cost * (max(burn_in + length, lag + times.mean()) + times.mean())
-    block_cost = PYTHON_BLOCK_COST if pilots.problem.calls_python else BLOCK_COST
+    block_cost = COSTLY_BLOCK_COST if pilots.problem.costly else BLOCK_COST
     block_size = int(np.clip(block_cost / cost, 1, LARGEST_BLOCK))
     plan = trial._replace(burn_in=burn_in, lag=lag, length=length, block_size=block_size)
 

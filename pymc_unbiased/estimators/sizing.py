@@ -22,8 +22,8 @@ MARGIN, COST_MARGIN = 1.4, 1.05
 # The variance of the average is to be known to about one part in the root of this.
 STEADINESS = 200
 # Steadiness may ask for this many times the survey's iterations. Beyond PLENTY times the target,
-# the error bar's allowance for unseen excursions protects more cheaply; sooner with a solver.
-MOST_SURVEYS, PLENTY, PYTHON_THRIFT = 12, 40, 4
+# the error bar's allowance for unseen excursions protects more cheaply.
+MOST_SURVEYS, PLENTY, COSTLY_PLENTY = 12, 40, 2
 # A rare event is rough however long the run, and has an allowance of its own.
 EVENT_ROUGHNESS = 20
 # The most effective draws that are spent to make one unseen excursion negligible.
@@ -53,9 +53,9 @@ def steady_iterations(problem: Problem, found: Survey, ambition: float) -> float
     roughness[problem.stepped] = np.minimum(roughness[problem.stepped], EVENT_ROUGHNESS)
     surveyed = found.thin * found.states.shape[0] * found.states.shape[1]
     iterations = min(STEADINESS * roughness.max(), MOST_SURVEYS * surveyed)
+    if problem.costly:
+        return min(iterations, max(surveyed / 2, COSTLY_PLENTY * ambition * found.slowness))
     plenty = max(2 * surveyed, PLENTY * ambition * found.slowness)
-    if problem.calls_python:
-        return min(iterations, plenty / PYTHON_THRIFT)
     # Run until one unseen excursion could no longer outweigh the error bar.
     known, slowness = found.each_slowness > 0, max(found.plain_slowness, 1.0)
     excursions = found.reach[known] ** 2 / found.variance[known]

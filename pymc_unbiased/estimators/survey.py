@@ -18,6 +18,8 @@ CHAINS, POOL = 4, 256
 SEARCH_SHARE = 0.2
 # An iteration's fixed work, in evaluations.
 OVERHEAD = 1.0
+# One step that replaces two is this much longer than each, and must be accepted this often.
+LONGER_STEP, LEAST_ACCEPTANCE = 1.6, 0.7
 
 
 class Survey(NamedTuple):
@@ -121,6 +123,18 @@ def search(pilots: Pilots, first: Survey, target_ess: float) -> Kernel:
                 break
             best = trial
     return best.kernel
+
+
+def economise(pilots: Pilots, first: Survey, target_ess: float, regardless: int) -> Kernel:
+    """Take one long step in place of two, if cheaper with `regardless` iterations added."""
+    kernel = first.kernel
+    if kernel.steps != 2:
+        return kernel
+    step = min(LONGER_STEP * kernel.angle / 2, QUARTER_TURN)
+    single = kernel.but(step=step, angle=step)
+    trial = survey(pilots, single, first.states[:, -1], first.states.shape[1], first.thin)
+    cost, trial_cost = (x.cost * (regardless + target_ess * x.slowness) for x in (first, trial))
+    return single if trial.acceptance > LEAST_ACCEPTANCE and trial_cost < cost else kernel
 
 
 def _varied(kernel: Kernel, setting: str, factor: float) -> Kernel | None:

@@ -114,11 +114,14 @@ def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
 def evaluate_proposals(sampler: Sampler, chains: int) -> None:
     """Evaluate each chain's proposal, once only if they coincide."""
     first, second = proposal(sampler, np.int64(0)), proposal(sampler, np.int64(1))
-    evaluate(sampler, first)
-    if chains == 2 and same_point(sampler, first, second):
-        copy(first, second)
-    elif chains == 2:
-        evaluate(sampler, second)
+    gradient_is_free = sampler.density == sampler.gradient and not len(sampler.differenced)
+    for chain in range(chains):
+        if chain == 1 and same_point(sampler, first, second):
+            copy(first, second)
+        elif gradient_is_free:
+            evaluate_with_gradient(sampler, proposal(sampler, chain))
+        else:
+            evaluate(sampler, proposal(sampler, chain))
 
 
 @inner

@@ -26,6 +26,8 @@ from pymc_unbiased.model.terms.records import Records, has_brackets
 MAX_DIMENSION, MAX_QUANTITIES = 100_000, 1_000_000
 # Finite differences fill in for a few coordinates without a gradient, among many with one.
 DIFFERENCED_SHARE = 0.2
+# Instructions in an evaluation, some 50 microseconds' worth, above which they rule a default run.
+COSTLY_WORK = 500_000
 
 
 class CompiledModel:
@@ -233,6 +235,10 @@ class CompiledModel:
             differenced=np.array(self._differenced),
             **{name: address.get(name, 0) for name in Target._field_defaults},
         )
+
+    @property
+    def costly(self) -> bool:
+        return self.calls_python or any(x.work > COSTLY_WORK for x in self._routines.values())
 
     def data_digest(self) -> str:
         outputs = [output for listed in self._outputs.values() for output, _, _ in listed]

@@ -29,6 +29,7 @@ from pymc_unbiased.core.jit import ROUTINE_SIGNATURE, pointer
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.rewrites import FAST_MODE
 from pymc_unbiased.model.rewrites.expressions import UnsupportedError
+from pymc_unbiased.model.rewrites.kernel import Kernel
 from pymc_unbiased.model.rewrites.partition import KernelRewriter
 from pymc_unbiased.model.rewrites.whole import whole_kernel
 
@@ -54,8 +55,9 @@ class Routine:
         places = [(offset, size) for _, offset, size in outputs]
         mode = mode.including("local_check_parameter_to_ninf_switch")
         with pytensor.config.change_flags(mode=mode), np.errstate(all="ignore"):
-            lines, names, key, self._data = _translate(graph, list(inputs.values()), places, mode)
-        self._code = _compile(lines, names, key)
+            program = _translate(graph, list(inputs.values()), places, mode)
+        self._code = _compile(program.lines, program.names, program.key)
+        self._data, self.work = program.data, program.work
         entry = self._code.library.get_pointer_to_function(self._code.fndesc.llvm_func_name)
         self._table = np.array([entry, *(data.ctypes.data for data in self._data)], np.int64)
         self.address: int = self._table.ctypes.data
@@ -101,6 +103,7 @@ class _Program(NamedTuple):
     names: dict[str, Any]
     key: str | None
     data: list[np.ndarray]
+    work: int  # about how many instructions a call executes
 
 
 def _translate(
@@ -111,8 +114,8 @@ def _translate(
     for rewriter in mode.optdb.query(mode._optimizer):
         if isinstance(rewriter, KernelRewriter):
             with contextlib.suppress(UnsupportedError):
-                run, data, key = whole_kernel(graph, offsets, places, mode)
-                return _Program(["run(source, destination, table)"], {"run": run}, key, data)
+                run, data, key, work = whole_kernel(graph, offsets, places, mode)
+                return _Program(["run(source, destination, table)"], {"run": run}, key, data, work)
         SequentialGraphRewriter(rewriter, failure_callback=SequentialGraphRewriter.warn)(graph)
     return _by_pytensor(graph, offsets, places)
 
@@ -143,7 +146,9 @@ def _by_pytensor(
         warnings.filterwarnings("ignore", "Numba will use object mode")
         function, key = numba_funcify_ensure_cache(graph)
     names = {"carray": numba.carray, "farray": numba.farray, "np": np, "pointer": pointer}
-    return _Program(lines, names | {"graph": function, "store": _store}, key, data)
+    kernels = [node.op for node in graph.apply_nodes if isinstance(node.op, Kernel)]
+    work = sum(op.signature.work for op in kernels) + sum(array.size for array in data)
+    return _Program(lines, names | {"graph": function, "store": _store}, key, data, work)
 
 
 def _lift_data(graph: FunctionGraph) -> list[np.ndarray]:

@@ -45,7 +45,8 @@ def tune(
         if kernel.choice.from_prior:
             return reach_agreement(pilots, kernel, find_starts(PILOTS), patience, 0.0)
         ascend = climb_by_newton
-    cheap = problem.follows_gradient and problem.layout.size <= 32 and pilots.budget > 5e4
+    small = problem.follows_gradient and problem.layout.size <= 32
+    cheap = small and not problem.costly and pilots.budget > 5e4
     count = 2 * PILOTS if cheap else PILOTS if pilots.budget > 2e4 else PILOTS // 2
     starts = scatter(pilots, find_starts(count))
     climbers = ascend(pilots, kernel, starts)

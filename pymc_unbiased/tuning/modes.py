@@ -13,7 +13,8 @@ from pymc_unbiased.tuning.pilots import Pilots
 # Two pilots are in different modes if the log density between them dips by more than this.
 VALLEY = 4.0
 ALONG = np.array([0.0, 0.2, 0.4, 0.5, 0.6, 0.8, 1.0])
-SCOUTS, WALK = 256, np.array([0.0, 0.15, 0.3, 0.45, 0.6, 0.8])
+SCOUTS, COSTLY_SCOUTS = 256, 32
+WALK = np.array([0.0, 0.15, 0.3, 0.45, 0.6, 0.8])
 
 
 def scout(pilots: Pilots, climbers: Sequence[Climber], starts: np.ndarray, most: int) -> np.ndarray:
@@ -24,7 +25,7 @@ def scout(pilots: Pilots, climbers: Sequence[Climber], starts: np.ndarray, most:
     """
     problem, rng = pilots.problem, pilots.rng()
     size = problem.continuous
-    count = int(min(SCOUTS // (1 + 7 * problem.calls_python), pilots.budget / 400, 2e5 // size))
+    count = int(min(COSTLY_SCOUTS if problem.costly else SCOUTS, pilots.budget / 400, 2e5 // size))
     if not count:
         return starts[:0]
     at = points(starts, size)

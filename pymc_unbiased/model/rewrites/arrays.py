@@ -103,6 +103,7 @@ class Call(Task):
 
     name: str
     views: list[View]
+    work: int  # about as much as this many instructions
 
 
 def read(place: Place) -> Expression:

@@ -31,6 +31,8 @@ class Assembly:
 
     def __init__(self) -> None:
         self.lines: list[str] = []
+        self.work = 0  # about how many instructions a call executes
+        self._repeats = 1
         self._entry: list[str] = []
         self._declarations: dict[str, None] = {}
         self._serial = count()
@@ -55,6 +57,7 @@ class Assembly:
         """`code` may hold `{type}`, the type of its result."""
         value = Value(element, lanes, f"%v{next(self._serial)}")
         self.lines.append(f"{value.name} = {code.replace('{type}', value.type)}")
+        self.work += self._repeats
         return value
 
     def integer(self, code: str) -> str:
@@ -115,7 +118,8 @@ class Assembly:
             results.append(self.emit("double", 1, f"call double @{name}({listed})"))
         return self.pack(results)
 
-    def call(self, name: str, pointers: Sequence[str]) -> None:
+    def call(self, name: str, pointers: Sequence[str], work: int) -> None:
+        self.work += self._repeats * work
         self._declarations[f"declare void @{name}({', '.join(['ptr'] * len(pointers))})"] = None
         self.lines.append(f"call void @{name}({', '.join(f'ptr {p}' for p in pointers)})")
 
@@ -137,7 +141,9 @@ class Assembly:
         self._block(f"before{n}")
         self._block(f"body{n}")
         counter = self.integer(f"phi i64 [0, %before{n}], [%next{n}, %end{n}]")
+        outer, self._repeats = self._repeats, self._repeats * -(-stop // stride)
         yield counter
+        self._repeats = outer
         self._block(f"end{n}")
         self.lines.append(f"%next{n} = add nuw nsw i64 {counter}, {stride}")
         more = self.emit("i1", 1, f"icmp slt i64 %next{n}, {stop}")

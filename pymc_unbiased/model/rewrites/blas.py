@@ -1,10 +1,12 @@
 """Calls from a kernel to SciPy's BLAS and LAPACK, which see matrices column by column."""
 
+import math
+
 import numpy as np
 from llvmlite import binding
 from numba.extending import get_cython_function_address
 
-from pymc_unbiased.model.rewrites.arrays import Call, View, allocate, apply, constant, copy
+from pymc_unbiased.model.rewrites.arrays import LANES, Call, View, allocate, apply, constant, copy
 from pymc_unbiased.model.rewrites.expressions import UnsupportedError, cast
 
 _PREFIX = "pymc_unbiased_"
@@ -75,6 +77,9 @@ def _call(name: str, changed: list[View], *arguments: View | str | float) -> Non
         for x in arguments
     ]
     needs = frozenset(task for view in views for task in view.memory.writers)
-    task = Call(_PREFIX + name, views, needs=needs)
+    largest = max((view.shape for view in views), key=math.prod)
+    # A routine on two matrices passes over the larger once for each vector's worth of the other.
+    passes = 1 if name.endswith("v") else 1 + min(largest, default=0) // LANES
+    task = Call(_PREFIX + name, views, math.prod(largest) * passes, needs=needs)
     for view in changed:
         view.memory.writers.append(task)

@@ -81,7 +81,8 @@ class Emitter:
                     self._store(task.place, self._values[task.value], Position(), task.reduction)
                 elif isinstance(task, Call):
                     places = [Place(view.memory, view.offset, (), ()) for view in task.views]
-                    self.code.call(task.name, [self._address(p, Position()) for p in places])
+                    pointers = [self._address(place, Position()) for place in places]
+                    self.code.call(task.name, pointers, task.work)
                 elif isinstance(task, Repeat):
                     with self.code.loop(task.steps) as step:
                         self._values[task.step] = Value("i64", 1, step)

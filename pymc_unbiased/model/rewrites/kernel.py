@@ -33,6 +33,7 @@ class Signature:
     inputs: tuple[tuple[str, Shape], ...]
     outputs: tuple[tuple[str, Shape], ...]
     workspace: int
+    work: int
 
 
 class Kernel(Op):

@@ -157,6 +157,7 @@ def _replace(fgraph: FunctionGraph, stage: Stage) -> None:
         tuple((variable.dtype, shape) for variable, shape in zip(inputs, shapes, strict=True)),
         tuple((view.dtype, view.shape) for view in outputs.values()),
         emitter.workspace,
+        emitter.code.work,
     )
     node = Kernel(signature, tuple(variable.type for variable in outputs)).make_node(*inputs)
     for old, new in zip(outputs, node.outputs, strict=True):

@@ -32,6 +32,7 @@ class WholeKernel(NamedTuple):
     run: Any
     data: list[np.ndarray]  # whose addresses follow the code's in the table
     key: str
+    work: int
 
 
 def whole_kernel(
@@ -72,7 +73,9 @@ def whole_kernel(
         return types.none(source, destination, table), generate
 
     data = [np.array(x.data) for x in emitter.sources if x is not source]
-    return WholeKernel(run, data, f"{assembly}{is_data}{emitter.workspace}{_HASH}")
+    return WholeKernel(
+        run, data, f"{assembly}{is_data}{emitter.workspace}{_HASH}", emitter.code.work
+    )
 
 
 def _window(memory: Memory, offset: int, shape: Shape) -> View:
