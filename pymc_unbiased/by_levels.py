@@ -23,7 +23,7 @@ from pymc_unbiased.estimators.multilevel.increments import (
 )
 from pymc_unbiased.estimators.multilevel.level_run import LevelRun
 from pymc_unbiased.estimators.multilevel.rungs import Chains, rung_below
-from pymc_unbiased.estimators.planning import Request
+from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.survey import CHAINS, Survey
 from pymc_unbiased.estimators.truncation import Increments, Tactics, truncate
 from pymc_unbiased.estimators.truncation.costs import checked_cost
@@ -230,7 +230,7 @@ def _measured(job: Job, ascent: Ascent, truncated: Truncated) -> tuple[Truncated
     mcse = np.maximum(truncated.mcse, floor)
     ess = float(effective_sizes(sizing, mcse).min())
     if truncated.refusal is None:
-        warn_of_budget(job.request, count, int(truncated.attrs.get("replicates_wanted", 0)), ess, 5)
+        warn_of_budget(job.request, count, int(truncated.attrs.get("replicates_wanted", 0)), ess, 6)
     tuning = (ascent.cost + float(truncated.attrs["pilot_cost"])) / job.cost(0)
     return truncated._replace(mcse=mcse), {
         "ess": ess,

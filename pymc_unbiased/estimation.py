@@ -19,9 +19,11 @@ from pymc_unbiased.estimators.reliability import doubt
 from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.sizing import Sizing, count_replicates
 from pymc_unbiased.estimators.truncation.costs import doubling_cost
+from pymc_unbiased.execution.progress import compiling
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.kernels.sampler import FAILURES
+from pymc_unbiased.keywords import explaining_keywords
 from pymc_unbiased.model.levels import OneLevel
 from pymc_unbiased.model.reading import Reading, data_groups, find_model, read_model
 from pymc_unbiased.model.starts import read_initvals
@@ -51,6 +53,7 @@ class Tuning(NamedTuple):
     draws: Draws
 
 
+@explaining_keywords
 def estimate(
     model: Any = None,
     *,
@@ -162,8 +165,9 @@ def estimate(
     problem = reading.problem
     check_draws(problem, request)
     given = None if initvals is None else read_initvals(model, problem.layout, initvals)
-    load_kernels(problem)
-    first_kernel(model, reading)
+    with compiling(progressbar):
+        load_kernels(problem)
+        first_kernel(model, reading)
     compile_seconds = time.process_time() - started
     coords, groups = data_groups(model)
 
@@ -199,7 +203,7 @@ def estimate(
         "failure_rate": (sizing.failures + int(found["tally"][FAILURES])) / evaluations,
         "compile_seconds": compile_seconds,
     }
-    warn_of_budget(request, count, wanted, ess, 3)
+    warn_of_budget(request, count, wanted, ess, 4)
     estimated = estimated_layout(problem)
     stats = {name: found[name] for name in ("meeting_time", "cost")}
     groups = groups | chain_groups(problem, drawn, coords) if request.draws else {}

@@ -14,6 +14,7 @@ from pymc_unbiased.estimators.truncation import Law, tabulate_law
 from pymc_unbiased.estimators.truncation.arguments import check_function
 from pymc_unbiased.estimators.truncation.costs import doubling_cost
 from pymc_unbiased.execution.seeds import RandomSeed
+from pymc_unbiased.keywords import explaining_keywords
 from pymc_unbiased.model.levels import Levels
 from pymc_unbiased.stages import METHODS, check_request
 from pymc_unbiased.steps.choices import read_step
@@ -21,6 +22,7 @@ from pymc_unbiased.steps.choices import read_step
 DEEPEST_FINEST_LEVEL = 1000
 
 
+@explaining_keywords
 def estimate_multilevel(
     model_at_level: Callable[[int], Any],
     *,

@@ -14,7 +14,8 @@ from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.sweep import Sweep
 from pymc_unbiased.core.target import log_densities
-from pymc_unbiased.estimators.planning import Request, survey_kernel
+from pymc_unbiased.estimators.planning import survey_kernel
+from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.survey import CHAINS, Survey
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.model.reading import Reading
@@ -145,6 +146,7 @@ def fingerprint(reading: Reading) -> dict[str, str]:
         "data": problem.data_digest(),
         "step": repr(reading.choice),
         "variables": repr([(field.name, field.shape) for field in problem.quantities]),
+        "effects": repr([int(each[0]) for each in problem.effects]),
         "quantities": " ".join(f"{value:.9g}" for value in (problem.estimated, *totals)),
     }
 

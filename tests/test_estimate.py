@@ -16,6 +16,7 @@ import xarray as xr
 
 import pymc_unbiased as pmu
 from tests.exact_models import skewed
+from tests.gallery.case import Case
 
 quietly = functools.partial(pmu.estimate, random_seed=0, progressbar=False, cores=1)
 
@@ -200,6 +201,8 @@ def test_the_progress_bar_shows_tuning_and_replicates(case, capsys):
         ({"replicates": 10**12}, "limit"),
         ({"replicates": 10, "max_evaluations": 10**6}, "Give one"),
         ({"max_evaluations": 50}, "Raise it to"),
+        ({"chains": 4}, "no `chains`.*target_ess"),
+        ({"quiet": True}, "progressbar=False"),
         ({"draws": -1}, "draws"),
         ({"draws": 10**12}, "draws"),
         ({"lag": 0}, "lag"),
@@ -229,6 +232,8 @@ def test_unusable_models_are_refused():
         quietly()
     with pytest.raises(pmu.ModelError, match=r"must be a pm\.Model"):
         quietly("model")
+    with pytest.raises(pmu.ModelError, match="draws=1000"):
+        quietly(1000)
     with pm.Model(), pytest.raises(pmu.ModelError, match="no free variables"):
         quietly()
     with pm.Model():
@@ -261,3 +266,20 @@ def test_the_quickstart_prints_the_same_estimates_in_any_process():
     first = table(1)
     assert "risk_at_31F" in first
     assert table(2) == first
+
+
+def regression(rows):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, 8))
+    y = x @ rng.normal(size=8) + rng.normal(size=rows)
+    with pm.Model() as model:
+        pm.Normal("y", x @ pm.Flat("beta", shape=8), 1, observed=y)
+    return Case(model, {"beta": np.linalg.lstsq(x, y)[0]})
+
+
+def test_a_costly_density_is_evaluated_less_and_still_meets_its_target():
+    cheap, costly = regression(100), regression(40_000)
+    fit = costly.estimate(0)
+    assert fit.attrs["evaluations"] < 0.8 * cheap.estimate(0).attrs["evaluations"]
+    assert fit.attrs["ess"] > 2500
+    assert abs(costly.errors(fit)).max() < 4

@@ -1,12 +1,19 @@
 """A progress bar in PyMC's style, with one row for each label."""
 
 import time
+from contextlib import AbstractContextManager, nullcontext
 
 from pymc.progress_bar import default_progress_theme
 from rich import progress
 from rich.console import Console
 
 SECONDS_BETWEEN_REDRAWS = 0.25
+
+
+def compiling(progressbar: bool) -> AbstractContextManager[object]:
+    """Show a line that vanishes when compilation ends."""
+    text = "Compiling; the first call after installing takes longest"
+    return Console(stderr=True).status(text) if progressbar else nullcontext()
 
 
 class ProgressBar:

@@ -37,10 +37,12 @@ def find_model(model: Any) -> Any:
     if model is None:
         raise ModelError("There is no model. Pass one, or call this inside `with pm.Model():`.")
     if not isinstance(model, BaseModel):
-        raise ModelError(
-            f"`model` must be a pm.Model, not {type(model).__name__}. "
-            "For Bambi, call `build()` and pass `backend.model`."
-        )
+        remedy = "Pass the model itself, or call this inside `with model:`."
+        if isinstance(model, int):
+            remedy = "Give numbers by keyword, as in `draws=1000`."
+        elif hasattr(model, "backend"):
+            remedy = "For Bambi, call `build()` and pass `backend.model`."
+        raise ModelError(f"`model` must be a pm.Model, not {type(model).__name__}. {remedy}")
     if not model.free_RVs:
         raise ModelError("The model has no free variables. Add one without `observed=`.")
     return model

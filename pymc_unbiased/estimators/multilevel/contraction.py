@@ -7,7 +7,9 @@ from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.sweep import Sweep
 from pymc_unbiased.core.target import POINT, Problem
 from pymc_unbiased.estimators.multilevel.increments import NO_SWAP
-from pymc_unbiased.estimators.planning import MEETING_PAIRS, Request, Sizing
+from pymc_unbiased.estimators.planning import MEETING_PAIRS
+from pymc_unbiased.estimators.request import Request
+from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.estimators.survey import Survey
 from pymc_unbiased.estimators.tails import hidden_contributions
 from pymc_unbiased.kernels.increments import run_top_and_bottom

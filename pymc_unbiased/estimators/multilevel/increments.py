@@ -12,7 +12,7 @@ from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.controls import split_sums
 from pymc_unbiased.estimators.lagged import run_block
 from pymc_unbiased.estimators.multilevel.rungs import Chains, Rung, rung_below
-from pymc_unbiased.estimators.planning import Request
+from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.survey import check_finite
 from pymc_unbiased.execution.run import Arrays
 from pymc_unbiased.kernels.increments import Swap, run_lagged_swaps, run_top_and_bottom

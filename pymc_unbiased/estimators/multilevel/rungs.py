@@ -13,7 +13,7 @@ from pymc_unbiased.core.hierarchy import Hierarchy, embedding
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.sweep import INDEPENDENCE, LINKED, RANDOM_WALK, Gaussian, Sweep
 from pymc_unbiased.core.target import LOG_PRIOR, points, positions
-from pymc_unbiased.estimators.planning import Sizing
+from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import Sampler
 from pymc_unbiased.tuning.gradient_free import degrees_of_freedom
