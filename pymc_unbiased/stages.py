@@ -93,9 +93,10 @@ def tune_and_survey(
     kernel, states = tune(
         pilots, first_kernel(model, reading), find_starts, patience, request.ambition
     )
-    check_bound(problem, reading.choice, states)
     starts = None if given is None else pilots.evaluate(given, kernel.chart)
-    return survey_kernel(pilots, kernel, states, request), starts
+    found = survey_kernel(pilots, kernel, states, request)
+    check_bound(problem, reading.choice, found.states)
+    return found, starts
 
 
 def posterior_draws(run: Run, found: Survey, draws: int) -> Draws:

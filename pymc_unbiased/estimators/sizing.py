@@ -23,7 +23,7 @@ MARGIN, COST_MARGIN = 1.4, 1.05
 STEADINESS = 200
 # Steadiness may ask for this many times the survey's iterations. Beyond PLENTY times the target,
 # the error bar's allowance for unseen excursions protects more cheaply.
-MOST_SURVEYS, PLENTY, COSTLY_PLENTY = 12, 40, 2
+MOST_SURVEYS, PLENTY, COSTLY_PLENTY = 12, 40, 3
 # A rare event is rough however long the run, and has an allowance of its own.
 EVENT_ROUGHNESS = 20
 # The most effective draws that are spent to make one unseen excursion negligible.

@@ -128,7 +128,8 @@ def search(pilots: Pilots, first: Survey, target_ess: float) -> Kernel:
 def economise(pilots: Pilots, first: Survey, target_ess: float, regardless: int) -> Kernel:
     """Take one long step in place of two, if cheaper with `regardless` iterations added."""
     kernel = first.kernel
-    if kernel.steps != 2:
+    # A single step lingers in the long tails that call for shears and warps.
+    if kernel.steps != 2 or len(kernel.chart.layers):
         return kernel
     step = min(LONGER_STEP * kernel.angle / 2, QUARTER_TURN)
     single = kernel.but(step=step, angle=step)

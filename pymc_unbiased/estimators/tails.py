@@ -12,7 +12,7 @@ from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 SUSPECT, HEAVY = 0.42, 0.5
 LONG_ODDS = 1e-4
 GROWTH, LOOKS, ROWS = 4, 4, 4096
-MOST_EVALUATIONS, MOST_COSTLY_EVALUATIONS = 3e6, 2e5
+MOST_EVALUATIONS, MOST_PYTHON_EVALUATIONS = 3e6, 2e5
 
 
 def tail_shapes(deviations: np.ndarray, count: int) -> np.ndarray:
@@ -46,7 +46,7 @@ def check_tails(pilots: Pilots, survey: Survey) -> None:
     (suspects,) = np.nonzero((shapes > SUSPECT) & (survey.variance > 0))
     largest, draws = abs(values[:, suspects] - middle[suspects]), len(values)
     sweep, states, start = survey.kernel.sweep(), survey.states[:, -1], pilots.spent
-    most = MOST_COSTLY_EVALUATIONS if problem.costly else MOST_EVALUATIONS
+    most = MOST_PYTHON_EVALUATIONS if problem.calls_python else MOST_EVALUATIONS
     allowed = min(most, (pilots.budget - start) / 3)
     rows = max(16, min(ROWS, 2**20 // max(survey.states.shape[-1], problem.quantities.size)))
     for look in range(1, LOOKS + 1):

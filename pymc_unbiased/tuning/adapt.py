@@ -21,6 +21,9 @@ from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.separation import group_mass, pool, separate
 
 PILOTS, MOST_MODES = 8, 16
+# Twice as many pilots look for modes where a climb is cheap and the budget ample.
+SMALL_BLACK_BOX = 10
+TIGHT_BUDGET, AMPLE_BUDGET = 20_000, 50_000
 
 type StartFinder = Callable[[int], np.ndarray]
 
@@ -45,9 +48,9 @@ def tune(
         if kernel.choice.from_prior:
             return reach_agreement(pilots, kernel, find_starts(PILOTS), patience, 0.0)
         ascend = climb_by_newton
-    small = problem.follows_gradient and problem.layout.size <= 32
-    cheap = small and not problem.costly and pilots.budget > 5e4
-    count = 2 * PILOTS if cheap else PILOTS if pilots.budget > 2e4 else PILOTS // 2
+    small = problem.layout.size <= (modes.SMALL if problem.follows_gradient else SMALL_BLACK_BOX)
+    count = PILOTS if pilots.budget > TIGHT_BUDGET else PILOTS // 2
+    count *= 2 if small and pilots.budget > AMPLE_BUDGET else 1
     starts = scatter(pilots, find_starts(count))
     climbers = ascend(pilots, kernel, starts)
     if problem.continuous and len(leads := modes.scout(pilots, climbers, starts, count // 4)):

@@ -13,7 +13,8 @@ from pymc_unbiased.tuning.pilots import Pilots
 # Two pilots are in different modes if the log density between them dips by more than this.
 VALLEY = 4.0
 ALONG = np.array([0.0, 0.2, 0.4, 0.5, 0.6, 0.8, 1.0])
-SCOUTS, COSTLY_SCOUTS = 256, 32
+# Above SMALL dimensions a search seldom finds a mode, so a costly density gets a lesser one.
+SCOUTS, FEW_SCOUTS, SMALL = 256, 32, 32
 WALK = np.array([0.0, 0.15, 0.3, 0.45, 0.6, 0.8])
 
 
@@ -25,7 +26,13 @@ def scout(pilots: Pilots, climbers: Sequence[Climber], starts: np.ndarray, most:
     """
     problem, rng = pilots.problem, pilots.rng()
     size = problem.continuous
-    count = int(min(COSTLY_SCOUTS if problem.costly else SCOUTS, pilots.budget / 400, 2e5 // size))
+    count = int(
+        min(
+            FEW_SCOUTS if problem.costly and size > SMALL else SCOUTS,
+            pilots.budget / 400,
+            2e5 // size,
+        )
+    )
     if not count:
         return starts[:0]
     at = points(starts, size)
