@@ -29,14 +29,17 @@ FAMILIES = (
     (pm.ZeroSumNormal, ZeroSumTransform, None, 0),
 )
 REARRANGEMENTS = Subtensor | AdvancedSubtensor | DimShuffle
-# Compiling costs time for each variable, so only the largest few are recentred.
-MOST_VARIABLES = 12
+# Any effect left out keeps its funnel, but compiling costs ever more for each further variable.
+MOST_VARIABLES = 100
 
 
 def find_effects(
     model: Any, inputs: Mapping[Variable, Variable], at: Mapping[Variable, Any]
 ) -> dict[Variable, Frame]:
-    """Return the frames of effects, by input. None depends on an effect; larger ones come first."""
+    """Return the frames of effects, by input. None depends on an effect; larger ones come first.
+
+    A location has the precision of its variable.
+    """
     families = {rv: family for rv in model.free_RVs if (family := _family(model, rv))}
     users = _users(model)
     found = {rv: _frame(model, rv, family, users) for rv, family in families.items()}
@@ -56,6 +59,7 @@ def find_effects(
         if graphs.calls_python(frame):
             continue
         frame = _frozen(model, frame, inputs, at)
+        frame = frame._replace(location=frame.location.astype(rv.dtype))
         # Only now are a transform's bounds in view, which may read an effect too.
         sources = set(graph_inputs(frame))
         fits = all(_fits(part.type.shape, x.type.shape) for part in frame)

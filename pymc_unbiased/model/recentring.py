@@ -6,9 +6,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable, graph_inputs
 
-from pymc_unbiased.core.recentring import LEAST_SCALE, Frame, conditional_law
+from pymc_unbiased.core.recentring import Frame, conditional_law
 from pymc_unbiased.core.target import LOG_JACOBIAN, POINT
 from pymc_unbiased.model.compiler import Routine, checked_routine
+
+# A scale must span this many roundings of its location, or the density loses its meaning.
+FEWEST_ROUNDINGS = 16
 
 
 def recentring_routines(
@@ -19,9 +22,10 @@ def recentring_routines(
 ) -> dict[str, Routine]:
     """Compile three routines, given the offsets of the point's variables and a value for each.
 
-    `frames` writes each part of the frames of a state. The others read a state up to the end of
-    its gradient, with standardised effects, and then the evidence. `recentre` writes the effects
-    and the log Jacobian to a state, and `recentre_gradient` carries the model's gradient back.
+    `frames` writes each part of the frames of a state, and then the least scale that each allows.
+    The others read a state up to the end of its gradient, with standardised effects, and then the
+    evidence. `recentre` writes the effects and the log Jacobian to a state, and
+    `recentre_gradient` carries the model's gradient back.
     """
     point = {x: offsets[x] for x in probe}
     size, count = sum(x.size for x in probe.values()), sum(probe[x].size for x in frames)
@@ -30,13 +34,14 @@ def recentring_routines(
     log_jacobian = pt.zeros((), "float64")
     for x, frame in frames.items():
         own = {x.type(): POINT + size + continuous + row * count + done for row in range(2)}
-        for row, part in enumerate(frame):
+        least = FEWEST_ROUNDINGS * np.finfo(frame.location.dtype).eps * abs(frame.location)
+        for row, part in enumerate([*frame, least]):
             described.append(
                 (pt.broadcast_to(part, x.type.shape), row * count + done, probe[x].size)
             )
         center, width = conditional_law(frame, *own)
         effects[x], evidence, done = center + width * x, evidence | own, done + probe[x].size
-        lost = pt.switch(pt.lt(frame.scale, LEAST_SCALE * abs(frame.location)), np.nan, 0.0)
+        lost = pt.switch(pt.lt(frame.scale, least), np.nan, 0.0)
         log_jacobian += pt.sum(pt.log(width) + lost)
     forward = [(effect, point[x], probe[x].size) for x, effect in effects.items()]
 

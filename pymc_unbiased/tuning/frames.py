@@ -4,19 +4,24 @@ import numpy as np
 
 from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.jit import run_rows
-from pymc_unbiased.core.recentring import LEAST_SCALE, Frame, conditional_law
+from pymc_unbiased.core.recentring import Frame, conditional_law
 from pymc_unbiased.core.target import POINT, Problem
 
-# Draws that keep this far above the least scale show that next to no mass lies below it.
-MARGIN = 1e3
+# A power law through these quantiles, followed for two more decades, must leave less than 1e-4 of
+# the mass below the least scale.
+QUANTILES = (0.9, 0.99)
 
 
 def frames_at(problem: Problem, states: np.ndarray) -> Frame:
     """Return the frame of every effect, with a row for each state."""
-    parts = np.empty((len(states), len(Frame._fields), sum(map(len, problem.effects))))
+    return Frame(*_described(problem, states)[:-1])
+
+
+def _described(problem: Problem, states: np.ndarray) -> np.ndarray:
+    parts = np.empty((len(states), len(Frame._fields) + 1, sum(map(len, problem.effects))))
     rows = np.require(states, requirements=["C", "W"])
     run_rows(problem.target.frames, rows, parts.reshape(len(states), -1))
-    return Frame(*parts.transpose(1, 0, 2))
+    return parts.transpose(1, 0, 2)
 
 
 def standardised(problem: Problem, states: np.ndarray, evidence: np.ndarray) -> np.ndarray:
@@ -31,17 +36,18 @@ def standardised(problem: Problem, states: np.ndarray, evidence: np.ndarray) -> 
 
 
 def check_resolution(problem: Problem, states: np.ndarray) -> None:
-    """Refuse draws near the point where rounding merges an effect with its prior's location."""
+    """Refuse if mass that matters lies where rounding merges an effect with its location."""
     if not problem.effects:
         return
     rows = states.reshape(-1, states.shape[-1])
-    frame = frames_at(problem, rows[:: 1 + rows.size // 2**21])
-    (lost,) = np.nonzero((frame.scale < MARGIN * LEAST_SCALE * abs(frame.location)).any(axis=0))
+    *frame, least = _described(problem, rows[:: 1 + rows.size // 2**21])
+    near, nearer = np.quantile(least / Frame(*frame).scale, QUANTILES, axis=0)
+    (lost,) = np.nonzero(nearer**3 > near**2)
     if len(lost):
         label = problem.layout.label(int(np.concatenate(problem.effects)[lost[0]]))
         raise UnreliableEstimateError(
             f"The prior scale of {label} gets so small that rounding merges it with its mean, and "
-            "the density there is lost. Write it as `mu + sigma * z`, or give the scale a prior "
-            "with less mass near zero.",
+            "the density there is lost. Write it as `mu + sigma * z`, use float64, or give the "
+            "scale a prior with less mass near zero.",
             states,
         )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from scipy.optimize import approx_fprime
@@ -59,6 +60,10 @@ FORMS = {
     "nested": (nested, {"x": (0, 2, 1, 0)}),
     "sharing an intercept": (sharing_an_intercept, {"x": (0, 1, 2, 0), "z": (0, 1, 2, 0)}),
     "bounded by an effect": (bounded_by_an_effect, {"x": (0, 2, 1, 0)}),
+    "built in a loop": (
+        lambda m, s: pt.stack([pm.Normal(f"x{i}", m, s) for i in range(30)]),
+        {f"x{i}": (5, 2, 1, 0) for i in range(30)},
+    ),
     "a fixed scale": (lambda m, s: m + 2 * z(), {}),
     "used twice": (used_twice, {}),
     "scaled by an integer": (lambda m, s: pm.Poisson("n", 3) * s * z(), {}),
@@ -131,3 +136,15 @@ def test_a_scale_that_rounding_swallows_is_refused():
         pm.Normal("y", x, 1, observed=[3.1, 2.4, 3.6, 2.9])
         with pytest.raises(pmu.UnreliableEstimateError, match=r"rounding merges .*mu \+ sigma"):
             pmu.estimate(random_seed=0, cores=1, progressbar=False)
+
+
+@pytest.mark.parametrize(("dtype", "origin"), [("float64", 1e8), ("float32", 3.0)])
+def test_a_scale_far_below_its_location_is_estimated(dtype, origin):
+    y, scales = np.array([0.25, -1.5, 0.5, 1, -0.75, 0.0]), np.arange(0.0005, 8, 0.001)
+    variance = 1 + scales**2
+    weights = np.exp(-(scales**2) / 2 - y @ y / (2 * variance)) * variance ** (-len(y) / 2)
+    with pytensor.config.change_flags(floatX=dtype), pm.Model():
+        x = pm.Normal("x", origin, pm.HalfNormal("scale"), shape=len(y))
+        pm.Normal("y", x, 1, observed=origin + y)
+        fit = pmu.estimate(random_seed=0, cores=1, progressbar=False)
+    assert abs(fit.estimate["scale"] - np.average(scales, weights=weights)) < 4 * fit.mcse["scale"]
