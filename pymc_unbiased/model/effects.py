@@ -101,6 +101,10 @@ def _hubs(model: Any, *variables: Variable) -> set[Variable]:
     return set(ancestors(variables, blockers=model.basic_RVs)) & set(model.free_RVs)
 
 
+def _follows_integer(model: Any, variable: Variable) -> bool:
+    return any(not hub.dtype.startswith("float") for hub in _hubs(model, variable))
+
+
 def _users(model: Any) -> Mapping[Variable, set[Apply]]:
     """Return the operations that read each variable's values on the way to the log density."""
     users = defaultdict(set)
@@ -117,7 +121,8 @@ def _frame(
     """Follow a variable through the sums, products and linear maps that are its only use.
 
     Once its elements have been rearranged, only scalars can still be matched with them. Once they
-    have been weighted too, what is added later is no longer an offset of each.
+    have been weighted too, what is added later is no longer an offset of each. What follows an
+    integer is passed over, since a move of that integer must leave the effect where it is.
     """
     parameters, transform = rv.owner.op.dist_params(rv.owner), model.rvs_to_transforms[rv]
     factor, offset, seen = pt.ones(()), pt.zeros(()), rv
@@ -133,7 +138,9 @@ def _frame(
         aligned &= result.type.broadcastable == rv.type.broadcastable
         if isinstance(operation, ps.Add | ps.Mul):
             matched = [
-                x if aligned else x.squeeze() for x in others if aligned or all(x.broadcastable)
+                x if aligned else x.squeeze()
+                for x in others
+                if (aligned or all(x.broadcastable)) and not _follows_integer(model, x)
             ]
             if isinstance(operation, ps.Mul):
                 factor, offset = pt.mul(factor, 1, *matched), pt.mul(offset, 1, *matched)

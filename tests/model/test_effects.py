@@ -64,6 +64,11 @@ FORMS = {
         lambda m, s: pt.stack([pm.Normal(f"x{i}", m, s) for i in range(30)]),
         {f"x{i}": (5, 2, 1, 0) for i in range(30)},
     ),
+    "switched on": (
+        lambda m, s: m + pm.Bernoulli("on", 0.5, shape=3) * (s * z()),
+        {"z": (0, 1, 2, 0)},
+    ),
+    "shifted by an integer": (lambda m, s: s * z() + pm.Poisson("n", 3) + m, {"z": (0, 1, 2, 5)}),
     "a fixed scale": (lambda m, s: m + 2 * z(), {}),
     "used twice": (used_twice, {}),
     "scaled by an integer": (lambda m, s: pm.Poisson("n", 3) * s * z(), {}),
