@@ -30,7 +30,7 @@ FAMILIES = (
 )
 REARRANGEMENTS = Subtensor | AdvancedSubtensor | DimShuffle
 # Any effect left out keeps its funnel, but compiling costs ever more for each further variable.
-MOST_VARIABLES = 100
+MOST_VARIABLES = 500
 
 
 def find_effects(
