@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Container, Mapping, Sequence
 from contextlib import ExitStack, closing
-from importlib.metadata import version
 from typing import Any, Self
 
 import numpy as np
@@ -51,7 +50,6 @@ class Run:
             if checkpoint is not None:
                 with one_thread():
                     facts = {name: str(fact) for name, fact in identity().items()}
-                facts["pymc_unbiased"] = version("pymc-unbiased")
                 opened = Checkpoint(checkpoint, facts, self.seed, random_seed is not None)
                 self._checkpoint = resources.enter_context(closing(opened))
                 self.seed = opened.seed

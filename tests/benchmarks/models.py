@@ -133,11 +133,11 @@ def hierarchical_counts() -> pm.Model:
     return model
 
 
-def gaussian_process() -> pm.Model:
-    """Regression on 60 points with a Matérn process, integrated out."""
+def gaussian_process(points: int = 60) -> pm.Model:
+    """Regression with a Matérn process, integrated out."""
     rng = np.random.default_rng(2)
-    x = np.sort(rng.uniform(0, 10, 60))
-    y = np.sin(x) + 0.3 * np.cos(2.5 * x) + rng.normal(0, 0.25, 60)
+    x = np.sort(rng.uniform(0, 10, points))
+    y = np.sin(x) + 0.3 * np.cos(2.5 * x) + rng.normal(0, 0.25, points)
     with pm.Model() as model:
         length, height = pm.InverseGamma("length", 4, 5), pm.HalfNormal("height", 2)
         process = pm.gp.Marginal(cov_func=height**2 * pm.gp.cov.Matern52(1, ls=length))
@@ -230,6 +230,56 @@ def survival() -> pm.Model:
     return model
 
 
+def correlated_slopes() -> pm.Model:
+    """An intercept and a slope for each of 18 subjects, correlated through an LKJ prior."""
+    rng = np.random.default_rng(1)
+    subject, day = np.repeat(np.arange(18), 10), np.tile(np.arange(10.0), 18)
+    truth = np.array([250, 10]) + rng.normal(size=(18, 2)) * [25, 6]
+    y = truth[subject, 0] + truth[subject, 1] * day + rng.normal(0, 25, 180)
+    with pm.Model() as model:
+        spreads = pm.Exponential.dist(1 / 25, shape=2)
+        factor, _, _ = pm.LKJCholeskyCov("factor", n=2, eta=2, sd_dist=spreads)
+        lines = pm.Normal("line", [250, 0], [100, 20]) + pm.Normal("z", shape=(18, 2)) @ factor.T
+        mean = lines[subject, 0] + lines[subject, 1] * day
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 50), observed=y)
+    return model
+
+
+def media_mix() -> pm.Model:
+    """Sales over 120 weeks, from three channels whose effects decay and saturate."""
+    rng = np.random.default_rng(11)
+    spend = np.vstack([np.zeros((5, 3)), rng.gamma(2, 0.3, (120, 3))])
+    lagged = np.stack([spend[5 - lag : 125 - lag] for lag in range(6)])
+
+    def lift(decay, steepness, height, tanh=pt.tanh):
+        weights = decay ** np.arange(6)[:, None]
+        carried = (lagged * (weights / weights.sum(axis=0))[:, None]).sum(axis=0)
+        return (height * tanh(steepness * carried / 2)).sum(axis=1)
+
+    y = lift(*np.array([[0.4, 0.2, 0.6], [3, 2, 4], [2, 1, 1.5]]), np.tanh) + rng.normal(
+        1, 0.2, 120
+    )
+    with pm.Model() as model:
+        decay, steepness = pm.Beta("decay", 1, 3, shape=3), pm.Gamma("steepness", 3, 1, shape=3)
+        mean = pm.Normal("base", 0, 2) + lift(decay, steepness, pm.HalfNormal("height", 2, shape=3))
+        pm.Normal("y", mean, pm.HalfNormal("sigma", 1), observed=y)
+    return model
+
+
+def large_process() -> pm.Model:
+    return gaussian_process(250)
+
+
+def large_regression() -> pm.Model:
+    """Logistic regression on 50,000 rows and 40 columns."""
+    rng = np.random.default_rng(7)
+    x = rng.normal(size=(50_000, 40))
+    y = x @ rng.normal(0, 0.3, 40) > rng.logistic(size=50_000)
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=x @ pm.Normal("beta", shape=40), observed=y)
+    return model
+
+
 POSTERIORDB_MODELS = [
     eight_schools,
     kidiq,
@@ -248,4 +298,8 @@ FURTHER_MODELS = [
     predator_prey,
     sparse_regression,
     survival,
+    correlated_slopes,
+    media_mix,
 ]
+# Their densities take about a millisecond, so they run only when named.
+LARGE_MODELS = [large_process, large_regression]
