@@ -13,6 +13,7 @@ from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.compiler import Routine, checked_routine
+from pymc_unbiased.model.covariances import normal_terms
 from pymc_unbiased.model.discrete import read_sites, site_score
 from pymc_unbiased.model.effects import find_effects
 from pymc_unbiased.model.gradients import differentiate
@@ -261,7 +262,7 @@ def _log_density_terms(model: Any) -> dict[Variable, Variable]:
                 "pm.Simulator, so no chain can be unbiased for it. Use the full data and a "
                 "likelihood that can be evaluated exactly."
             )
-    return terms
+    return terms | normal_terms(model)
 
 
 def total(terms: Sequence[Variable]) -> Variable:

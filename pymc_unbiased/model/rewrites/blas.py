@@ -10,7 +10,8 @@ from pymc_unbiased.model.rewrites.arrays import LANES, Call, View, allocate, app
 from pymc_unbiased.model.rewrites.expressions import UnsupportedError, cast
 
 _PREFIX = "pymc_unbiased_"
-_ROUTINES = dict.fromkeys(["dgemm", "dgemv", "dtrsm", "dtrsv"], "blas") | {"dpotrf": "lapack"}
+_ROUTINES = dict.fromkeys(["dgemm", "dgemv", "dtrsm", "dtrsv"], "blas")
+_ROUTINES |= dict.fromkeys(["dpotrf", "dpotri"], "lapack")
 _OPPOSITE = {"N": "T", "T": "N"}
 
 # Cached kernels find the routines by name, since their addresses differ between processes.
@@ -53,6 +54,13 @@ def cholesky(a: View) -> tuple[View, View]:
     factor, failure, size = _writable(a), copy(constant(np.array(0))), a.shape[0]
     _call("dpotrf", [factor, failure], "U", size, factor, size, failure)
     return factor, failure
+
+
+def cholesky_inverse(factor: View) -> tuple[View, View]:
+    """The lower triangle of the inverse, from the lower factor, and zero if all went well."""
+    inverse, failure, size = _writable(factor), copy(constant(np.array(0))), factor.shape[0]
+    _call("dpotri", [inverse, failure], "U", size, inverse, size, failure)
+    return inverse, failure
 
 
 def _writable(x: View) -> View:

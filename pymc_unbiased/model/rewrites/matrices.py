@@ -75,6 +75,23 @@ def cholesky(a: View) -> View:
     return _on_cores(factorise, (a, 2))
 
 
+def solve_factored(factor: View, b: View) -> View:
+    """Solve with the matrix whose lower Cholesky factor is given."""
+    size = _size(factor)
+    if size >= LANES and b.is_constant and np.array_equal(b.value(), np.eye(size)):
+        inverse, failure = blas.cholesky_inverse(factor)
+        return apply(
+            lambda x, mirrored, below, code: where(equal(code, 0), where(below, x, mirrored), nan),
+            "float64",
+            inverse,
+            inverse.transpose(),
+            constant(np.tri(size, dtype=bool)),
+            failure,
+        )
+    halfway = solve_triangular(factor, b, lower=True)
+    return solve_triangular(factor.transpose(), halfway, lower=False)
+
+
 def solve_triangular(a: View, b: View, lower: bool, unit_diagonal: bool = False) -> View:
     def substitute(a: np.ndarray, b: np.ndarray) -> np.ndarray:
         order = slice(None, None, 1 if lower else -1)

@@ -199,8 +199,7 @@ def _solve(node: Apply, a: View, b: View) -> View:
     if isinstance(op, Solve):
         _require(op.assume_a == "pos")
         factor = matrices.cholesky(factor)
-    x = matrices.solve_triangular(factor, x, lower=True)
-    return matrices.solve_triangular(factor.transpose(), x, lower=False).shuffle(axes)
+    return matrices.solve_factored(factor, x).shuffle(axes)
 
 
 @_translates(CumOp)
