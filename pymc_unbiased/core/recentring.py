@@ -10,8 +10,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 NO_EVIDENCE = np.empty((2, 0))
-# A scale this small beside its location leaves too few digits for the density to mean anything.
-LEAST_SCALE = 1e-12
 
 
 class Frame(NamedTuple):

@@ -10,6 +10,7 @@ from pymc_unbiased.tuning.fit import fit_to_gradients
 from pymc_unbiased.tuning.frames import check_resolution
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.mixing import disagreement
+from pymc_unbiased.tuning.necks import add_neck_mode
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, MOST_ROWS, run_round
 from pymc_unbiased.tuning.straighten import find_shears, find_warps, unchart
@@ -44,7 +45,9 @@ def reach_agreement(
         if kernel.straightens and len(kernel.gaussians) == 1 and not (frugal or kernel.links):
             straighter, rows = kernel, trace.settled
             if recentrings < MOST_RECENTRINGS:
-                straighter, recentrings = recentre(pilots, kernel, rows), recentrings + 1
+                straighter = recentre(pilots, kernel, rows)
+                confirmed = straighter is kernel and kernel.chart.evidence.size
+                recentrings = MOST_RECENTRINGS if confirmed else recentrings + 1
             if straighter is kernel:
                 warps = np.count_nonzero(kernel.chart.layers["hub"] == NONE)
                 warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
@@ -54,6 +57,11 @@ def reach_agreement(
                 # A round that only tries out a new chart need be no longer than the last.
                 trace, iterations = trace._replace(states=last[:, None]), iterations // 2
                 continue
+        unprobed = kernel.chart.evidence.size and len(kernel.gaussians) == 1 and not frugal
+        if done and unprobed and (both := add_neck_mode(pilots, kernel, trace)):
+            kernel, states = both
+            trace = trace._replace(states=states[:, None])
+            continue
         if done:
             return kernel, trace.last
         exhausted = pilots.spent - spent + 2 * trace.evaluations > EVALUATION_LIMIT * patience

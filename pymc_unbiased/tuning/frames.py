@@ -20,7 +20,9 @@ def frames_at(problem: Problem, states: np.ndarray) -> Frame:
 def _described(problem: Problem, states: np.ndarray) -> np.ndarray:
     parts = np.empty((len(states), len(Frame._fields) + 1, sum(map(len, problem.effects))))
     rows = np.require(states, requirements=["C", "W"])
-    run_rows(problem.target.frames, rows, parts.reshape(len(states), -1))
+    run_rows(
+        problem.target.frames, rows, parts.reshape(len(states), parts.shape[1] * parts.shape[2])
+    )
     return parts.transpose(1, 0, 2)
 
 

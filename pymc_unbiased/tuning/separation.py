@@ -1,5 +1,6 @@
 """Sort climbed pilots into modes, and fit a Gaussian to each."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,9 +34,8 @@ def separate(pilots: Pilots, kernel: Kernel, climbers: list[Climber]) -> list[li
         return groups
     found = _merge(problem, [_settle(pilots, kernel, group) for group in groups])
     # These longer runs measure mass well enough to give up on a mode that has next to none.
-    best = max(group_mass(mode.climbers) for mode in found)
-    least = best - NEGLIGIBLE_MASS - np.sqrt(problem.layout.size)
-    found = [mode for mode in found if group_mass(mode.climbers) > least]
+    light = negligible(problem, np.array([group_mass(mode.climbers) for mode in found]))
+    found = list(itertools.compress(found, ~light))
     if len(found) > 1 and problem.effects:
         found = _merge(problem, [_roam(pilots, mode) for mode in found])
     return [mode.climbers for mode in found]
@@ -80,6 +80,10 @@ def _merge(problem: Problem, found: Sequence[_Mode]) -> list[_Mode]:
         else:
             merged.append(mode)
     return merged
+
+
+def negligible(problem: Problem, log_masses: np.ndarray) -> np.ndarray:
+    return ~(log_masses > np.nanmax(log_masses) - NEGLIGIBLE_MASS - np.sqrt(problem.layout.size))
 
 
 def group_mass(group: Sequence[Climber]) -> float:

@@ -108,6 +108,24 @@ def indexed_effects():
     return Case(model, {"spread": average(grid, log_p), "level": mean[0], "z": centring @ mean[1:]})
 
 
+def outlying_group():
+    """With a Student's t likelihood, 2% of the mass has a small spread and ignores one group."""
+    y = np.append(np.random.default_rng(0).normal(0, 0.15, 15), 2.5)
+    group = np.append(np.arange(16), [15, 15])
+    with pm.Model() as model:
+        spread = pm.HalfNormal("spread", 1)
+        effect = pm.Normal("effect", 0, spread, shape=16)
+        pm.StudentT("y", nu=4, mu=effect[group], sigma=0.3, observed=y[group])
+    grid, log_p = quadrature([0, 0.1, 0.4, 1, 4], order=25)
+    z, log_weight = quadrature(np.linspace(-9, 9, 19), order=25)
+    effects = grid[:, None, None] * z[:, None]
+    likelihood = np.bincount(group) * stats.t.logpdf(y, 4, effects, 0.3)
+    density = np.exp(likelihood + (log_weight - z**2 / 2)[:, None])
+    log_p += stats.halfnorm.logpdf(grid) + np.log(density.sum(axis=1)).sum(axis=1)
+    given_spread = (effects * density).sum(axis=1) / density.sum(axis=1)
+    return Case(model, {"spread": average(grid, log_p), "effect": average(given_spread, log_p)})
+
+
 def separated_modes():
     """Two modes of unequal weight and width, in the prior."""
     weights, centres = np.array([0.25, 0.75]), np.array([-6.0, 7.0])

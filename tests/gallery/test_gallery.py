@@ -26,6 +26,11 @@ def test_a_mean_that_does_not_exist_is_refused_with_the_run_attached(name):
     assert set(refusal.value.result.posterior) >= {rv.name for rv in case.model.free_RVs}
 
 
+def test_a_mode_in_a_funnels_neck_is_usually_found():
+    case = CASES["outlying_group"]()
+    assert sum(case.estimate(seed).attrs["modes"] == 2 for seed in range(1, 6)) >= 3
+
+
 def test_leaving_out_the_named_quantity_lets_the_rest_through():
     case = REFUSED["infinite_quantity"]()
     fit = case.estimate(seed=0, quantities={"survival": case.quantities["survival"]})
