@@ -30,10 +30,12 @@ def reach_agreement(
     problem, iterations, spent = pilots.problem, FIRST_ROUND, pilots.spent
     spreads, recentrings = [kernel.gaussians[0].spread], 0
     kernel, trace = run_round(pilots, kernel, states, iterations)
+    states = trace.last
     while True:
         iterations *= 2
         spreads.append(kernel.gaussians[0].spread)
-        kernel, trace = run_round(pilots, kernel, trace.last, iterations)
+        kernel, trace = run_round(pilots, kernel, states, iterations)
+        states = trace.last
         shares = _disagreement(problem, kernel, trace.states)
         effective = 2 * len(states) / np.maximum(shares, 2 / trace.states.shape[1])
         steady = abs(np.log(kernel.gaussians[0].spread / spreads[-1])).max(initial=0) < 1.0
@@ -43,7 +45,7 @@ def reach_agreement(
         done = agreed and (frugal or not worthwhile)
         # A chart would bend the ground between modes, and along links.
         if kernel.straightens and len(kernel.gaussians) == 1 and not (frugal or kernel.links):
-            straighter, rows = kernel, trace.settled
+            straighter, rows = kernel, trace.settled_rows()
             if recentrings < MOST_RECENTRINGS:
                 straighter = recentre(pilots, kernel, rows)
                 confirmed = straighter is kernel and kernel.chart.evidence.size
@@ -53,17 +55,16 @@ def reach_agreement(
                 warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
                 straighter = _straighten(problem, kernel, rows, effective if warp else None)
             if straighter is not kernel:
-                kernel, last = straighter, pilots.recharted(trace.last, straighter.chart)
+                kernel, states = straighter, pilots.recharted(states, straighter.chart)
                 # A round that only tries out a new chart need be no longer than the last.
-                trace, iterations = trace._replace(states=last[:, None]), iterations // 2
+                iterations //= 2
                 continue
         unprobed = kernel.chart.evidence.size and len(kernel.gaussians) == 1 and not frugal
         if done and unprobed and (both := add_neck_mode(pilots, kernel, trace)):
             kernel, states = both
-            trace = trace._replace(states=states[:, None])
             continue
         if done:
-            return kernel, trace.last
+            return kernel, states
         exhausted = pilots.spent - spent + 2 * trace.evaluations > EVALUATION_LIMIT * patience
         overdue = iterations >= ROUND_LIMIT * patience or (exhausted and iterations > MOST_ROWS)
         growth = kernel.gaussians[0].spread / spreads[max(0, len(spreads) - 5)]

@@ -38,7 +38,8 @@ def add_neck_mode(pilots: Pilots, kernel: Kernel, trace: Trace) -> tuple[Kernel,
     if not len(starts):
         return None
     runs = pilots.advance(kernel.but(jumps=0.0).sweep(), starts, ITERATIONS).states
-    runs, bulk = runs[:, ITERATIONS // 3 :], positions(trace.settled, problem, chart)
+    settled = trace.settled_rows()
+    runs, bulk = runs[:, ITERATIONS // 3 :], positions(settled, problem, chart)
     # A chain that cannot move at all is in stiff ground, which says nothing of any mass.
     runs = runs[(np.diff(log_densities(runs)) != 0).mean(axis=1) > 0.25]
     runs = runs[[not modes.overlap(bulk, positions(run, problem, chart), main) for run in runs]]
@@ -46,7 +47,7 @@ def add_neck_mode(pilots: Pilots, kernel: Kernel, trace: Trace) -> tuple[Kernel,
         return None
     rows = np.concatenate(runs)
     other = fit_to_gradients(positions(rows, problem, chart), gradients(rows, problem), main)
-    masses = np.array([_log_mass(trace.settled, main), _log_mass(rows, other)])
+    masses = np.array([_log_mass(settled, main), _log_mass(rows, other)])
     if negligible(problem, masses)[1]:
         return None
     both = kernel.but(gaussians=(main, other), weights=modes.proposal_weights(masses), jumps=1.0)

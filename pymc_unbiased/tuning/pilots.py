@@ -40,8 +40,11 @@ class Trace(NamedTuple):
 
     @property
     def settled(self) -> np.ndarray:
-        """The states of all chains as rows, less each chain's first eighth."""
-        return self.states[:, self.states.shape[1] // 8 :].reshape(-1, self.states.shape[-1])
+        """Each chain's states, less its first eighth."""
+        return self.states[:, self.states.shape[1] // 8 :]
+
+    def settled_rows(self) -> np.ndarray:
+        return self.settled.reshape(-1, self.states.shape[-1])
 
     @property
     def evaluations(self) -> int:

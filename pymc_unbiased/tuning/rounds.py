@@ -40,7 +40,7 @@ def run_round(
 
 def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
     """Fit the Gaussians, the step, the trajectory and the mix of moves to a round."""
-    states = trace.states[:, trace.states.shape[1] // 8 :]
+    states = trace.settled
     kernel = fit_sites(problem, kernel, states)
     for index, (kind, first, last, *_) in enumerate(trace.moves[0].tolist()):
         if kind == LABELS and trace.acceptance(index) < 0.9:
@@ -54,7 +54,7 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
         # Rejections are most of what control variates leave, and a second step removes most.
         step = min(step, QUARTER_TURN / 2)
     kernel = kernel.but(step=max(step, 1e-3))
-    rows = states.reshape(-1, states.shape[-1])
+    rows = trace.settled_rows()
     at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
     if len(kernel.sites):
         kernel, at = refit_links(kernel, at, rows)

@@ -53,7 +53,7 @@ def _roam(pilots: Pilots, mode: _Mode) -> _Mode:
 
     The run is short, since a true mode that its chains happened to leave would be forgotten.
     """
-    local = recentre(pilots, mode.kernel, mode.trace.settled)
+    local = recentre(pilots, mode.kernel, mode.trace.settled_rows())
     if local is mode.kernel:
         return mode
     states = pilots.recharted(mode.trace.last, local.chart)
