@@ -252,11 +252,11 @@ def _level_attrs(job: Job, ascent: Ascent, posterior_level: int | None) -> dict[
     return attrs | {name: level for name, level in known.items() if level is not None}
 
 
-def _levels_identity(job: Job) -> dict[str, str]:
+def _levels_identity(job: Job) -> dict[str, Any]:
     finest = job.levels.finest_level
     compared = compared_levels(finest)
     prints = [fingerprint(job.levels.reading(level)) for level in compared]
-    facts = {name: "; ".join(each[name] for each in prints) for name in prints[0]}
+    facts = {f"{name} of level {n}": x for n in compared for name, x in prints[n].items()}
     costs = repr([job.cost(level) for level in compared])
     law = "optimised" if job.survival is None else repr(job.survival[:64].tolist())
     return facts | {"finest_level": str(finest), "cost": costs, "law": law}

@@ -13,7 +13,7 @@ from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
 from pymc_unbiased.estimators.error_bars import effective_sizes, standard_errors
-from pymc_unbiased.estimators.lagged import replicate
+from pymc_unbiased.estimators.lagged import replicate, resumed_count
 from pymc_unbiased.estimators.planning import make_plan
 from pymc_unbiased.estimators.reliability import doubt
 from pymc_unbiased.estimators.request import Request
@@ -182,6 +182,7 @@ def estimate(
                 )
             plan, sizing, drawn = from_arrays(Tuning, stored)
             count, wanted = count_replicates(sizing, request)
+            count = resumed_count(run, "Replicates", plan, request, count)
             found = replicate(run, "Replicates", plan._replace(limit=request.limit), count)
         except UnreliableEstimateError as error:
             seen = draws_at(problem, error.result)

@@ -133,7 +133,7 @@ def chain_groups(problem: Any, draws: Draws, coords: Mapping[str, Any]) -> dict[
     return {"posterior": posterior, "sample_stats": stats}
 
 
-def fingerprint(reading: Reading) -> dict[str, str]:
+def fingerprint(reading: Reading) -> dict[str, Any]:
     """Identify a model by its data and by what it computes, which covers a solver's code too."""
     problem = reading.problem
     probes = reading.starts.dispersed(problem.layout, 4, np.random.default_rng(0))
@@ -143,12 +143,11 @@ def fingerprint(reading: Reading) -> dict[str, str]:
     heights = log_densities(states)
     totals = quantities_at(problem, states[np.isfinite(heights)]).sum(axis=1)
     return {
-        "model": " ".join(f"{value:.9g}" for value in heights),
-        "data": problem.data_digest(),
-        "step": repr(reading.choice),
+        "log density": heights,
+        "data digest": problem.data_digest(),
+        "step options": repr(reading.choice),
         "variables": repr([(field.name, field.shape) for field in problem.quantities]),
-        "effects": repr([int(each[0]) for each in problem.effects]),
-        "quantities": " ".join(f"{value:.9g}" for value in (problem.estimated, *totals)),
+        "quantity totals": np.array([problem.estimated, *totals]),
     }
 
 

@@ -6,12 +6,17 @@ from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.controls import split_sums
+from pymc_unbiased.estimators.pooling import COMPARED, check_agreement
+from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.survey import check_finite
 from pymc_unbiased.execution.run import Arrays, Run, joined
 from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import Sampler
+
+# The arrays of a block that every later engine must read. Any other is this engine's own.
+REPORTED = ("values", "meeting_time", "cost")
 
 
 def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -> Arrays:
@@ -37,8 +42,22 @@ def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -
 
 
 def replicate(run: Run, phase: str, plan: Plan, count: int) -> Arrays:
-    """Return the first `count` replicates of a phase, and the tally of its blocks."""
-    blocks = run.blocks(phase, run_block, plan, -(-count // plan.block_size))
-    found = joined(blocks)
-    tally = found.pop("tally").sum(axis=0)
-    return {name: array[:count] for name, array in found.items()} | {"tally": tally}
+    """Return the first `count` replicates of a phase, and the tally of this engine's blocks."""
+    inherited = run.inherited(phase)
+    number, held, fresh = 0, 0, 0
+    while held < count or (inherited and (fresh < COMPARED or number <= max(inherited))):
+        size = len(inherited[number][1]["values"]) if number in inherited else plan.block_size
+        number, held, fresh = number + 1, held + size, fresh + size * (number not in inherited)
+    blocks = run.blocks(phase, run_block, plan, number)
+    found = joined([{name: block[name] for name in REPORTED} for block in blocks])
+    check_agreement(found["values"], [len(block["values"]) for block in blocks], inherited)
+    tally = sum(block["tally"][0] for index, block in enumerate(blocks) if index not in inherited)
+    return {name: array[:count] for name, array in found.items()} | {"tally": np.asarray(tally)}
+
+
+def resumed_count(run: Run, phase: str, plan: Plan, request: Request, count: int) -> int:
+    """Raise a `count` that tuning chose, so that it drops no replicate of another engine."""
+    sizes = {index: len(block["values"]) for index, (_, block) in run.inherited(phase).items()}
+    if request.replicates or not sizes:
+        return count
+    return max(count, sum(sizes.get(index, plan.block_size) for index in range(max(sizes) + 1)))

@@ -1,5 +1,11 @@
-"""Saved work: one SQLite file of named records, each a set of plain arrays."""
+"""Saved work: one SQLite file of named records, each a set of plain arrays.
 
+Finished replicates are the user's data. All else is a cache, which only the engine that wrote it
+can read, so another engine deletes it and tunes again.
+"""
+
+import functools
+import hashlib
 import json
 import math
 import os
@@ -7,7 +13,7 @@ import sqlite3
 import time
 import warnings
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +21,18 @@ import numpy as np
 from pymc_unbiased.core.errors import CheckpointError, InvalidInputError
 
 type Arrays = dict[str, np.ndarray]
+# Text must match exactly, and numbers to within rounding.
+type Facts = Mapping[str, str | np.ndarray]
 
 APPLICATION_ID = int.from_bytes(b"PMUB")
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECONDS_BETWEEN_WRITES = 1.0
 # SQLite refuses a row of a gigabyte, so a record is cut into parts.
 PART_BYTES = 2**28
-DRAFT = "draft "
+DRAFT, BLOCKS = "draft ", " blocks"
+# Truncated replicates mean nothing without these records.
+WEIGHTING = ("base", "weights")
+ROUNDING = 1e-7
 SCHEMA = {
     "CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT)",
     "CREATE TABLE records (name TEXT, position INTEGER, part INTEGER, header TEXT, "
@@ -29,19 +40,35 @@ SCHEMA = {
 }
 
 
+@functools.cache
+def engine() -> str:
+    """Return a digest of this package's source."""
+    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:12]
+
+
 class Checkpoint:
     """An open checkpoint, locked against other runs until `close`.
 
-    `facts` must equal the stored ones. So must `seed`, if `seed_is_given`; otherwise the stored
-    seed replaces it.
+    `facts` must match the stored ones. So must `seed`, if `seed_is_given`; otherwise the stored
+    seed replaces it. Before anything is written, `recheck` may compute some of the saved work
+    again, and say what differs.
     """
 
     def __init__(
-        self, path: str | os.PathLike[str], facts: Mapping[str, str], seed: int, seed_is_given: bool
+        self,
+        path: str | os.PathLike[str],
+        facts: Facts,
+        seed: int,
+        seed_is_given: bool,
+        recheck: Callable[["Checkpoint"], str | None],
     ) -> None:
         if not isinstance(path, str | os.PathLike):
             raise InvalidInputError(f"`checkpoint` must be the path of a file, not {path!r}.")
         self.path = Path(path).expanduser().absolute()
+        self.seed, self.version = seed, FORMAT_VERSION
+        self.facts: dict[str, str] = {}
+        self._sums: dict[tuple[str, int], int] = {}
         self._unwritten: list[tuple[str, int, Arrays]] = []
         self._last_write = time.monotonic()
         self._has_warned = self._drafts_are_obsolete = False
@@ -52,12 +79,16 @@ class Checkpoint:
         except (sqlite3.Error, OSError) as error:
             raise self._refusal(error) from error
         try:
-            self.seed = self._claim({**facts, "random_seed": str(seed)}, seed_is_given)
+            self._claim(facts, seed_is_given, recheck)
         except BaseException as error:
             self._database.close()
-            if isinstance(error, sqlite3.Error | KeyError | ValueError):
+            if isinstance(error, sqlite3.Error | UnicodeError):
                 raise self._refusal(error) from error
             raise
+
+    @property
+    def names(self) -> list[str]:
+        return sorted({name for name, _ in self._sums})
 
     def load(self, name: str) -> dict[int, Arrays]:
         """Return the records under `name`, by position."""
@@ -86,13 +117,10 @@ class Checkpoint:
         """Commit the added records together. If that fails, keep them for the next attempt."""
         if not self._unwritten:
             return
-        rows = (row for record in self._unwritten for row in _rows(*record))
+        obsolete = [x for x in self.names if x.startswith(DRAFT) and self._drafts_are_obsolete]
         try:
-            with self._database:
-                self._database.execute("BEGIN")
-                if self._drafts_are_obsolete:
-                    self._database.execute(f"DELETE FROM records WHERE name GLOB '{DRAFT}*'")
-                self._database.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
+            self._database.execute("BEGIN")
+            self._commit(obsolete, self._unwritten)
             self._unwritten.clear()
             self._drafts_are_obsolete = False
         except sqlite3.Error as error:
@@ -112,8 +140,25 @@ class Checkpoint:
         finally:
             self._database.close()
 
-    def _claim(self, facts: dict[str, str], seed_is_given: bool) -> int:
-        """Lock the file, check or record whose work it holds, and return the seed."""
+    def _commit(self, obsolete: list[str], records: list[tuple[str, int, Arrays]]) -> None:
+        """End a transaction with these changes, the facts, and a checksum of all that is left."""
+        gone = set(obsolete)
+        sums = {key: value for key, value in self._sums.items() if key[0] not in gone}
+        with self._database as database:
+            database.executemany("DELETE FROM records WHERE name = ?", zip(obsolete))
+            for name, position, arrays in records:
+                rows = _rows(name, position, arrays)
+                database.executemany("REPLACE INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
+                sums[name, position] = _sum(name, position, rows[0][4])
+            facts = self.facts | {"checksum": _checksum(self.facts, sums)}
+            database.execute("DELETE FROM facts")
+            database.executemany("INSERT INTO facts VALUES (?, ?)", facts.items())
+        self._sums = sums
+
+    def _claim(
+        self, facts: Facts, seed_is_given: bool, recheck: Callable[["Checkpoint"], str | None]
+    ) -> None:
+        """Lock the file, check whose work it holds, and make it this engine's."""
         execute = self._database.execute
         execute("PRAGMA locking_mode = EXCLUSIVE")
         # Reading first undoes a write that was cut short, which may leave the file empty.
@@ -124,29 +169,71 @@ class Checkpoint:
         execute("BEGIN EXCLUSIVE")
         if is_new:
             execute(f"PRAGMA application_id = {APPLICATION_ID}")
-            execute(f"PRAGMA user_version = {FORMAT_VERSION}")
             for table in sorted(SCHEMA):
                 execute(table)
-        stored = dict(execute("SELECT name, value FROM facts"))
-        if stored and not seed_is_given:
-            facts["random_seed"] = stored["random_seed"]
-        if stored != facts:
-            # A run that failed before it saved anything does not bar its corrected version.
-            if execute("SELECT 1 FROM records LIMIT 1").fetchone():
-                raise self._mismatch(stored, facts)
-            execute("DELETE FROM facts")
-            self._database.executemany("INSERT INTO facts VALUES (?, ?)", facts.items())
-        execute("COMMIT")
-        return int(facts["random_seed"])
+        else:
+            self._read_whole()
+            self.seed = self.seed if seed_is_given else int(self.facts["random_seed"])
+        facts = {**facts, "random_seed": str(self.seed)}
+        # A run that failed before it saved anything does not bar its corrected version.
+        if self._sums and (differences := self._differences(facts) or recheck(self)):
+            raise CheckpointError(
+                f"The checkpoint {self.path} belongs to another model, other data or other "
+                f"settings. These differ: {differences}. It was left untouched: repeat the call "
+                "that wrote it, or use another path."
+            )
+        if self._sums and self.facts.get("engine") == engine():
+            execute("COMMIT")
+            return
+        kept = [name for name in self.names if name.endswith(BLOCKS)]
+        added = self._weighting_of_format_1() if kept and self.version == 1 else []
+        kept += WEIGHTING if kept else ()
+        self.facts = {name: _text(fact) for name, fact in facts.items()} | {"engine": engine()}
+        execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        self._commit([name for name in self.names if name not in kept], added)
+
+    def _read_whole(self) -> None:
+        """Find any damage now, so that no work is done on top of it."""
+        execute = self._database.execute
+        if execute("PRAGMA integrity_check").fetchall() != [("ok",)]:
+            raise self.damaged("its tables are broken")
+        self.facts = {str(k): str(x) for k, x in execute("SELECT name, value FROM facts")}
+        for name, position, crc in execute("SELECT name, position, crc FROM records"):
+            self._sums[str(name), position] = _sum(name, position, crc)
+        checksum = self.facts.pop("checksum", None)
+        expected = None if self.version == 1 else _checksum(self.facts, self._sums)
+        if checksum != expected or not self.facts.get("random_seed", "").isdecimal():
+            raise self.damaged("a record or a fact is missing or altered")
+        for name in self.names:
+            self.load(name)
+
+    def _differences(self, facts: Facts) -> str:
+        names = (self.facts.keys() | facts.keys()) - {"engine"}
+        if self.version == 1:  # It described models in other terms, which `recheck` stands in for.
+            names = self.facts.keys() & facts.keys() | {"method", "estimator"} & facts.keys()
+        return "; ".join(
+            f"{name} (saved: {saved!s:.40}, now: {_text(now):.40})"
+            for name in sorted(names)
+            if not _matches(saved := self.facts.get(name), now := facts.get(name, "None"))
+        )
+
+    def _weighting_of_format_1(self) -> list[tuple[str, int, Arrays]]:
+        """Gather the pilot and the law, from which format 1 derived its weights on each run."""
+        pilots = [name for name in self.names if name.startswith("pilot ")]
+        chunks = [chunk for name in pilots for chunk in self.load(name).values()]
+        if not chunks:
+            return []
+        pilot = {f"pilot {name}": array for name, array in joined(chunks).items()}
+        return [("weights", 0, pilot | self.load("law").get(0, {}))]
 
     def _check_format(self, application: int) -> None:
         if application != APPLICATION_ID:
             raise self._not_a_checkpoint()
-        (version,) = self._database.execute("PRAGMA user_version").fetchone()
-        if version != FORMAT_VERSION:
+        (self.version,) = self._database.execute("PRAGMA user_version").fetchone()
+        if not 1 <= self.version <= FORMAT_VERSION:
             raise CheckpointError(
-                f"The checkpoint {self.path} has format version {version}, and this release reads "
-                f"version {FORMAT_VERSION}. Use the release that wrote it, or another path."
+                f"The checkpoint {self.path} has format version {self.version}, and this release "
+                f"reads up to {FORMAT_VERSION}. Use the release that wrote it, or another path."
             )
         # Views and triggers are programs, so a file that has any is not ours.
         schema = self._database.execute("SELECT sql FROM sqlite_master WHERE sql IS NOT NULL")
@@ -159,16 +246,9 @@ class Checkpoint:
             "`checkpoint` the path of a new file."
         )
 
-    def _mismatch(self, stored: Mapping[str, str], facts: Mapping[str, str]) -> CheckpointError:
-        differences = "; ".join(
-            f"{name} (saved: {stored.get(name)!s:.40}, now: {facts.get(name)!s:.40})"
-            for name in sorted(stored.keys() | facts.keys())
-            if stored.get(name) != facts.get(name)
-        )
+    def damaged(self, fault: object) -> CheckpointError:
         return CheckpointError(
-            f"The checkpoint {self.path} belongs to another model, other data or other settings. "
-            f"These differ: {differences}. It was left untouched: repeat the call that wrote it, "
-            "or use another path."
+            f"The checkpoint {self.path} is damaged ({fault}). Restore a copy, or use another path."
         )
 
     def _refusal(self, error: Exception) -> CheckpointError:
@@ -177,11 +257,37 @@ class Checkpoint:
             return self._not_a_checkpoint()
         if code == sqlite3.SQLITE_BUSY:
             problem = "is in use by another run. Wait for that run to end, or use another path"
-        elif code == sqlite3.SQLITE_CORRUPT and not isinstance(error, OSError):
-            problem = f"is damaged ({error}). Restore a copy, or use another path"
+        elif code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_ERROR) and not isinstance(
+            error, OSError
+        ):
+            return self.damaged(error)
         else:
             problem = f"cannot be opened ({error}). Check that its folder exists and is writable"
         return CheckpointError(f"The checkpoint {self.path} {problem}.")
+
+
+def joined(parts: Sequence[Arrays]) -> Arrays:
+    """Put the results of several tasks end to end."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _text(fact: str | np.ndarray) -> str:
+    return fact if isinstance(fact, str) else json.dumps(fact.ravel().tolist())
+
+
+def _matches(saved: str | None, now: str | np.ndarray) -> bool:
+    if saved is None or isinstance(now, str):
+        return saved == _text(now)
+    numbers = np.array(json.loads(saved))
+    return numbers.size == now.size and np.allclose(numbers, now.ravel(), ROUNDING, 0, True)
+
+
+def _sum(*parts: object) -> int:
+    return int.from_bytes(hashlib.sha256(json.dumps(parts, default=str).encode()).digest()[:8])
+
+
+def _checksum(facts: Mapping[str, str], sums: Mapping[tuple[str, int], int]) -> str:
+    return f"{(sum(_sum(*fact) for fact in facts.items()) + sum(sums.values())) % 2**64:016x}"
 
 
 def _rows(name: str, position: int, arrays: Arrays) -> list[tuple[object, ...]]:

@@ -1,14 +1,14 @@
 """One run: where its work is done, what is saved, and what the user sees meanwhile."""
 
 import os
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Container, Sequence
 from contextlib import ExitStack, closing
 from typing import Any, Self
 
 import numpy as np
 
 from pymc_unbiased.core.plan import from_arrays, to_arrays
-from pymc_unbiased.execution.checkpoint import Arrays, Checkpoint
+from pymc_unbiased.execution.checkpoint import BLOCKS, Arrays, Checkpoint, Facts, engine, joined
 from pymc_unbiased.execution.dispatch import Dispatcher
 from pymc_unbiased.execution.drafts import Drafts
 from pymc_unbiased.execution.progress import ProgressBar
@@ -24,14 +24,18 @@ class Run:
     `shared` is the costly object, such as a compiled target, that every task receives first.
     It reaches each worker once, so it must not change, beyond filling its own caches.
     `identity` returns the named facts that a checkpoint must match; it is called only if there
-    is a checkpoint. A task's result must depend on its arguments alone.
+    is a checkpoint, as is `recheck` (see `Checkpoint`).
+    A task's result must depend on its arguments alone.
     """
+
+    _is_drafting = True  # A subclass that has no file of its own works within `remember`.
 
     def __init__(
         self,
         shared: Any,
         *,
-        identity: Callable[[], Mapping[str, str]] = dict,
+        identity: Callable[[], Facts] = dict,
+        recheck: Callable[[Checkpoint], str | None] = lambda saved: None,
         random_seed: RandomSeed = None,
         cores: int | None = 1,
         executor: Any = None,
@@ -41,6 +45,7 @@ class Run:
         self.shared = shared
         self.seed = resolve_seed(random_seed)
         self._saved: dict[str, dict[int, Arrays]] = {}
+        self._makers: dict[str, dict[int, str]] = {}
         self._checkpoint: Checkpoint | None = None
         self._progress: ProgressBar | None = None
         self._drafts: Drafts | None = None
@@ -49,8 +54,8 @@ class Run:
             self._dispatcher = resources.enter_context(closing(Dispatcher(shared, cores, executor)))
             if checkpoint is not None:
                 with one_thread():
-                    facts = {name: str(fact) for name, fact in identity().items()}
-                opened = Checkpoint(checkpoint, facts, self.seed, random_seed is not None)
+                    is_given = random_seed is not None
+                    opened = Checkpoint(checkpoint, identity(), self.seed, is_given, recheck)
                 self._checkpoint = resources.enter_context(closing(opened))
                 self.seed = opened.seed
             if progressbar:
@@ -118,7 +123,8 @@ class Run:
                     if self._drafts and draft:
                         self._drafts.add(draft, number, to_arrays(result) if record else result)
                     elif self._checkpoint and save_as:
-                        self._checkpoint.add(save_as, number, result)
+                        signed = {"engine": np.array(engine())} if save_as.endswith(BLOCKS) else {}
+                        self._checkpoint.add(save_as, number, result | signed)
                 if self._checkpoint:
                     self._checkpoint.write_if_due()
                 if self._progress:
@@ -137,15 +143,20 @@ class Run:
         self._is_drafting = True
         self._drafts = Drafts(self._checkpoint) if self._checkpoint else None
         try:
-            records[0] = _plain(compute())
+            arrays = compute()
         finally:
             self._is_drafting, self._drafts = outer
+        return self.replace(name, arrays)
+
+    def replace(self, name: str, arrays: Arrays) -> Arrays:
+        """Save what `remember` is to return from now on."""
+        self._records(name)[0] = arrays = _plain(arrays)
         if self._checkpoint:
             if not self._is_drafting:
                 self._checkpoint.discard_drafts()
-            self._checkpoint.add(name, 0, records[0])
+            self._checkpoint.add(name, 0, arrays)
             self._checkpoint.write()
-        return records[0]
+        return arrays
 
     def blocks(
         self,
@@ -159,24 +170,28 @@ class Run:
     ) -> list[Arrays]:
         """Return ``function(shared, plan, seed, phase, index)`` for each index below `count`.
 
-        Each block is saved as it finishes, and is not run again: a phase has one plan.
+        Each block is saved as it finishes, and is not run again, even if another engine made it.
         """
         tasks = [(index,) for index in range(count)]
         common = (plan, self.seed, phase)
-        name = f"{phase} blocks"
+        name = phase + BLOCKS
         return self.map(
             phase, function, tasks, common=common, save_as=name, early=early, sizes=sizes
         )
 
+    def inherited(self, phase: str) -> dict[int, tuple[str, Arrays]]:
+        """Return, by index, the blocks of a phase that other engines made, and which did."""
+        if self._is_drafting:
+            return {}
+        blocks, makers = self._records(phase + BLOCKS), self._makers[phase + BLOCKS]
+        return {index: (x, blocks[index]) for index, x in makers.items() if x != engine()}
+
     def _records(self, name: str) -> dict[int, Arrays]:
         if name not in self._saved:
-            self._saved[name] = self._checkpoint.load(name) if self._checkpoint else {}
+            self._saved[name] = saved = self._checkpoint.load(name) if self._checkpoint else {}
+            if name.endswith(BLOCKS):
+                self._makers[name] = {n: str(x.pop("engine", "0.1.0")) for n, x in saved.items()}
         return self._saved[name]
-
-
-def joined(parts: Sequence[Arrays]) -> Arrays:
-    """Put the results of several tasks end to end."""
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _order(count: int, done: Container[int], early: Sequence[int]) -> list[int]:

@@ -81,7 +81,7 @@ def test_any_arrays_come_back_exactly(tmp_path_factory, saved):
         (lambda path: path.write_text("x"), {}, "not a checkpoint"),
         (lambda path: edit(path, "PRAGMA application_id = 0"), {}, "not a checkpoint"),
         (lambda path: edit(path, "CREATE VIEW v AS SELECT 1"), {}, "not a checkpoint"),
-        (lambda path: edit(path, "PRAGMA user_version = 2"), {}, "format version 2"),
+        (lambda path: edit(path, "PRAGMA user_version = 3"), {}, "format version 3"),
         (lambda path: edit(path, "UPDATE records SET data = zeroblob(8)"), {}, "damaged"),
         (lambda path: path.write_bytes(path.read_bytes()[:30000]), {}, "damaged"),
     ],

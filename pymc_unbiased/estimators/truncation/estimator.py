@@ -9,13 +9,14 @@ from numpy.typing import ArrayLike
 
 from pymc_unbiased.core.truncated import Truncated
 from pymc_unbiased.estimators.truncation.costs import checked_cost
-from pymc_unbiased.estimators.truncation.draws import Design, Increments
+from pymc_unbiased.estimators.truncation.draws import Increments
 from pymc_unbiased.estimators.truncation.evidence import Evidence
 from pymc_unbiased.estimators.truncation.forecast import expected_cost
 from pymc_unbiased.estimators.truncation.laws import OUT_OF_REACH, law_rate, use_probabilities
 from pymc_unbiased.estimators.truncation.outlook import Outlook
 from pymc_unbiased.estimators.truncation.pilot import Pilot, run_pilot
 from pymc_unbiased.estimators.truncation.replicates import run_replicates
+from pymc_unbiased.estimators.truncation.resuming import check_inherited, saved_design
 from pymc_unbiased.estimators.truncation.sizing import size_for, within_limits
 from pymc_unbiased.estimators.truncation.tactics import Tactics
 from pymc_unbiased.estimators.truncation.tails import TailJudge
@@ -64,7 +65,8 @@ def truncate(
 
     seen, finest = pilot.evidence, increments.finest_level
     outlook = Outlook(seen, scheme, survival, finest, tactics)
-    survival = outlook.law(run, scale) if survival is None else survival
+    design = saved_design(run, outlook, increments, cost, tactics, scheme, survival, scale)
+    survival = design.survival
     used = use_probabilities(survival, scheme)
     # Levels that no run will see must not price it, though a user's law may make them infinite.
     in_reach = used[: np.count_nonzero(survival > OUT_OF_REACH)]
@@ -73,7 +75,8 @@ def truncate(
     wanted = replicates or max(needed, tactics.fewest)
     count = within_limits(wanted, max_cost - seen.cost, mean_cost, used, increments.layout.size)
 
-    design = Design(increments, scheme, survival, tactics.block_sizes)
+    covered = check_inherited(run, design, outlook.offsets, cost, pilot.draws)
+    count = count if replicates else max(count, covered)
     sample = run_replicates(run, design, count, cost, pilot.draws)
     final = Evidence(sample.draws, cost, increments)
     values = sample.values(used, outlook.offsets)

@@ -1,6 +1,5 @@
 """What the pilot leads us to expect of all levels, and the law that follows from it."""
 
-import functools
 import math
 
 import numpy as np
@@ -15,7 +14,6 @@ from pymc_unbiased.estimators.truncation.forecast import (
 from pymc_unbiased.estimators.truncation.laws import law_rate, no_steeper
 from pymc_unbiased.estimators.truncation.moments import path_correlations
 from pymc_unbiased.estimators.truncation.tactics import Tactics
-from pymc_unbiased.execution.run import Run
 
 # Beyond this excess of β over γ, a still steeper law would save next to nothing.
 STEEPEST_EXCESS = 6.0
@@ -58,7 +56,10 @@ class Outlook:
         if tactics.centre:
             self.offsets = CENTRED_SHARE * self._continued(pilot)[0]
             self.offsets[0] = 0
-        self.expected = self.given(pilot)
+
+    @property
+    def expected(self) -> Forecast:
+        return self.given(self._pilot)
 
     def given(self, known: Evidence) -> Forecast:
         """Forecast the centred increments from these draws."""
@@ -66,16 +67,14 @@ class Outlook:
         mean[: len(self.offsets)] -= self.offsets
         return forecast(mean, variance, self._correlations, self._scheme)
 
-    def law(self, run: Run, scale: np.ndarray | None) -> np.ndarray:
-        """Return the table of the best law, or of the one that a checkpoint holds."""
+    def law(self, scale: np.ndarray | None, best: np.ndarray | None = None) -> np.ndarray:
+        """Return the table of the best law, or of `best` if that is known, made safe."""
         pilot, growth = self._pilot, self._pilot.growth
         # Too steep a tail costs the error bar; too flat a one, only time.
         doubt = min(pilot.rate_error, max(self._rate - growth, 0) / 2)
         tail_rate = min((self._rate - doubt + growth) / 2, growth + self._steepest)
-        best = functools.partial(
-            best_law, self.expected, pilot.costs, growth, tail_rate, self._scheme, self._finest
-        )
-        survival = run.remember("law", lambda: {"survival": best(scale)})["survival"]
+        terms = self.expected, pilot.costs, growth, tail_rate, self._scheme, self._finest
+        survival = best_law(*terms, scale) if best is None else best
         if self._steepest == math.inf:
             return survival
         trusted = 1 + int(np.cumprod(pilot.events[1:] >= TRUSTED_EVENTS).sum())
