@@ -19,6 +19,7 @@ plugins:
 nav:
   - index.md
   - estimate.md
+  - bambi.md
   - guarantees.md
   - solvers.md
   - exact.md

@@ -24,6 +24,7 @@ from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.keywords import explaining_keywords
+from pymc_unbiased.model.formulas import from_bambi, with_interface
 from pymc_unbiased.model.levels import OneLevel
 from pymc_unbiased.model.reading import Reading, data_groups, find_model, read_model
 from pymc_unbiased.model.starts import read_initvals
@@ -83,8 +84,8 @@ def estimate(
 
     Parameters
     ----------
-    model : pymc.Model, optional
-        By default, the model on the context stack.
+    model : pymc.Model or bambi.Model, optional
+        By default, the model on the context stack. A Bambi model is reported as by its `fit`.
     var_names : str or list of str, optional
         The free variables and Deterministics to estimate; by default, all.
     quantities : mapping, optional
@@ -148,7 +149,7 @@ def estimate(
         target_ess, replicates, max_evaluations, draws, burn_in, lag, length, max_meeting_time
     )
     one_of("method", method, METHODS)
-    model, started = find_model(model), time.process_time()
+    model, started = find_model(from_bambi(model)), time.process_time()
     choice = read_step(step, model)
     reading = read_model(model, var_names, quantities, choice=choice, recentre=method == "lagged")
     execution: dict[str, Any] = {
@@ -161,7 +162,7 @@ def estimate(
     if method == "truncation":
         single = OneLevel(model, reading, time.process_time() - started)
         job = Job(single, request, method, initvals, doubling_cost)
-        return estimate_by_levels(job, **execution)
+        return with_interface(model, estimate_by_levels(job, **execution))
     problem = reading.problem
     check_draws(problem, request)
     given = None if initvals is None else read_initvals(model, problem.layout, initvals)
@@ -213,7 +214,7 @@ def estimate(
     )
     if reason := doubt(problem, sizing, found["values"], found["meeting_time"], mcse):
         raise UnreliableEstimateError(reason, result)
-    return result
+    return with_interface(model, result)
 
 
 def _tune(

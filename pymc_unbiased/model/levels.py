@@ -14,6 +14,7 @@ from pymc_unbiased.core.guide import Choice
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.model import graphs
+from pymc_unbiased.model.formulas import as_reported, from_bambi
 from pymc_unbiased.model.guide import read_guide
 from pymc_unbiased.model.normal_scores import with_normal_scores
 from pymc_unbiased.model.reading import Reading, find_model, read_model
@@ -143,7 +144,7 @@ class OneLevel:
 
 def _build(model_at_level: Callable[[int], Any], level: int) -> Any:
     try:
-        model = model_at_level(level)
+        model = from_bambi(model_at_level(level))
     except Exception as error:
         raise ModelError(
             f"`model_at_level` failed at level {level} with {error!r}, and no level can be left "
@@ -181,7 +182,7 @@ def _density_somewhere(model: Any) -> Callable[[], float]:
 
 def _shapes(model: Any) -> dict[str, tuple[int, ...]]:
     variables = {x.name: graphs.tensor(x) for x in model.free_RVs + model.deterministics}
-    return graphs.shapes_at(variables, {})
+    return graphs.shapes_at(as_reported(model, variables), {})
 
 
 def _check_names(first: Any, model: Any, estimated: Any, level: int) -> None:

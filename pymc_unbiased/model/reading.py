@@ -8,7 +8,6 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 from arviz_base import dict_to_dataset
-from pymc.backends.arviz import coords_and_dims_for_inferencedata, find_constants, find_observations
 from pymc.model.core import BaseModel
 from pytensor.graph import Variable
 
@@ -16,6 +15,8 @@ from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.guide import Choice
 from pymc_unbiased.model import graphs
 from pymc_unbiased.model.compiled import CompiledModel
+from pymc_unbiased.model.formulas import always_drawn, as_reported
+from pymc_unbiased.model.labels import check_labels, model_data, storable_labels
 from pymc_unbiased.model.normal_scores import uniform_names
 from pymc_unbiased.model.quantities import read_quantities
 from pymc_unbiased.model.starts import Starts
@@ -41,7 +42,7 @@ def find_model(model: Any) -> Any:
         if isinstance(model, int):
             remedy = "Give numbers by keyword, as in `draws=1000`."
         elif hasattr(model, "backend"):
-            remedy = "For Bambi, call `build()` and pass `backend.model`."
+            remedy = "A Bambi model goes to `pmu.estimate` or `pmu.estimate_multilevel`."
         raise ModelError(f"`model` must be a pm.Model, not {type(model).__name__}. {remedy}")
     if not model.free_RVs:
         raise ModelError("The model has no free variables. Add one without `observed=`.")
@@ -57,8 +58,9 @@ def read_model(
     recentre: bool = False,
 ) -> Reading:
     """Prepare to estimate `var_names` and `quantities`, reusing the last reading if it fits."""
-    estimated = read_quantities(model, var_names, quantities)
-    drawn = {rv.name: rv for rv in model.free_RVs if rv.name not in estimated}
+    found = read_quantities(model, var_names, quantities)
+    estimated = as_reported(model, found, (quantities or ()) if var_names is None else found)
+    drawn = {name: x for name, x in always_drawn(model).items() if name not in estimated}
     held, contents = _contents(model, estimated.values())
     options: dict[str, Any] = {
         "gradient": choice is None,
@@ -76,6 +78,7 @@ def read_model(
                 model, starts.default, estimated, drawn, gradient=False, probit=True
             )
         _LATEST[model] = (key, held), Reading(problem, starts)
+    check_labels(model, _LATEST[model][1].problem.quantities)
     return _LATEST[model][1]._replace(choice=choice)
 
 
@@ -114,10 +117,11 @@ def _contents(model: Any, expressions: Iterable[Variable]) -> tuple[list[Any], t
 
 def data_groups(model: Any) -> tuple[dict[str, Any], dict[str, xr.Dataset]]:
     """Return the model's coords, and the groups in which `pm.sample` stores its data."""
-    coords, dims = coords_and_dims_for_inferencedata(model)
+    coords = {dim: storable_labels(dim, x) for dim, x in model.coords.items() if x is not None}
+    dims: Any = {name: list(x) for name, x in model.named_vars_to_dims.items()}
     groups = {}
-    for group, found in (("observed_data", find_observations), ("constant_data", find_constants)):
-        if arrays := found(model):
+    for group, arrays in model_data(model).items():
+        if arrays:
             shaped = {name: x for name, x in arrays.items() if np.ndim(x)}
             data = dict_to_dataset(shaped, coords=coords, dims=dims, sample_dims=[])
             groups[group] = data.assign({k: x for k, x in arrays.items() if k not in shaped})

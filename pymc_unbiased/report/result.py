@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from arviz_base import rcParams
 
+from pymc_unbiased.core.axes import axis_names
 from pymc_unbiased.core.layout import Layout
 
 FORMAT_VERSION = 1
@@ -23,15 +25,18 @@ def labelled(
     variables = {}
     sizes = dict(zip(leading, flat.shape, strict=False))
     for field, values in zip(layout, layout.split(flat).values(), strict=True):
-        given = field.dims or (None,) * len(field.shape)
-        dims = [dim or f"{field.name}_dim_{axis}" for axis, dim in enumerate(given)]
+        dims = axis_names(field)
         sizes.update(zip(dims, field.shape, strict=True))
         # ArviZ cannot take quantiles of booleans.
         dtype = "int8" if field.dtype == "bool" else field.dtype
         typed = values.astype(dtype, copy=False) if restore_dtypes else values
         variables[field.name] = ((*leading, *dims), typed)
     known = coords or {}
-    return xr.Dataset(variables, {dim: known.get(dim, np.arange(n)) for dim, n in sizes.items()})
+    return xr.Dataset(variables, {dim: known.get(dim, _numbers(n)) for dim, n in sizes.items()})
+
+
+def _numbers(count: int) -> np.ndarray:
+    return np.arange(count) + rcParams["data.index_origin"]
 
 
 def build_result(
@@ -51,13 +56,16 @@ def build_result(
     count = len(replicates)
     if mcse is None:
         mcse = replicates.std(axis=0, ddof=1) / np.sqrt(count)
-    by_replicate = {name: ("replicate", values) for name, values in stats.items()}
+    # Experiments have replicates of their own.
+    taken = "replicate" in (*(coords or ()), *(dim for field in layout for dim in field.dims))
+    along = "__replicate__" if taken else "replicate"
+    by_replicate = {name: (along, values) for name, values in stats.items()}
     nodes = {
         "/": xr.Dataset(attrs={"format_version": FORMAT_VERSION, **_storable(attrs)}),
         "estimate": labelled(layout, replicates.mean(axis=0), (), coords),
         "mcse": labelled(layout, mcse, (), coords),
-        "replicates": labelled(layout, replicates, ("replicate",), coords),
-        "replicate_stats": xr.Dataset(by_replicate, {"replicate": np.arange(count)}),
+        "replicates": labelled(layout, replicates, (along,), coords),
+        "replicate_stats": xr.Dataset(by_replicate, {along: _numbers(count)}),
         **(groups or {}),
     }
     return xr.DataTree.from_dict(nodes)

@@ -165,7 +165,6 @@ def bambi_varying_intercepts():
             "sigma": scale,
         },
     )
-    regression.build()
 
     design = np.column_stack([np.ones(16), x, np.eye(4)[group]])
     spread, sigma, log_p = quadrature([0, 5], [0.2, 3], order=36)
@@ -182,7 +181,7 @@ def bambi_varying_intercepts():
         "1|group_sigma": average(spread, log_p),
         "sigma": average(sigma, log_p),
     }
-    return Case(regression.backend.model, means)
+    return Case(regression, means)
 
 
 _TIMES = np.array([0.5, 1.0, 2.0, 4.0])
