@@ -7,6 +7,8 @@ from collections.abc import Callable
 from concurrent.futures import CancelledError, Executor, Future
 from typing import Any
 
+import dask
+from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker, Worker, WorkerPlugin
 
 from pymc_unbiased.core.errors import InvalidInputError
@@ -83,6 +85,11 @@ class DaskPool(Pool):
             self._size = max(1, len(self._client.nthreads()))
             self._last_count = time.monotonic()
         return self._size
+
+    def backlog(self, batch_seconds: float) -> int:
+        """An adaptive cluster wants a worker for each `target-duration` of work: show it double."""
+        target = parse_timedelta(dask.config.get("distributed.adaptive.target-duration"))
+        return super().backlog(batch_seconds) + int(2 * self.size() * target / batch_seconds)
 
     def _enclose(self, parcel: Parcel, resend: bool) -> bytes | None:
         if resend or len(parcel.pickled) <= SMALL_PARCEL_BYTES:

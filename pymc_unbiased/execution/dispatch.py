@@ -112,9 +112,9 @@ class Dispatcher:
         try:
             while waiting or in_hand:
                 assert self._pool is not None
-                # Each worker has a batch to go on with, and an adaptive cluster sees a backlog.
-                while waiting and len(in_hand) < 2 * self._pool.size() + 2:
-                    seconds = self._task_seconds.get(function, math.inf)
+                seconds = self._task_seconds.get(function, math.inf)
+                backlog = self._pool.backlog(max(seconds, _longest_batch(self._pool.size())))
+                while waiting and len(in_hand) < backlog:
                     size = batch_size(seconds, len(waiting), self._pool.size())
                     numbers = [waiting.popleft() for _ in range(size)]
                     future = self._submit(job, [tasks[number] for number in numbers], resends > 0)

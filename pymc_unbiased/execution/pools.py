@@ -6,10 +6,10 @@ import os
 import signal
 import sys
 import threading
-import time
 import uuid
 from concurrent.futures import BrokenExecutor, CancelledError, Executor, Future, ThreadPoolExecutor
 from functools import cached_property
+from multiprocessing.connection import wait
 from typing import Any
 
 import loky
@@ -49,6 +49,10 @@ class Pool:
 
     def size(self) -> int:
         return self._size
+
+    def backlog(self, batch_seconds: float) -> int:
+        """Return how many batches to have in hand, so that each worker has one to go on with."""
+        return 2 * self.size() + 2
 
     def submit(
         self, parcels: list[Parcel], tasks: list[Any], seconds: float, resend: bool
@@ -102,8 +106,10 @@ def _follow(parent: int) -> None:
     """Leave Ctrl-C to the parent, and do not outlive a parent that is killed."""
 
     def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.5)
+        # Windows keeps a dead parent's id. There, as after a fork, a sentinel tells of its death.
+        sentinel = getattr(multiprocessing.parent_process(), "sentinel", None)
+        while os.getppid() == parent and not wait([] if sentinel is None else [sentinel], 0.5):
+            pass
         os._exit(1)
 
     # A collection would walk, and so copy, every object that was inherited.
