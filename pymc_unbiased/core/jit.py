@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
@@ -92,14 +92,22 @@ def run_rows(routine: int, sources: Any, destinations: Any) -> None:
         call(routine, sources[row], destinations[row])
 
 
+def _pause() -> None:
+    """On entering any Python function, the interpreter handles signals and shares the GIL."""
+
+
+binding.add_symbol("pymc_unbiased_pause", id(_pause))
+
+
 @intrinsic
 def heed_interrupt(typing_context: Any) -> Any:
-    """Raise KeyboardInterrupt if Ctrl-C was pressed, which compiled loops otherwise ignore."""
+    """Let in Ctrl-C, and waiting threads such as the heartbeat of a Dask worker."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(32), [])
-        check = cgutils.get_or_insert_function(builder.module, kind, "PyErr_CheckSignals")
-        with cgutils.if_unlikely(builder, cgutils.is_not_null(builder, builder.call(check, []))):
+        pause = context.get_c_value(builder, ir.IntType(8), "pymc_unbiased_pause")
+        kind = ir.FunctionType(pause.type, [pause.type])
+        run = cgutils.get_or_insert_function(builder.module, kind, "PyObject_CallNoArgs")
+        with cgutils.if_unlikely(builder, cgutils.is_null(builder, builder.call(run, [pause]))):
             context.call_conv.return_exc(builder)
         return context.get_dummy_value()
 

@@ -2,15 +2,19 @@
 
 import os
 import signal
+import threading
 import time
 import warnings
 
+import numba
+import numpy as np
 import psutil
 import pytest
 from distributed import Client, LocalCluster
 from IPython import display
 from rich import console
 
+from pymc_unbiased.core.jit import heed_interrupt
 from pymc_unbiased.execution import progress
 from pymc_unbiased.execution.run import Run
 from tests.execution.processes import after, interrupt
@@ -34,6 +38,26 @@ def test_an_adaptive_cluster_is_asked_for_more_workers(tmp_path):
         # An ``any`` stops the run as soon as the cluster wants to grow.
         assert any(client.sync(client.scheduler.adaptive_target) > 1 for _ in finished)
         finished.close()
+
+
+def test_a_kernel_lets_a_heartbeat_through():
+    @numba.njit
+    def kernel(flags):
+        flags[0] = True
+        for _ in range(10**9):
+            heed_interrupt()
+            if flags[1]:
+                return True
+        return False
+
+    def heartbeat():
+        while not flags[0]:
+            time.sleep(0.001)
+        flags[1] = True
+
+    flags = np.zeros(2, bool)
+    threading.Thread(target=heartbeat, daemon=True).start()
+    assert kernel(flags)
 
 
 def test_workers_end_with_a_parent_whose_id_does_not_change(free_workers, tmp_path):
