@@ -28,6 +28,7 @@ from pymc_unbiased.estimators.survey import CHAINS, Survey
 from pymc_unbiased.estimators.truncation import Increments, Tactics, truncate
 from pymc_unbiased.estimators.truncation.costs import checked_cost
 from pymc_unbiased.execution.run import Run
+from pymc_unbiased.identity import model_facts, recheck_models, settings_facts
 from pymc_unbiased.model.levels import Levels, OneLevel, compared_levels
 from pymc_unbiased.model.reading import data_groups
 from pymc_unbiased.model.starts import read_initvals
@@ -39,9 +40,7 @@ from pymc_unbiased.stages import (
     draws_at,
     estimated_layout,
     extend_draws,
-    fingerprint,
     kernel_attrs,
-    settings_identity,
     tune_and_survey,
     warn_of_budget,
 )
@@ -93,10 +92,13 @@ def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
     load_loops(problem, job.method)
     loading = time.process_time() - started
 
-    def identity() -> dict[str, str]:
-        return _levels_identity(job) | settings_identity(request, job.method, given)
+    def identity() -> dict[str, Any]:
+        return _levels_identity(job) | settings_facts(request, job.method, given)
 
-    with Run(levels, identity=identity, **execution) as run:
+    recheck = functools.partial(
+        recheck_models, at_level=lambda n: (levels.model(n), levels.reading(n))
+    )
+    with Run(levels, identity=identity, recheck=recheck, **execution) as run:
         try:
             survey = functools.partial(_survey, job)
             blank = Ladder((), levels.finest_level, job.method, request, job.cost)
@@ -255,7 +257,7 @@ def _level_attrs(job: Job, ascent: Ascent, posterior_level: int | None) -> dict[
 def _levels_identity(job: Job) -> dict[str, Any]:
     finest = job.levels.finest_level
     compared = compared_levels(finest)
-    prints = [fingerprint(job.levels.reading(level)) for level in compared]
+    prints = [model_facts(job.levels.model(level), job.levels.reading(level)) for level in compared]
     facts = {f"{name} of level {n}": x for n in compared for name, x in prints[n].items()}
     costs = repr([job.cost(level) for level in compared])
     law = "optimised" if job.survival is None else repr(job.survival[:64].tolist())

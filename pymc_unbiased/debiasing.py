@@ -26,6 +26,7 @@ from pymc_unbiased.estimators.truncation.costs import checked_cost, doubling_cos
 from pymc_unbiased.estimators.truncation.evidence import RATE_SLACK
 from pymc_unbiased.estimators.truncation.laws import MAX_LEVEL
 from pymc_unbiased.estimators.truncation.plain import Increment
+from pymc_unbiased.estimators.truncation.resuming import replay
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed, stream
 from pymc_unbiased.report.levels import build_truncated_result
@@ -132,6 +133,9 @@ def debias(
     levels = range(COMPARED_LEVELS)[: None if finest_level is None else finest_level + 1]
     plain.check_draws(increment, layout, levels[:2])
 
+    increments = Increments(plain.draw_plain, layout, layout, finest_level)
+    tactics = Tactics(pilot_draws)
+
     def identity() -> dict[str, str]:
         return {
             "estimator": f"debias, {scheme}",
@@ -145,6 +149,7 @@ def debias(
     with Run(
         increment,
         identity=identity,
+        recheck=functools.partial(replay, increment, increments, scheme, survival, tactics),
         random_seed=random_seed,
         cores=cores,
         executor=executor,
@@ -153,9 +158,9 @@ def debias(
     ) as run:
         truncated = truncate(
             run,
-            Increments(plain.draw_plain, layout, layout, finest_level),
+            increments,
             level_cost,
-            Tactics(pilot_draws),
+            tactics,
             scheme=scheme,
             survival=survival,
             scale=np.ones(layout.size),

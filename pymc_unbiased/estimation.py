@@ -1,5 +1,6 @@
 """`estimate`: unbiased posterior means for a PyMC model."""
 
+import functools
 import os
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +23,7 @@ from pymc_unbiased.estimators.truncation.costs import doubling_cost
 from pymc_unbiased.execution.progress import compiling
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed
+from pymc_unbiased.identity import model_facts, recheck_models, settings_facts
 from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.keywords import explaining_keywords
 from pymc_unbiased.model.formulas import from_bambi, with_interface
@@ -37,10 +39,8 @@ from pymc_unbiased.stages import (
     check_request,
     draws_at,
     estimated_layout,
-    fingerprint,
     kernel_attrs,
     posterior_draws,
-    settings_identity,
     tune_and_survey,
     warn_of_budget,
 )
@@ -172,10 +172,11 @@ def estimate(
     compile_seconds = time.process_time() - started
     coords, groups = data_groups(model)
 
-    def identity() -> dict[str, str]:
-        return fingerprint(reading) | settings_identity(request, method, given)
+    def identity() -> dict[str, Any]:
+        return model_facts(model, reading) | settings_facts(request, method, given)
 
-    with Run(problem, identity=identity, **execution) as run:
+    recheck = functools.partial(recheck_models, at_level=lambda level: (model, reading))
+    with Run(problem, identity=identity, recheck=recheck, **execution) as run:
         try:
             with np.errstate(all="ignore"):
                 stored = run.remember(
@@ -183,7 +184,7 @@ def estimate(
                 )
             plan, sizing, drawn = from_arrays(Tuning, stored)
             count, wanted = count_replicates(sizing, request)
-            count = resumed_count(run, "Replicates", plan, request, count)
+            count = resumed_count(run, "Replicates", plan, sizing, request, count)
             found = replicate(run, "Replicates", plan._replace(limit=request.limit), count)
         except UnreliableEstimateError as error:
             seen = draws_at(problem, error.result)

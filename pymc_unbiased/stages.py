@@ -133,30 +133,6 @@ def chain_groups(problem: Any, draws: Draws, coords: Mapping[str, Any]) -> dict[
     return {"posterior": posterior, "sample_stats": stats}
 
 
-def fingerprint(reading: Reading) -> dict[str, Any]:
-    """Identify a model by its data and by what it computes, which covers a solver's code too."""
-    problem = reading.problem
-    probes = reading.starts.dispersed(problem.layout, 4, np.random.default_rng(0))
-    probes[0] = problem.layout.flatten(reading.starts.default)
-    with Run(problem) as run:
-        states = Pilots(run).evaluate(probes)
-    heights = log_densities(states)
-    totals = quantities_at(problem, states[np.isfinite(heights)]).sum(axis=1)
-    return {
-        "log density": heights,
-        "data digest": problem.data_digest(),
-        "step options": repr(reading.choice),
-        "variables": repr([(field.name, field.shape) for field in problem.quantities]),
-        "quantity totals": np.array([problem.estimated, *totals]),
-    }
-
-
-def settings_identity(request: Request, method: str, given: np.ndarray | None) -> dict[str, str]:
-    """Identify the settings that a checkpoint must match. The size of the run may change."""
-    settings = {name: str(getattr(request, name)) for name in ("draws", "burn_in", "lag", "length")}
-    return settings | {"method": method, "initvals": "" if given is None else given.tobytes().hex()}
-
-
 def kernel_attrs(plan: Plan) -> dict[str, int | float]:
     return {
         "burn_in": plan.burn_in,

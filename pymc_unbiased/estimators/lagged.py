@@ -1,5 +1,7 @@
 """Blocks of unbiased replicates from lagged pairs of chains."""
 
+import math
+
 import numpy as np
 
 from pymc_unbiased.core.errors import UnreliableEstimateError
@@ -8,6 +10,7 @@ from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.controls import split_sums
 from pymc_unbiased.estimators.pooling import COMPARED, check_agreement
 from pymc_unbiased.estimators.request import Request
+from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.estimators.survey import check_finite
 from pymc_unbiased.execution.run import Arrays, Run, joined
 from pymc_unbiased.execution.seeds import stream
@@ -55,9 +58,16 @@ def replicate(run: Run, phase: str, plan: Plan, count: int) -> Arrays:
     return {name: array[:count] for name, array in found.items()} | {"tally": np.asarray(tally)}
 
 
-def resumed_count(run: Run, phase: str, plan: Plan, request: Request, count: int) -> int:
+def resumed_count(
+    run: Run, phase: str, plan: Plan, sizing: Sizing, request: Request, count: int
+) -> int:
     """Raise a `count` that tuning chose, so that it drops no replicate of another engine."""
-    sizes = {index: len(block["values"]) for index, (_, block) in run.inherited(phase).items()}
-    if request.replicates or not sizes:
+    costs = {index: block["cost"] for index, (_, block) in run.inherited(phase).items()}
+    if request.replicates or not costs:
         return count
-    return max(count, sum(sizes.get(index, plan.block_size) for index in range(max(sizes) + 1)))
+    saved = np.concatenate([*costs.values()])
+    if request.budget == math.inf:
+        # Cheaper replicates vary more, about in proportion, so the pool needs more of the new.
+        excess = len(saved) * max(sizing.cost / max(saved.mean(), 1) - 1, 0)
+        count = math.ceil((count + math.sqrt(count**2 + 4 * count * excess)) / 2)
+    return max(count, len(saved) + (max(costs) + 1 - len(costs)) * plan.block_size)

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pymc_unbiased.core.errors import CheckpointError, InvalidInputError
+from pymc_unbiased.core.errors import CheckpointError, InvalidInputError, UnbiasedError
 
 type Arrays = dict[str, np.ndarray]
 # Text must match exactly, and numbers to within rounding.
@@ -85,6 +85,11 @@ class Checkpoint:
             if isinstance(error, sqlite3.Error | UnicodeError):
                 raise self._refusal(error) from error
             raise
+
+    @property
+    def is_ours(self) -> bool:
+        """Whether this engine wrote the cache."""
+        return self.facts.get("engine") == engine()
 
     @property
     def names(self) -> list[str]:
@@ -176,13 +181,20 @@ class Checkpoint:
             self.seed = self.seed if seed_is_given else int(self.facts["random_seed"])
         facts = {**facts, "random_seed": str(self.seed)}
         # A run that failed before it saved anything does not bar its corrected version.
-        if self._sums and (differences := self._differences(facts) or recheck(self)):
+        try:
+            differences = self._sums and (self._differences(facts) or recheck(self))
+        except (LookupError, ValueError) as error:
+            # Format 1 has no checksum of its facts and names.
+            if self.version > 1 or isinstance(error, UnbiasedError):
+                raise
+            raise self.damaged(repr(error)) from error
+        if differences:
             raise CheckpointError(
                 f"The checkpoint {self.path} belongs to another model, other data or other "
                 f"settings. These differ: {differences}. It was left untouched: repeat the call "
                 "that wrote it, or use another path."
             )
-        if self._sums and self.facts.get("engine") == engine():
+        if self._sums and self.is_ours:
             execute("COMMIT")
             return
         kept = [name for name in self.names if name.endswith(BLOCKS)]
@@ -210,7 +222,7 @@ class Checkpoint:
     def _differences(self, facts: Facts) -> str:
         names = (self.facts.keys() | facts.keys()) - {"engine"}
         if self.version == 1:  # It described models in other terms, which `recheck` stands in for.
-            names = self.facts.keys() & facts.keys() | {"method", "estimator"} & facts.keys()
+            names = (self.facts.keys() | {"method", "estimator", "finest_level"}) & facts.keys()
         return "; ".join(
             f"{name} (saved: {saved!s:.40}, now: {_text(now):.40})"
             for name in sorted(names)

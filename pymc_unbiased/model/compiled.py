@@ -241,11 +241,6 @@ class CompiledModel:
     def costly(self) -> bool:
         return self.calls_python or any(x.work > COSTLY_WORK for x in self._routines.values())
 
-    def data_digest(self) -> str:
-        """Hash the data as PyMC's graphs hold them, since our rewrites may change by release."""
-        quantities = [output for output, _, _ in self._outputs["quantities"]]
-        return graphs.data_digest([*self.terms.values(), *quantities], constants=True)
-
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the machine code, which belongs to this process, and what only tuning reads."""
         return {k: v for k, v in self.__dict__.items() if k not in ("_routines", "target", "terms")}

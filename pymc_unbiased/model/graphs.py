@@ -11,7 +11,6 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_fn
 from pytensor.compile import SharedVariable
 from pytensor.graph import (
-    Constant,
     Op,
     Variable,
     ancestors,
@@ -56,11 +55,9 @@ def _shared_data(outputs: Sequence[Variable]) -> Iterator[Variable]:
             yield source
 
 
-def data_digest(outputs: Sequence[Variable], *, constants: bool = False) -> str:
-    """Hash the values of the shared data that `outputs` read, and of their constants if asked."""
+def data_digest(outputs: Sequence[Variable]) -> str:
+    """Hash the values of the shared data that `outputs` read."""
     values = [shared.get_value(borrow=True) for shared in _shared_data(outputs)]
-    if constants:
-        values += [source.data for source in ancestors(outputs) if isinstance(source, Constant)]
     digest = hashlib.sha256()
     for value in values:
         is_sparse = hasattr(value, "tocoo")

@@ -25,6 +25,7 @@ from pymc_unbiased.model.starts import Starts
 class Reading(NamedTuple):
     problem: CompiledModel
     starts: Starts
+    estimated: dict[str, Variable]
     choice: Choice | None = None
 
 
@@ -77,7 +78,7 @@ def read_model(
             problem = CompiledModel(
                 model, starts.default, estimated, drawn, gradient=False, probit=True
             )
-        _LATEST[model] = (key, held), Reading(problem, starts)
+        _LATEST[model] = (key, held), Reading(problem, starts, estimated)
     check_labels(model, _LATEST[model][1].problem.quantities)
     return _LATEST[model][1]._replace(choice=choice)
 

@@ -318,7 +318,7 @@ def test_a_checkpoint_keeps_the_further_draws_from_a_tail(tmp_path):
         messages.add(str(caught.value))
     assert caught.value.result.attrs["pilot_cost"] > 10_000
     assert len(messages) == 1
-    assert len(calls) < 20
+    assert len(calls) < 30  # The probes of its identity, and one saved block drawn again.
 
 
 def test_moments_of_wide_draws_far_from_zero():

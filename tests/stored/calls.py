@@ -1,9 +1,10 @@
 """The calls whose results and checkpoints are stored here. Never change one: add another.
 
-python -m tests.stored.calls    writes the files of the present format version, if there are none
+python -m tests.stored.calls    writes the files of the present format version anew
 """
 
-from functools import partial
+import shutil
+from functools import cache, partial
 from pathlib import Path
 
 import pymc as pm
@@ -30,6 +31,22 @@ def interest(level):
     return model
 
 
+def events(join="all", **options):
+    model = groups()
+    quantities = {"far": getattr(model["effect"] > 2.1, join)()}
+    return pmu.estimate(model, quantities=quantities, draws=200, **QUIET, **options)
+
+
+@cache
+def solved_interest(level, power=1):
+    steps = 2 ** (level + 2)
+    with pm.Model() as model:
+        rate = pm.Uniform("rate", -1, 1)
+        growth = pmu.Solver("growth", lambda x: (1 + x / steps**power) ** steps, rate)
+        pm.Normal("y", growth, 0.5, observed=1.5)
+    return model
+
+
 def increment(level, rng):
     return rng.normal(1, 1) / 4**level
 
@@ -38,12 +55,15 @@ CALLS = {
     "estimate": lambda **options: pmu.estimate(groups(), draws=20, **QUIET, **options),
     "multilevel": partial(pmu.estimate_multilevel, interest, finest_level=1, draws=20, **QUIET),
     "debias": partial(pmu.debias, increment, **QUIET),
+    "events": events,
+    "solver_levels": partial(pmu.estimate_multilevel, solved_interest, draws=20, **QUIET),
 }
 REPLICATES = 200
 
 
 if __name__ == "__main__":
     folder = FOLDER / f"format_{FORMAT_VERSION}"
+    shutil.rmtree(folder, ignore_errors=True)
     folder.mkdir()
     for name, call in CALLS.items():
         fit = call(replicates=REPLICATES, checkpoint=folder / f"{name}.checkpoint")

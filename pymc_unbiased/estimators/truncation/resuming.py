@@ -6,13 +6,19 @@ import numpy as np
 
 from pymc_unbiased.core.errors import CheckpointError
 from pymc_unbiased.estimators.pooling import COMPARED, check_agreement
-from pymc_unbiased.estimators.truncation.draws import PHASE, Design, Increments
+from pymc_unbiased.estimators.truncation.draws import PHASE, Design, Increments, replicate_block
 from pymc_unbiased.estimators.truncation.evidence import Evidence
 from pymc_unbiased.estimators.truncation.laws import use_probabilities
+from pymc_unbiased.estimators.truncation.moments import ratio
 from pymc_unbiased.estimators.truncation.outlook import Outlook
+from pymc_unbiased.estimators.truncation.plain import REPEATABLE, Increment
 from pymc_unbiased.estimators.truncation.replicates import run_replicates
 from pymc_unbiased.estimators.truncation.tactics import Tactics
-from pymc_unbiased.execution.run import Arrays, Run
+from pymc_unbiased.execution.checkpoint import BLOCKS, Checkpoint
+from pymc_unbiased.execution.run import Arrays, Run, joined
+
+# What may be spent on drawing saved blocks again: so long, or this share of what they took.
+REPLAY_SECONDS, REPLAY_SHARE = 1.0, 0.02
 
 
 def saved_design(
@@ -76,6 +82,42 @@ def check_inherited(
     used = use_probabilities(design.survival, design.scheme)
     check_agreement(sample.values(used, offsets), sizes, inherited)
     return covered
+
+
+def replay(
+    increment: Increment,
+    increments: Increments,
+    scheme: str,
+    survival: np.ndarray | None,
+    tactics: Tactics,
+    saved: Checkpoint,
+) -> str | None:
+    """Draw saved blocks again, the most unusual first, since they took the rarest branches."""
+    if not (blocks := saved.load(PHASE + BLOCKS)):
+        return None
+    weights = (saved.load("weights") or saved.load("law")).get(0, {})
+    if (survival := weights.get("survival", survival)) is None:
+        raise _unweighted()
+    smallest, largest = weights.get("block_sizes", tactics.block_sizes)
+    design = Design(increments, scheme, survival, (smallest, largest))
+    drawn = joined([{k: x[k] for k in ("value", "level", "seconds")} for x in blocks.values()])
+    oddness, has_ties = np.zeros(len(drawn["level"])), False
+    for level in np.unique(drawn["level"]):
+        values = drawn["value"][rows := drawn["level"] == level]
+        gaps = abs(values - np.median(values, axis=0))
+        oddness[rows] = ratio(gaps, gaps.mean(axis=0)).max(axis=1)
+        has_ties |= bool((np.diff(np.sort(values, axis=0), axis=0) == 0).any())
+    starts = np.cumsum([0, *(len(block["level"]) for block in blocks.values())])[:-1]
+    # Where draws tie, one that agrees says little of the next, so many are compared.
+    budget = has_ties * max(REPLAY_SECONDS, REPLAY_SHARE * drawn["seconds"].sum())
+    for index in np.array([*blocks])[np.argsort(-np.maximum.reduceat(oddness, starts))].tolist():
+        before = blocks[index]["value"]
+        now = replicate_block(increment, design, saved.seed, PHASE, index)["value"]
+        if now.shape != before.shape or (abs(now - before) > REPEATABLE * abs(before).max()).any():
+            return "increment (a saved draw came out otherwise)"
+        if (budget := budget - blocks[index]["seconds"].sum()) <= 0:
+            break
+    return None
 
 
 def _unweighted() -> CheckpointError:
