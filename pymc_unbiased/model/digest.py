@@ -10,6 +10,7 @@ import numpy as np
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, Op, Variable, ancestors
 from pytensor.graph.op import HasInnerGraph
+from pytensor.scalar import Cast
 from pytensor.tensor.random.type import RandomType
 
 from pymc_unbiased.model import graphs
@@ -47,8 +48,8 @@ class Digester:
         if isinstance(thing, Variable):
             return self._variable(thing).encode()
         if isinstance(thing, np.ndarray | np.generic) and thing.dtype.kind in "biuf":
-            wide = thing.astype("<f8" if thing.dtype.kind == "f" else "<i8")
-            return f"{wide.dtype}{wide.shape}".encode() + wide.tobytes()
+            # Releases of PyTensor differ in the types that they give to numbers.
+            return f"{thing.dtype == bool}{thing.shape}".encode() + thing.astype("<f8").tobytes()
         if isinstance(thing, Mapping):
             thing = sorted(thing.items(), key=lambda item: str(item[0]))
         elif isinstance(thing, set | frozenset):
@@ -73,11 +74,15 @@ class Digester:
             inputs = x.owner.inputs[3:] if isinstance(x.owner.op, TermOp) else x.owner.inputs
             if unknown := [each for each in inputs if each not in self._known]:
                 pending += [x, *unknown]
-            else:
+            elif not isinstance(getattr(x.owner.op, "scalar_op", x.owner.op), Cast):
                 node = self.of([x.owner.op, inputs])
                 for number, output in enumerate(x.owner.outputs):
-                    dtype = getattr(output.type, "dtype", "")
-                    self._known.setdefault(output, f"{node} {number} {dtype}")
+                    self._known.setdefault(output, f"{node} {number}")
+            else:
+                keeps_value = inputs[0].dtype != "bool" and np.can_cast(inputs[0].dtype, x.dtype)
+                self._known[x] = (
+                    self._known[inputs[0]] if keeps_value else self.of([x.dtype, inputs])
+                )
         return self._known[variable]
 
     def _operation(self, op: Op) -> list[Any]:

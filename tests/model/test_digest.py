@@ -43,6 +43,7 @@ EDITS = {
     "comparison": potential(lambda x, n: (pt.gt, pt.ge)[n](x, 9)),
     "axis": potential(lambda x, n: pt.outer(x, x**2).sum(axis=(0, None)[n])),
     "slice": potential(lambda x, n: (x[:1], x[1:])[n]),
+    "mask or index": potential(lambda x, n: x[np.array([0, 1, 1], (int, bool)[n])]),
     "cast": potential(lambda x, n: x.astype(("int64", "float32")[n])),
     "set or add": potential(lambda x, n: (x[0].set, x[0].inc)[n](1)),
     "triangle": potential(lambda x, n: pt.linalg.solve_triangular(pt.outer(x, x), x, lower=n > 0)),
