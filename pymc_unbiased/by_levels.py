@@ -22,6 +22,7 @@ from pymc_unbiased.estimators.multilevel.increments import (
     prepare,
 )
 from pymc_unbiased.estimators.multilevel.level_run import LevelRun
+from pymc_unbiased.estimators.multilevel.plateaus import allow_for_plateaus
 from pymc_unbiased.estimators.multilevel.rungs import Chains, rung_below
 from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.survey import CHAINS, Survey
@@ -59,6 +60,7 @@ TACTICS = Tactics(
     # Tuning has judged the quantities' own tails. A few long excursions only mimic a heavy one.
     tail_draws=1000,
     tail_effort=0,
+    reach=0,
 )
 PYTHON_TACTICS = TACTICS._replace(pilot_draws=32, block_sizes=(2, 32), fewest=128)
 # With the gaps, an effective draw costs at least about this many evaluations. A level is not tuned
@@ -173,7 +175,7 @@ def _truncate(run: Run, job: Job, ascent: Ascent) -> Truncated:
         max_cost=request.budget * job.cost(0) - ascent.cost,
     )
     if truncated.refusal is None:
-        return truncated
+        return allow_for_plateaus(run, ladder, ascent.reached, ascent.variance, truncated)
     if isinstance(job.levels, OneLevel):
         cause = 'Chains of growing length did not settle: use method="lagged" or raise `burn_in`.'
         return truncated._replace(refusal=f"{cause} {truncated.refusal}")

@@ -101,7 +101,7 @@ def debias(
     Raises
     ------
     UnreliableEstimateError
-        If the increments shrink too slowly, or a level's tails are too heavy for an error bar.
+        If the increments shrink too slowly, or are too heavy-tailed or too rare for an error bar.
 
     Examples
     --------
@@ -132,8 +132,9 @@ def debias(
         increment = functools.partial(_aligned, increment, first)
     levels = range(COMPARED_LEVELS)[: None if finest_level is None else finest_level + 1]
     plain.check_draws(increment, layout, levels[:2])
+    is_random = plain.is_random(increment, layout, levels[:2])
 
-    increments = Increments(plain.draw_plain, layout, layout, finest_level)
+    increments = Increments(plain.draw_plain, layout, layout, finest_level, may_be_rare=is_random)
     tactics = Tactics(pilot_draws)
 
     def identity() -> dict[str, str]:
@@ -167,10 +168,14 @@ def debias(
             replicates=replicates,
             target_mcse=target_mcse or 0.0,
         )
-    is_flat = finest_level is None and abs(float(truncated.attrs["shrink_rate"])) < RATE_SLACK
+    rate, error = (float(truncated.attrs[name]) for name in ("shrink_rate", "shrink_rate_error"))
+    is_flat = finest_level is None and abs(rate) < RATE_SLACK and np.isfinite(error)
     if truncated.refusal and is_flat:
         hint = "`increment` must return the difference between two levels, and this hardly shrinks."
         truncated = truncated._replace(refusal=f"{hint} {truncated.refusal}")
+    elif truncated.refusal and not len(truncated.replicates):
+        remedy = "Or set `finest_level`, and estimate that level instead of the limit."
+        truncated = truncated._replace(refusal=f"{truncated.refusal} {remedy}")
     attrs = {} if finest_level is None else {"finest_level": finest_level}
     return build_truncated_result(layout, truncated, attrs, coords=coords)
 

@@ -372,3 +372,17 @@ def test_a_small_pilot_costs_less():
         debias(lambda at, rng: rng.normal() / 8**at, replicates=9, pilot_draws=n) for n in (8, 256)
     ]
     assert fits[0].attrs["pilot_cost"] < fits[1].attrs["pilot_cost"] / 4
+
+
+def test_a_law_that_only_the_deeper_levels_show_too_steep_is_refused():
+    def increment(level, rng):
+        return rng.normal(1, 0.1) * 0.25 ** min(level, 5) * 0.9 ** max(level - 5, 0)
+
+    with pytest.raises(pmu.UnreliableEstimateError, match="more slowly than the law") as caught:
+        debias(increment, replicates=20_000, law=0.5, cost=lambda level: 1)
+    assert "replicates" in caught.value.result
+
+
+def test_a_level_beyond_the_last_possible_one_is_an_error():
+    with pytest.raises(pmu.UnbiasedError, match="beyond 10,000"):
+        debias(halving, replicates=100, law=0.9999, cost=lambda level: 1)

@@ -42,11 +42,29 @@ def test_a_late_change_before_the_finest_level_is_seen():
     assert_agrees(run(lambda n: 0.2 * (n < 5), finest_level=5), {"u": 0.8})
 
 
-@pytest.mark.parametrize("method", ["lagged", "truncation"])
-def test_levels_that_agree_exactly_have_converged(method):
-    fit = run(lambda n: 0.5 * (n == 0), method=method)
-    assert_agrees(fit, {"u": 0.8})
-    assert fit.attrs["shrink_rate"] == np.inf
+def test_chains_that_do_not_meet_are_refused():
+    with pytest.raises(pmu.UnreliableEstimateError, match="max_meeting_time"):
+        run(lambda n: 4.0**-n, step=functools.partial(pmu.PCN, step_size=0.01), max_meeting_time=2)
+
+
+def test_a_level_that_is_too_large_is_named():
+    def add(level):
+        pm.Normal("a")
+        pm.Normal("u", shape=200_000 if level else 1)
+
+    with pytest.raises(pmu.ModelError, match=r"level 1.*100,000"):
+        pmu.estimate_multilevel(built(add), finest_level=1, **QUIET)
+
+
+def test_gaps_with_no_variance_are_refused():
+    def add(level):
+        u = pm.Normal("u")
+        pm.Deterministic("ratio", u + level / u)
+
+    with pytest.raises(pmu.UnreliableEstimateError, match="level 1 has tails too heavy"):
+        pmu.estimate_multilevel(
+            built(add), finest_level=1, var_names="ratio", law=0.9, replicates=5000, **QUIET
+        )
 
 
 def test_coarse_levels_may_be_far_from_the_limit():

@@ -10,11 +10,11 @@ from scipy.special import softmax
 
 from pymc_unbiased.core.hierarchy import Hierarchy, at_level
 from pymc_unbiased.core.plan import from_arrays, to_arrays
-from pymc_unbiased.core.target import log_densities
 from pymc_unbiased.estimators.multilevel.base import DEEPEST, Base, choose_base
 from pymc_unbiased.estimators.multilevel.contraction import plan_contraction
 from pymc_unbiased.estimators.multilevel.increments import Ladder
 from pymc_unbiased.estimators.multilevel.level_run import LevelRun
+from pymc_unbiased.estimators.multilevel.plateaus import NEAR, look_deeper
 from pymc_unbiased.estimators.multilevel.rungs import Chains, Rung
 from pymc_unbiased.estimators.planning import make_plan
 from pymc_unbiased.estimators.survey import Survey
@@ -30,6 +30,8 @@ PROBES, SIZING_REPLICATES = 64, 16
 OVERLAP = 0.4
 # Tuning gives up on levels that have come no nearer to each other this many times in a row.
 PATIENCE = 3
+# A plateau is looked for this many levels ahead, and tuning goes on as far past its end.
+AHEAD = 2
 
 type Surveyor = Callable[[Pilots, int], tuple[Survey, np.ndarray | None]]
 
@@ -75,9 +77,13 @@ def ascend(run: Run, survey: Surveyor, blank: Ladder, may_skip: bool) -> Ascent:
                 variance = rungs[-1].sizing.variance
                 distances += [] if probe is None else [probe.distance]
         is_stalled = len(distances) > PATIENCE + 1 and distances[-1] > distances[-PATIENCE - 1] / 2
+        ladder = blank._replace(rungs=tuple(rungs))
         if level == finest or (level >= least and (inherits or is_stalled or level >= DEEPEST)):
-            break
-    ladder = blank._replace(rungs=tuple(rungs))
+            end, _, paid = look_deeper(run, ladder, level, level, AHEAD)
+            spent += paid
+            if end is None or (finest is None and cost(end) > NEAR * cost(0)):
+                break
+            least = end + AHEAD
     if not (may_skip and level):
         return Ascent(ladder, level, variance, spent)
     stored = run.remember("base", lambda: to_arrays(choose_base(run, ladder, variance, level)))
@@ -112,9 +118,7 @@ def _tuned(run: Run, survey: Surveyor, ladder: Ladder, level: int, spent: float)
 
 def _probe(hierarchy: Hierarchy, rung: Rung, level: int, rng: np.random.Generator) -> Probe:
     chains = Chains(hierarchy, rung, level, rng)
-    states = np.zeros((len(rung.draws), chains.problem.target.state_size))
-    drawn = [chains.lift(below, state) for below, state in zip(rung.draws, states, strict=True)]
-    ratios = log_densities(states) - log_densities(rung.draws) - drawn
+    states, ratios = chains.lift_all(rung.draws)
     alive = np.isfinite(ratios)
     if alive.sum() < 2:
         return Probe(0.0, math.inf, rung.sizing.variance)

@@ -12,7 +12,7 @@ from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.hierarchy import Hierarchy, embedding
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.sweep import INDEPENDENCE, LINKED, RANDOM_WALK, Gaussian, Sweep
-from pymc_unbiased.core.target import LOG_PRIOR, points, positions
+from pymc_unbiased.core.target import LOG_PRIOR, log_densities, points, positions
 from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import Sampler
@@ -75,6 +75,12 @@ class Chains:
             position[self.fresh] = center + spread * noise
         evaluate_states(self.sampler, state[None], NO_ROWS)
         return -float(noise @ noise) / 2
+
+    def lift_all(self, below: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return states filled from the rung's, and the log ratio of this level's density to its."""
+        states = np.zeros((len(below), self.problem.target.state_size))
+        drawn = [self.lift(*pair) for pair in zip(below, states, strict=True)]
+        return states, log_densities(states) - log_densities(below) - drawn
 
     def start(self, chain: int, pool: np.ndarray | None = None) -> None:
         """Put a chain at a random one of the rung's states; by default, of its starts."""

@@ -36,6 +36,7 @@ class Increments(NamedTuple):
     measured_level: int = 0  # the pilot goes at least this deep
     prepare: Callable[[Any, Any, int], None] | None = None  # set-up for a level, which is not timed
     first_level: int = 0  # what users call level 0
+    may_be_rare: bool = False  # it is random, and nothing else has judged how rare its values are
 
 
 class Design(NamedTuple):

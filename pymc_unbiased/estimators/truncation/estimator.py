@@ -15,6 +15,7 @@ from pymc_unbiased.estimators.truncation.forecast import expected_cost
 from pymc_unbiased.estimators.truncation.laws import OUT_OF_REACH, law_rate, use_probabilities
 from pymc_unbiased.estimators.truncation.outlook import Outlook
 from pymc_unbiased.estimators.truncation.pilot import Pilot, run_pilot
+from pymc_unbiased.estimators.truncation.rarity import judge_rarity, unseen_variance
 from pymc_unbiased.estimators.truncation.replicates import run_replicates
 from pymc_unbiased.estimators.truncation.resuming import check_inherited, saved_design
 from pymc_unbiased.estimators.truncation.sizing import size_for, within_limits
@@ -83,14 +84,18 @@ def truncate(
     # A run that happens to miss the deep levels has both a low estimate and a small spread.
     share = 1 + VARIANCE_DOUBT / math.sqrt(count) if tactics.centre else MCSE_FLOOR**2
     floor = share * outlook.given(final).variance(used, count)
-    mcse = np.sqrt(np.maximum(values.var(axis=0, ddof=1), floor) / count)
+    variance = np.maximum(values.var(axis=0, ddof=1), floor) / count
 
     judge = TailJudge(run, increments, tactics.tail_draws, tactics.tail_effort * final.cost)
     refusal = judge.refusal(final, used)
+    mcse = np.sqrt(variance + unseen_variance(final, count * used) + judge.missed / count)
     if refusal is None and finest is None and final.deepest > seen.deepest:
         refusal = final.law_refusal(survival)
+    if increments.may_be_rare:
+        least, too_rare = judge_rarity(final)
+        mcse, refusal = np.maximum(mcse, least), refusal or too_rare
 
-    attrs = _attrs(final, scheme, run.seed, seen.cost + judge.spent)
+    attrs = _attrs(final, scheme, run.seed, seen.cost + pilot.looked + judge.spent)
     attrs |= {"replicates": count, "law_rate": law_rate(survival)}
     if count < needed:
         attrs["replicates_wanted"] = needed

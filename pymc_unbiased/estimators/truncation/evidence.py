@@ -104,10 +104,12 @@ class Evidence:
             return False
         return bool(late * (late / early) ** 2 < (late + self.growth) / 2)
 
-    def may_hide_events(self) -> bool:
-        """Say whether the levels seem to agree only because they seldom differ."""
-        is_unmeasured = self.rate == math.inf and self._overall.is_sparse[0] and self.deepest < 2
-        return bool(is_unmeasured or not self.moments.second.any())
+    def may_hide_changes(self) -> np.ndarray:
+        """By quantity, whether the last levels agree, or level 0 alone has never varied."""
+        moments = self.moments
+        is_unmeasured = np.isinf(self.rates.value) | np.isinf(self.rates.error)
+        is_flat = (moments.second[-1] == 0) & (is_unmeasured | ~moments.is_sparse)
+        return is_flat | (moments.variance[0] == 0) & moments.variance.any(axis=0)
 
 
 def _costs(draws: Sequence[Arrays], cost: Callable[[int], float]) -> np.ndarray:

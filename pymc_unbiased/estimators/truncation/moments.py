@@ -50,6 +50,11 @@ class Moments(NamedTuple):
         return ((self.events > 0) & (self.events < self.draws[:, None]))[1:].any(axis=0)
 
     @property
+    def variation(self) -> np.ndarray:
+        """The mean squares, without level 0's mean."""
+        return np.vstack([self.variance[:1], self.second[1:]])
+
+    @property
     def is_informative(self) -> np.ndarray:
         """A level with a few draws, or a few events among them, says little of its size."""
         return self.events >= FEWEST_EVENTS
@@ -77,7 +82,9 @@ def row_chunks(values: np.ndarray) -> Iterator[slice]:
 
 def _summary(draws: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return one level's row of each of the `Moments`, from the mean on."""
+    # A plain sum of equal numbers is inexact, and would give a constant some variance.
     count, mean = len(draws), draws.mean(axis=0)
+    mean = np.where(draws.min(axis=0) == draws.max(axis=0), draws[0], mean)
     second = np.einsum("ij,ij->j", draws, draws) / count
     # In units of the root mean square, fourth powers neither overflow nor vanish.
     unit = ratio(np.ones(1), np.sqrt(second))

@@ -10,6 +10,7 @@ import numpy as np
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.estimators.truncation.draws import Increments, pilot_chunk
 from pymc_unbiased.estimators.truncation.evidence import MARGIN, REMEDIES, STANDARD_ERRORS, Evidence
+from pymc_unbiased.estimators.truncation.moments import Moments
 from pymc_unbiased.estimators.truncation.tactics import FEWEST_TAIL_DRAWS, Tactics
 from pymc_unbiased.estimators.truncation.tails import TailJudge
 from pymc_unbiased.execution.run import Arrays, Run, joined
@@ -26,12 +27,18 @@ LAST_PROOF = 2.0
 WELL_APART = 10
 # By this much β must also beat a cost that does not grow.
 LEAST_RATE = 0.01
+# A look beyond levels that agree makes so many draws at a deep level, and holds so many numbers.
+FEW, MOST_NUMBERS = 4, 10**7
+# Fine meshes magnify rounding, so it heeds only a mean square above these shares of a quantity's
+# variation and of its size.
+OF_VARIATION, OF_SIZE = 1e-12, 1e-18
 
 
 class Pilot(NamedTuple):
     draws: list[Arrays]  # by level
     evidence: Evidence
     refusal: str | None
+    looked: float = 0.0  # the cost of further draws that showed nothing new
 
 
 def run_pilot(
@@ -68,15 +75,14 @@ def run_pilot(
                 f"The budget of {max_cost:,.0f} ran out before the pilot had measured how fast the "
                 "levels converge. Raise it."
             )
-        draws = _topped_up(run, increments, scheme, draws, counts, round_)
+        draws = _topped_up(run, increments, scheme, draws, counts, f"pilot {round_}")
         evidence = Evidence(draws, cost, increments)
         proof = STANDARD_ERRORS if round_ < len(DEEPEST_BY_ROUND) - 1 else LAST_PROOF
         pilot = Pilot(draws, evidence, _objection(evidence, survival, proof))
         spent = evidence.cost
         if len(draws) - 1 == finest:
             break
-        seeks_events = round_ < 2 and tactics.steepest == math.inf and evidence.may_hide_events()
-        is_unsettled = seeks_events or evidence.is_slowing()
+        is_unsettled = evidence.is_slowing()
         is_rough = (
             round_ == 0 and WELL_APART * evidence.rate_error > evidence.rate - evidence.growth
         )
@@ -87,6 +93,24 @@ def run_pilot(
         if pilot.refusal and round_ >= (2 if fails else 3) and evidence.rate < _needed(evidence):
             break
         fewest *= 1 if fails or is_unsettled else 2
+    if tactics.reach and (watched := evidence.may_hide_changes()).any():
+        reach = tactics.reach * first_draws
+        most = MOST_NUMBERS // increments.layout.size
+        levels = itertools.takewhile(lambda n: cost(n) <= reach * cost(0), range(last + 1))
+        paid_for = [int(reach * cost(0) / cost(level)) for level in levels]
+        # Many draws find the rare events of early levels, and a few the end of a plateau.
+        counts = [min(n, most, max(reach >> 2 * at, FEW)) for at, n in enumerate(paid_for)]
+        deeper = _topped_up(run, increments, scheme, draws, counts, "look")
+        found = Evidence(deeper, cost, increments)
+        if _has_changed(evidence.moments, found.moments)[watched].any():
+            counts = [min(FEW * n, most, first_draws) for n in paid_for]
+            draws = _topped_up(run, increments, scheme, deeper, counts, "after the look")
+            evidence = Evidence(draws, cost, increments)
+            # Plateaus scatter about any rate, so one that passed need not be proved again.
+            proof = LAST_PROOF if pilot.refusal or evidence.rate_error == math.inf else 0
+            pilot = Pilot(draws, evidence, _objection(evidence, survival, proof))
+        else:
+            pilot = pilot._replace(looked=found.cost - evidence.cost)
     if finest is not None:  # A finite sum has finite variance and cost at any rates.
         return pilot._replace(refusal=None)
     if pilot.refusal is not None:
@@ -102,6 +126,14 @@ def run_pilot(
             f"double the work of the last. {REMEDIES}"
         )
     return pilot
+
+
+def _has_changed(before: Moments, after: Moments) -> np.ndarray:
+    """By quantity, whether more draws showed rare events, or a change where there was none."""
+    least = np.maximum(OF_VARIATION * before.variation.max(axis=0), OF_SIZE * before.second[0])
+    is_new = after.variation > least
+    is_new[: len(before.draws)] &= (before.variation == 0) | after.is_sparse
+    return is_new.any(axis=0)
 
 
 def _needed(evidence: Evidence) -> float:
@@ -120,7 +152,7 @@ def _topped_up(
     scheme: str,
     draws: list[Arrays],
     counts: list[int],
-    round_: int,
+    name: str,
 ) -> list[Arrays]:
     parts = [[level] for level in draws] + [[] for _ in counts[len(draws) :]]
     tasks = []
@@ -129,7 +161,7 @@ def _topped_up(
         edges = np.unique(np.linspace(done, max(count, done), CHUNKS_PER_LEVEL + 1).astype(int))
         tasks += [(level, *chunk) for chunk in itertools.pairwise(edges.tolist())]
     common = (increments, scheme, run.seed)
-    chunks = run.map("Pilot", pilot_chunk, tasks, common=common, save_as=f"pilot {round_}")
+    chunks = run.map("Pilot", pilot_chunk, tasks, common=common, save_as=name)
     for (level, *_), chunk in zip(tasks, chunks, strict=True):
         parts[level].append(chunk)
     return [joined(level) for level in parts]

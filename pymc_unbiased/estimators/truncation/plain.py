@@ -96,6 +96,14 @@ def check_draws(increment: Increment, layout: Layout, levels: range) -> None:
         )
 
 
+def is_random(increment: Increment, layout: Layout, levels: range) -> bool:
+    """Say whether the increment takes anything from its generator."""
+    rng = stream(0, "again")
+    for level in levels:
+        draw_plain(increment, layout, level, 1, rng)
+    return rng.random() != stream(0, "again").random()
+
+
 def fingerprint(increment: Increment, layout: Layout, levels: range) -> str:
     """Draw enough to tell this function from another, whatever its code or data look like."""
     drawn = []

@@ -26,3 +26,6 @@ class Tactics(NamedTuple):
     tail_draws: int = FEWEST_TAIL_DRAWS
     # The most that further draws from a suspect tail may cost, as a multiple of the run.
     tail_effort: float = 20.0
+    # Where levels agree exactly, the most that one further draw may cost, in first pilots of level
+    # 0. Zero is for sources that can compare their levels more cheaply themselves.
+    reach: int = 64

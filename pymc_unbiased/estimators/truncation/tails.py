@@ -2,7 +2,7 @@
 
 Weighted replicates are heavy-tailed by design, so only single levels are judged. A tail that only
 seems heavy in a short run, such as a lognormal's, thins out further on. So a suspect level is drawn
-again, and those draws can only refuse the run: they never enter the estimate.
+again, and those draws can only refuse the run or widen its error bar: never move its estimate.
 """
 
 import math
@@ -19,11 +19,11 @@ from pymc_unbiased.estimators.truncation.tactics import FEWEST_TAIL_DRAWS
 from pymc_unbiased.execution.run import Arrays, Run
 from pymc_unbiased.execution.seeds import stream
 
-# The variance is infinite from a Pareto shape of 0.5, and a finite sample overstates the shape.
-HEAVY = 0.55
+# The variance is infinite from a Pareto shape of 0.5.
+HEAVY = 0.5
 # In standard errors above that: a tail is cleared below the first and refused above the second.
 # Between them it is drawn further, and is refused above the third if that cannot be afforded.
-CLEARED, PLAIN, LIKELY = -1.5, 5.0, 2.0
+CLEARED, PLAIN, LIKELY = -1.5, 5.5, 2.5
 # With this many draws, the estimated shape decides.
 DECISIVE_DRAWS = 20_000
 # A level matters if it holds this share of a variance, and is safe if that rests on so many draws.
@@ -32,11 +32,14 @@ MOST_SUSPECTS, CHUNK = 32, 50
 
 
 class TailJudge:
-    """Judges levels with at least `fewest` draws. `spent` counts further ones, up to `budget`."""
+    """Judges levels with at least `fewest` draws. `spent` counts further ones, up to `budget`.
+
+    `missed` is, by quantity, what a replicate's variance gains from the tails that were not cleared.
+    """
 
     def __init__(self, run: Run, increments: Increments, fewest: int, budget: float) -> None:
         self._run, self._increments, self._fewest, self._budget = run, increments, fewest, budget
-        self.spent = 0.0
+        self.spent, self.missed = 0.0, np.zeros(increments.layout.size)
 
     def refusal(self, evidence: Evidence, used: np.ndarray) -> str | None:
         """Object to a heavy tail, given the probability that each level is drawn."""
@@ -45,7 +48,7 @@ class TailJudge:
         matters = ratio(shares, shares.sum(axis=0)) > SHARE
         for level in np.flatnonzero(moments.draws >= self._fewest).tolist():
             (suspects,) = np.nonzero(matters[level] & (moments.support[level] < MANY_DRAWS))
-            if len(suspects) and (found := self._heaviest(evidence, level, suspects)):
+            if len(suspects) and (found := self._heaviest(evidence, level, suspects, used)):
                 return (
                     f"The increment of `{evidence.layout.label(found[0])}` at level "
                     f"{evidence.first_level + level} has tails too heavy for an error bar: their "
@@ -56,7 +59,7 @@ class TailJudge:
         return None
 
     def _heaviest(
-        self, evidence: Evidence, level: int, suspects: np.ndarray
+        self, evidence: Evidence, level: int, suspects: np.ndarray, used: np.ndarray
     ) -> tuple[int, float] | None:
         """Double the draws until every suspect is cleared, or return the worst and its shape."""
         values = evidence.values[level][:, suspects]
@@ -70,9 +73,11 @@ class TailJudge:
             if scores.max() > (0 if wanted <= 0 else LIKELY if is_last else PLAIN):
                 return int(suspects[order[0]]), float(shapes[order[0]])
             order = order[scores[order] > CLEARED]
+            suspects, values = suspects[order], values[:, order]
             if is_last or not len(order):
+                # Most samples miss the far end of so long a tail, and the further draws show it.
+                self.missed[suspects] += (chunks > 0) * values.var(axis=0) / used[level]
                 return None
-            suspects = suspects[order]
             further = self._run.map(
                 "Tails",
                 _draw_further,
@@ -80,7 +85,7 @@ class TailJudge:
                 common=(self._increments, self._run.seed, level, suspects),
                 save_as=f"tails {level} {chunks} {zlib.crc32(suspects.tobytes())}",
             )
-            values = np.vstack([values[:, order], *(chunk["value"] for chunk in further)])
+            values = np.vstack([values, *(chunk["value"] for chunk in further)])
             chunks += wanted
             self.spent += wanted * price
 
