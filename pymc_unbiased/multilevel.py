@@ -97,7 +97,8 @@ def estimate_multilevel(
     Raises
     ------
     UnreliableEstimateError
-        If the gaps between levels do not shrink faster than their cost grows.
+        If the gaps between levels do not shrink faster than their cost grows, or levels agree
+        exactly and then differ too deep to reach.
     ModelError
         If a level fails, or does not fit the one before.
 

@@ -27,6 +27,7 @@ def coverage(seeds):
         cases[label] = (*sequences.karhunen_loeve(decay, name), law, seeds)
     for label, (draw, mean, _) in sequences.TAILS.items():
         cases[label] = (sequences.with_tail(draw), mean * 4 / 3, None, seeds)
+    cases["Pareto, index 1.8"] = (sequences.with_tail(lambda r: r.pareto(1.8)), 5 / 3, None, seeds)
     for label, (increment, limit, law, count) in cases.items():
         errors, mcses = [], []
         for seed in range(count):

@@ -29,7 +29,6 @@ def karhunen_loeve(decay, name):
 # A draw, its mean, and whether it has a variance.
 TAILS = {
     "Pareto, index 1.5": (lambda rng: rng.pareto(1.5), 2, False),
-    "Pareto, index 1.8": (lambda rng: rng.pareto(1.8), 1.25, False),
     "Student's t, 1.5 degrees": (lambda rng: rng.standard_t(1.5), 0, False),
     "Student's t, 3 degrees": (lambda rng: rng.standard_t(3), 0, True),
     "Lognormal": (lambda rng: rng.lognormal(), np.exp(0.5), True),

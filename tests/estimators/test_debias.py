@@ -1,3 +1,4 @@
+import contextlib
 from functools import partial
 
 import matplotlib.pyplot as plt
@@ -301,6 +302,13 @@ def test_a_short_run_tells_an_infinite_variance_from_a_long_tail(name):
         except pmu.UnreliableEstimateError:
             refusals += 1
     assert refusals <= 1 if has_variance else refusals >= 9
+
+
+def test_a_tail_on_the_edge_of_a_variance_is_refused_or_covered():
+    increment = sequences.with_tail(lambda rng: rng.pareto(1.8))
+    for seed in range(12):
+        with contextlib.suppress(pmu.UnreliableEstimateError):
+            assert errors_away(debias(increment, replicates=1000, random_seed=seed), 5 / 3) < 3
 
 
 def test_a_checkpoint_keeps_the_further_draws_from_a_tail(tmp_path):

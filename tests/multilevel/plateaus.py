@@ -2,13 +2,11 @@
 
 import functools
 
-import numpy as np
 import pymc as pm
 
 import pymc_unbiased as pmu
 from tests.estimators.plateaus import node
 from tests.multilevel.hierarchies import euler_growth, growth_mean
-
 
 # Each hierarchy sets its solver here when it is asked for a level, so they share compiled levels.
 SOLVER = {}

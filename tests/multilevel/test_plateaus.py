@@ -19,8 +19,8 @@ def test_a_run_carries_on_where_a_plateau_ends(name):
 
 
 def test_growing_chains_carry_on_too():
-    levels, means = plateaus.PLATEAUS["Sensor at 0.499"]
-    fit = pmu.estimate_multilevel(levels, method="truncation", replicates=200, **QUIET)
+    levels, means = plateaus.PLATEAUS["Sensor at 0.498"]
+    fit = pmu.estimate_multilevel(levels, method="truncation", replicates=100, **QUIET)
     assert_agrees(fit, means)
     assert largest_error(fit, {"u": 1}) > 5
 

@@ -77,7 +77,7 @@ class Chains:
         return -float(noise @ noise) / 2
 
     def lift_all(self, below: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return states filled from the rung's, and the log ratio of this level's density to its."""
+        """Return states filled from the rung's, and the log ratio of the two densities."""
         states = np.zeros((len(below), self.problem.target.state_size))
         drawn = [self.lift(*pair) for pair in zip(below, states, strict=True)]
         return states, log_densities(states) - log_densities(below) - drawn

@@ -12,7 +12,12 @@ from pymc_unbiased.estimators.truncation.costs import checked_cost
 from pymc_unbiased.estimators.truncation.draws import Increments
 from pymc_unbiased.estimators.truncation.evidence import Evidence
 from pymc_unbiased.estimators.truncation.forecast import expected_cost
-from pymc_unbiased.estimators.truncation.laws import OUT_OF_REACH, law_rate, use_probabilities
+from pymc_unbiased.estimators.truncation.laws import (
+    NEVER,
+    OUT_OF_REACH,
+    law_rate,
+    use_probabilities,
+)
 from pymc_unbiased.estimators.truncation.outlook import Outlook
 from pymc_unbiased.estimators.truncation.pilot import Pilot, run_pilot
 from pymc_unbiased.estimators.truncation.rarity import judge_rarity, unseen_variance
@@ -69,6 +74,8 @@ def truncate(
     design = saved_design(run, outlook, increments, cost, tactics, scheme, survival, scale)
     survival = design.survival
     used = use_probabilities(survival, scheme)
+    # A checkpoint's law may end before the levels that this pilot looked at.
+    used = np.append(used, [NEVER] * (len(pilot.draws) - len(used)))
     # Levels that no run will see must not price it, though a user's law may make them infinite.
     in_reach = used[: np.count_nonzero(survival > OUT_OF_REACH)]
     mean_cost = expected_cost(in_reach, seen.costs, seen.growth)

@@ -33,7 +33,7 @@ def judge_rarity(evidence: Evidence) -> tuple[np.ndarray, str | None]:
     is_count = np.all([(level % 1 == 0).all(axis=0) for level in values], axis=0)
     varies = moments.variance.any(axis=0)
     is_still = ~varies & ~moments.second[1:].any(axis=0)
-    jump = max(1.0, *(abs(level).max(initial=0) for level in values))
+    jump = max(float(abs(level).max(initial=1)) for level in values)
     least = is_still * jump * UNSEEN_EVENTS / (2 * moments.draws[0])
     (doubtful,) = np.nonzero(is_still.all() | varies & (events < FEWEST_SIZES) & ~is_count)
     if not len(doubtful):

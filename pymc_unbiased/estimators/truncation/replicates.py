@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.core.errors import CheckpointError, UnbiasedError
+from pymc_unbiased.core.errors import UnbiasedError
 from pymc_unbiased.estimators.truncation.draws import PHASE, Design, replicate_block
 from pymc_unbiased.estimators.truncation.moments import row_chunks
 from pymc_unbiased.estimators.truncation.tactics import FEWEST_REPLICATES
@@ -75,11 +75,6 @@ def run_replicates(
     blocks = run.blocks(
         PHASE, replicate_block, design, len(by_block), early=early.tolist(), sizes=sizes
     )
-    if any(block["level"].max() != level for block, level in zip(blocks, deepest, strict=True)):
-        raise CheckpointError(
-            "The checkpoint's replicates stop at other levels than this run's, since its pilot "
-            "took levels that agree for converged. Begin again with a new `checkpoint`."
-        )
     kept = blocks[-1]["replicate"] < count - starts[-2]
     blocks[-1] = {name: column[kept] for name, column in blocks[-1].items()}
     numbered = [

@@ -34,7 +34,7 @@ MOST_SUSPECTS, CHUNK = 32, 50
 class TailJudge:
     """Judges levels with at least `fewest` draws. `spent` counts further ones, up to `budget`.
 
-    `missed` is, by quantity, what a replicate's variance gains from the tails that were not cleared.
+    `missed` is, by quantity, what a replicate's variance gains from tails that were not cleared.
     """
 
     def __init__(self, run: Run, increments: Increments, fewest: int, budget: float) -> None:
