@@ -44,7 +44,7 @@ def look_deeper(run: Run, ladder: Ladder, first: int, known: int, ahead: int = 0
     if known >= finest:
         return Plateau(None, np.zeros(len(variance)), 0.0)
     seen = {level: _view(run, rung, level)}
-    may_be_flat = np.append(True, _may_depend_on_level(run.shared, rung, seen[level][:, 1:]))
+    may_be_flat = np.append(True, _may_depend_on_level(run.shared, rung))
     is_flat, end = np.zeros_like(may_be_flat), None
     while level < known or (
         (is_flat.any() or level < known + ahead)
@@ -110,10 +110,10 @@ def _differ(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return (abs(_change(before, after)) > OF_SPREAD * spread + OF_SIZE * abs(before)).any(axis=0)
 
 
-def _may_depend_on_level(levels: Any, rung: Rung, values: np.ndarray) -> np.ndarray:
+def _may_depend_on_level(levels: Any, rung: Rung) -> np.ndarray:
     """Free variables, and copies of their elements, are the same at every level by definition."""
-    problem, free = levels.problem(rung.level), {rv.name for rv in levels.model(0).free_RVs}
-    may_depend = ~np.isin(values, points(_points(rung), problem.layout.size)).all(axis=0)
-    for name in free.intersection(problem.estimated_names):
-        may_depend[problem.quantities.slices[name]] = False
-    return may_depend
+    problem, names = levels.problem(rung.level), {rv.name for rv in levels.model(0).free_RVs}
+    values, slices = quantities_at(problem, _points(rung)), problem.quantities.slices
+    free = [values[:, slices[name]] for name in names.intersection(slices)]
+    copied = np.hstack([points(_points(rung), problem.layout.size), *free])
+    return ~np.isin(values[:, : problem.estimated], copied).all(axis=0)
