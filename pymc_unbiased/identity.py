@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import log_expit
 
-from pymc_unbiased.core.target import POINT, log_densities
+from pymc_unbiased.core.target import LOWER, POINT, UPPER, log_densities
 from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.execution.checkpoint import Checkpoint
 from pymc_unbiased.execution.run import Run
@@ -65,12 +65,7 @@ def recheck_models(saved: Checkpoint, at_level: Callable[[int], tuple[Any, Readi
                 arrays.get("draws.values", arrays.get("values")),
             )
             if states is not None and (is_first_format or is_slow):
-                # Both begin with a log prior, and two bounds on the log-likelihood.
-                states, start = states[:: -(-len(states) // count)], 6 if is_first_format else POINT
-                found = _evaluate(reading, states[:, start : start + reading.problem.layout.size])[
-                    0
-                ]
-                if not _close(log_densities(states), found):
+                if not _fits_states(reading, states, 6 if is_first_format else POINT, count):
                     return "the log density at the saved draws"
             if (
                 is_first_format
@@ -81,12 +76,24 @@ def recheck_models(saved: Checkpoint, at_level: Callable[[int], tuple[Any, Readi
     return None
 
 
+def _states_at(reading: Reading, points: np.ndarray) -> np.ndarray:
+    with Run(reading.problem) as run, np.errstate(all="ignore"):
+        return Pilots(run).evaluate(points)
+
+
 def _evaluate(reading: Reading, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the log densities, and the quantities where they are finite."""
-    with Run(reading.problem) as run, np.errstate(all="ignore"):
-        states = Pilots(run).evaluate(points)
-        heights = log_densities(states)
-        return heights, quantities_at(reading.problem, states[np.isfinite(heights)])
+    heights = log_densities(states := _states_at(reading, points))
+    return heights, quantities_at(reading.problem, states[np.isfinite(heights)])
+
+
+def _fits_states(reading: Reading, states: np.ndarray, start: int, count: int) -> bool:
+    """Evaluate states whose points begin at `start`. Brackets need only overlap."""
+    states = states[:: -(-len(states) // count)]
+    found = _states_at(reading, states[:, start : start + reading.problem.layout.size])
+    before, slack = log_densities(states), sum(x[:, UPPER] - x[:, LOWER] for x in (states, found))
+    now = log_densities(found)
+    return bool((abs(now - before) <= slack / 2 + ROUNDING * (1 + abs(before))).all())
 
 
 def _at_fixed_points(reading: Reading) -> np.ndarray:

@@ -123,6 +123,19 @@ def test_a_solver_that_changed_only_in_the_posterior_is_refused(path):
     refused_untouched(partial(estimate, 0.1), path, "log density at the saved draws")
 
 
+def test_a_bracketed_model_resumes_until_its_function_changes(path):
+    def estimate(shift, **options):
+        def forward(x, level):
+            return np.array([x + shift]), np.array([2.0**-level])
+
+        with pm.Model() as model:
+            pmu.BracketedNormal("y", forward, pm.Normal("x"), sigma=1, observed=[0.3])
+        return pmu.estimate(model, replicates=20, draws=0, **QUIET, **options)
+
+    xr.testing.assert_equal(estimate(0, checkpoint=path), estimate(0, checkpoint=path))
+    refused_untouched(partial(estimate, 0.01), path, "Python functions")
+
+
 @pytest.mark.parametrize(
     ("noise", "edit"), [(0, {"prize": 2}), (0, {"chance": 0.0015}), (0.01, {"prize": 2})]
 )
