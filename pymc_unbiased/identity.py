@@ -60,18 +60,12 @@ def recheck_models(saved: Checkpoint, at_level: Callable[[int], tuple[Any, Readi
             model, reading = at_level(int(name.rpartition(" ")[2]) if " of level " in name else 0)
             arrays, is_slow = saved.load(name)[0], reading.problem.calls_python
             count = FEW if is_slow else MANY
-            states, draws = (
-                arrays.get("plan.starts"),
-                arrays.get("draws.values", arrays.get("values")),
-            )
-            if states is not None and (is_first_format or is_slow):
-                if not _fits_states(reading, states, 6 if is_first_format else POINT, count):
-                    return "the log density at the saved draws"
-            if (
-                is_first_format
-                and draws is not None
-                and not _fits_draws(model, reading, draws, count)
-            ):
+            states = arrays.get("plan.starts") if is_first_format or is_slow else None
+            draws = arrays.get("draws.values", arrays.get("values")) if is_first_format else None
+            start = 6 if is_first_format else POINT
+            if states is not None and not _fits_states(reading, states, start, count):
+                return "the log density at the saved draws"
+            if draws is not None and not _fits_draws(model, reading, draws, count):
                 return "the quantities at the saved draws"
     return None
 
