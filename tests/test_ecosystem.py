@@ -34,7 +34,7 @@ def test_a_marginalised_mixture_of_pymc_extras(tmp_path):
         pm.Normal("y", gap * label, 1, observed=DATA)
     fit = pmu.estimate(extras.marginalize(model, ["label"]), random_seed=1, cores=1)
     fit.to_netcdf(tmp_path / "fit.nc")
-    table = pmu.summary(xr.open_datatree(tmp_path / "fit.nc"))
+    table = pmu.summary(xr.load_datatree(tmp_path / "fit.nc"))
 
     weight, gap = np.meshgrid(np.linspace(0, 1, 801), np.linspace(-6, 10, 801))
     density = stats.beta.pdf(weight, 2, 2) * stats.norm.pdf(gap, 2)
