@@ -11,6 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+import pymc_unbiased.core.caching  # noqa: F401
 from pymc_unbiased.core.linking import LinkOnlyCompiler
 
 # Numba notices a change to a cached function's own file but not to its callees' files, so the

@@ -11,8 +11,8 @@ from pytensor.graph import Variable
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
-from pymc_unbiased.model import graphs
-from pymc_unbiased.model.compiler import Routine, checked_routine
+from pymc_unbiased.model import graphs, indices
+from pymc_unbiased.model.compiler import Routine
 from pymc_unbiased.model.covariances import normal_terms
 from pymc_unbiased.model.discrete import read_sites, site_score
 from pymc_unbiased.model.effects import find_effects
@@ -22,13 +22,17 @@ from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.quantities import in_values
 from pymc_unbiased.model.recentring import recentring_routines
 from pymc_unbiased.model.supports import one_turn, refuse_point_masses
+from pymc_unbiased.model.terms.callback import rehearsal
 from pymc_unbiased.model.terms.records import Records, has_brackets
+from pymc_unbiased.model.verification import Probe, checked_routine, run_at, wants_kernels
 
 MAX_DIMENSION, MAX_QUANTITIES = 100_000, 1_000_000
 # Finite differences fill in for a few coordinates without a gradient, among many with one.
 DIFFERENCED_SHARE = 0.2
 # Instructions in an evaluation, some 50 microseconds' worth, above which they rule a default run.
 COSTLY_WORK = 500_000
+# How far from the start the compiled code is checked.
+PROBE_DISTANCES = (0.01, 0.1, 0.7)
 
 
 class CompiledModel:
@@ -53,6 +57,7 @@ class CompiledModel:
         Whether kernels may recentre its random effects.
     """
 
+    @graphs.flags()
     def __init__(
         self,
         model: Any,
@@ -88,6 +93,9 @@ class CompiledModel:
         self._outputs: dict[str, list[tuple[Variable, int, int]]] = {}
         self.inputs, self.moved, self.terms = inputs, [*continuous, *discrete], terms
         self._at = {inputs[x]: at[x.name] for x in values}
+        self._built: dict[bool, dict[str, Routine]] = {}
+        self._senders_choice: bool | None = None
+        self._check_indices(model, {**(estimated or {}), **(drawn or {})})
         self._read_density(model, terms, continuous if gradient else [])
         self._read_discrete(model, terms, discrete, point)
         self._read_quantities(model, estimated or {}, drawn or {})
@@ -98,6 +106,14 @@ class CompiledModel:
             self._inputs[seed := pt.dvector(shape=(2,))] = LOWER
             new = draw_from_prior(model, self.moved, inputs, seed)
             self._outputs["prior"] = [(new, POINT, self.continuous + len(self.sites))]
+
+    def _check_indices(self, model: Any, quantities: Mapping[str, Variable]) -> None:
+        """A step has no quantities, but PyMC goes on to compute the Deterministics unchecked."""
+        named = quantities or {x.name: x for x in model.deterministics}
+        outputs = [*self.terms.values(), *model.replace_rvs_by_values(list(named.values()))]
+        names = [*(rv.name for rv in self.terms), *named]
+        with rehearsal():
+            graphs.check_indices(names, graphs.freeze(outputs, self.inputs), self._at)
 
     def _read_density(
         self,
@@ -153,14 +169,16 @@ class CompiledModel:
                 (score,) = graphs.freeze([site_score(value, [*terms.values()], point)], inputs)
                 (score,), _ = self.records.solving([score])
                 scores.append((score, int(places[0]), len(places)))
-        # An index or a user's function must never see a value that its prior rules out.
+        # An index or a user's function must never see a value that the model rules out.
         guarded = [terms[rv] for rv in (model.free_RVs if self.calls_python else unbounded)]
-        indices = [model.rvs_to_values[rv] for rv in unbounded]
-        guarded = [
+        indexers = indices.indexers(list(terms.values()))
+        guarded += [
             term
-            for term in guarded
-            if not graphs.calls_python([term]) and not graphs.indexes_by(term, indices)
+            for rv, term in terms.items()
+            if indexers and term not in guarded and graphs.depends_on(term, indexers)
+            if rv not in model.observed_RVs or not indices.indexers([term])
         ]
+        guarded = [term for term in guarded if not graphs.calls_python([term])]
         if guarded:
             (prior,) = graphs.freeze([total(guarded)], inputs)
             self._outputs["support"] = [(prior, LOG_PRIOR, 1)]
@@ -199,28 +217,60 @@ class CompiledModel:
         """The offset in a state of each variable that the routines read."""
         return self._inputs
 
-    @functools.cached_property
+    @property
+    def probes(self) -> list[Probe]:
+        """Points around the start, at which compiled code is checked."""
+        rng, probes = np.random.default_rng(0), []
+        sites = self.sites[np.isfinite(self.sites["upper"] - self.sites["lower"])]
+        for distance in PROBE_DISTANCES:
+            flat = np.concatenate([np.ravel(x) for x in self._at.values()], dtype=float)
+            real = self.layout.indices(x.name for x in self.layout if x.dtype.startswith("float"))
+            flat[real] += distance * rng.uniform(-1, 1, len(real))
+            drawn = sites[rng.random(len(sites)) < distance]
+            flat[drawn["coordinate"]] = np.floor(rng.uniform(drawn["lower"], drawn["upper"] + 1))
+            parts = self.layout.parts(flat)
+            probes.append({x: parts[value.name] for value, x in self.inputs.items()})
+        return probes
+
+    @property
+    def uses_kernels(self) -> bool:
+        """The user's setting, which a worker takes from the process that sent the model."""
+        return wants_kernels() if self._senders_choice is None else self._senders_choice
+
+    @property
+    def backend(self) -> str:
+        """What the routines run on: "kernels", "mixed", "pytensor" or "fallback"."""
+        used = {routine.backend for routine in self._routines.values()}
+        return next(x for x in ("fallback", "pytensor", "mixed", "kernels") if x in used)
+
+    @property
     def _routines(self) -> dict[str, Routine]:
+        if (kernels := self.uses_kernels) not in self._built:
+            with graphs.flags():
+                # Code is never replaced, as another thread may hold its address.
+                self._built.setdefault(kernels, self._compile(kernels))
+        return self._built[kernels]
+
+    def _compile(self, kernels: bool) -> dict[str, Routine]:
         outputs = {name: listed for name, listed in self._outputs.items() if listed}
-        # A check would cost a solve, and a wrong gradient or score would cost only speed.
-        checks = {"gradient": 3, "density": 3, "quantities": None}
-        if graphs.calls_python([x for listed in outputs.values() for x, _, _ in listed]):
-            checks = {}
-        probe = {x: np.array(value, float) for x, value in self._at.items()}
-        for x, value in probe.items():
-            if self._inputs[x] < POINT + self.continuous:
-                value += 0.1 * np.sin(self._inputs[x] + np.arange(value.size)).reshape(value.shape)
-        routines = {
-            name: checked_routine(self._inputs, listed, probe, checks[name])
-            if name in checks
-            else Routine(self._inputs, listed)
-            for name, listed in outputs.items()
-        }
+        strict = functools.partial(checked_routine, kernels=kernels)
+        # These also run where the density is zero, so an index out of range is no fault there.
+        lenient = functools.partial(strict, lenient=True)
+        routines, probes = {}, self.probes
+        if support := outputs.pop("support", None):
+            routines["support"] = lenient(self._inputs, support, probes, name="support")
+            at = functools.partial(run_at, routines["support"], self._inputs, support)
+            probes = [x for x in probes if np.isfinite(at(x)).all()] or [self._at]
+        for name, listed in outputs.items():
+            build = lenient if name == "site_scores" else strict
+            header = 3 * (name in ("density", "gradient"))
+            routines[name] = build(self._inputs, listed, probes, name=name, header=header)
         if self.effects:
-            routines |= recentring_routines(self._frames, self._inputs, probe, self.continuous)
+            offsets = self._inputs
+            routines |= recentring_routines(self._frames, offsets, probes, self.continuous, lenient)
         return routines
 
-    @functools.cached_property
+    @property
     def target(self) -> Target:
         """The model's machine code in this process, compiled on first use."""
         address = {name: routine.address for name, routine in self._routines.items()}
@@ -243,7 +293,8 @@ class CompiledModel:
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the machine code, which belongs to this process, and what only tuning reads."""
-        return {k: v for k, v in self.__dict__.items() if k not in ("_routines", "target", "terms")}
+        kept = {k: v for k, v in self.__dict__.items() if k != "terms"}
+        return kept | {"_built": {}, "_senders_choice": self.uses_kernels}
 
 
 def _log_density_terms(model: Any) -> dict[Variable, Variable]:

@@ -26,7 +26,7 @@ from pytensor.tensor import TensorType
 
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.jit import ROUTINE_SIGNATURE, pointer
-from pymc_unbiased.model import graphs
+from pymc_unbiased.model import graphs, indices
 from pymc_unbiased.model.rewrites import FAST_MODE
 from pymc_unbiased.model.rewrites.expressions import UnsupportedError
 from pymc_unbiased.model.rewrites.kernel import Kernel
@@ -36,27 +36,32 @@ from pymc_unbiased.model.rewrites.whole import whole_kernel
 # Larger constants are passed at run time, so that new data reuse the cached machine code.
 LARGEST_EMBEDDED = 64
 
+type Output = tuple[Variable, int, int]
+
 
 class Routine:
     """A compiled graph, which reads a source array and writes a destination array.
 
     `inputs` maps float64 variables of known shape to their offsets in the source. Each of
     `outputs` is a variable, its offset in the destination and its size. The two arrays may be
-    the same, if no output overlaps an input or the graph calls Python.
+    the same, if no output overlaps an input or the graph calls Python. An index that leaves its
+    array raises a `ModelError`, unless it varies and the routine is `lenient`.
     """
 
     def __init__(
         self,
         inputs: Mapping[Variable, int],
-        outputs: Sequence[tuple[Variable, int, int]],
-        mode: Any = FAST_MODE,
+        outputs: Sequence[Output],
+        *,
+        kernels: bool = True,
+        lenient: bool = False,
     ) -> None:
         graph = FunctionGraph(list(inputs), [x for x, _, _ in outputs], clone=True)
         places = [(offset, size) for _, offset, size in outputs]
-        mode = mode.including("local_check_parameter_to_ninf_switch")
-        with pytensor.config.change_flags(mode=mode), np.errstate(all="ignore"):
-            program = _translate(graph, list(inputs.values()), places, mode)
+        program = _translate(graph, list(inputs.values()), places, kernels, lenient)
         self._code = _compile(program.lines, program.names, program.key)
+        self.lenient = lenient
+        self.backend = "kernels" if "run" in program.names else "mixed" if kernels else "pytensor"
         self._data, self.work = program.data, program.work
         entry = self._code.library.get_pointer_to_function(self._code.fndesc.llvm_func_name)
         self._table = np.array([entry, *(data.ctypes.data for data in self._data)], np.int64)
@@ -64,36 +69,6 @@ class Routine:
 
     def __call__(self, source: np.ndarray, destination: np.ndarray) -> None:
         self._code.entry_point(source.ctypes.data, destination.ctypes.data, self.address)
-
-
-def checked_routine(
-    inputs: Mapping[Variable, int],
-    outputs: Sequence[tuple[Variable, int, int]],
-    probe: Mapping[Variable, np.ndarray],
-    checked: int | None = None,
-) -> Routine:
-    """Compile with our own rewrites if, at `probe`, they give what PyTensor's interpreter gives.
-
-    A wrong density would be a wrong answer that no diagnostic could see. Only the first `checked`
-    outputs are compared.
-    """
-    routine = Routine(inputs, outputs)
-    source = np.zeros(max(inputs[x] + np.size(value) for x, value in probe.items()))
-    for variable, value in probe.items():
-        source[inputs[variable] :][: np.size(value)] = np.ravel(value)
-    found = np.zeros(max(offset + size for _, offset, size in outputs))
-    try:
-        routine(source, found)
-        expected = graphs.evaluate([variable for variable, _, _ in outputs[:checked]], probe)
-    except (ArithmeticError, AssertionError, IndexError, NotImplementedError, ValueError):
-        return routine  # The probe is no point of this model, so it says nothing.
-    for (_, offset, size), value in zip(outputs, expected, strict=False):
-        # The interpreter lacks the rewrites that avoid overflow, so only its finite values count.
-        finite = np.isfinite(flat := np.ravel(value))
-        slack = 1e-9 * abs(flat[finite].astype(float)).max(initial=0)
-        if not np.allclose(found[offset:][:size][finite], flat[finite], rtol=1e-6, atol=slack):
-            return Routine(inputs, outputs, NUMBA)
-    return routine
 
 
 class _Program(NamedTuple):
@@ -107,17 +82,34 @@ class _Program(NamedTuple):
 
 
 def _translate(
-    graph: FunctionGraph, offsets: Sequence[int], places: Sequence[tuple[int, int]], mode: Any
+    graph: FunctionGraph,
+    offsets: Sequence[int],
+    places: Sequence[tuple[int, int]],
+    kernels: bool,
+    lenient: bool,
 ) -> _Program:
-    """Rewrite the graph as `mode` does, but stop early if one kernel can do all of it."""
+    """Rewrite the graph as PyTensor does, but stop early if one kernel can do all of it."""
+    fast, stock = (x.including("local_check_parameter_to_ninf_switch") for x in (FAST_MODE, NUMBA))
     add_supervisor_to_fgraph(graph, [pytensor.In(x) for x in graph.inputs], accept_inplace=True)
-    for rewriter in mode.optdb.query(mode._optimizer):
-        if isinstance(rewriter, KernelRewriter):
-            with contextlib.suppress(UnsupportedError):
-                run, data, key, work = whole_kernel(graph, offsets, places, mode)
-                return _Program(["run(source, destination, table)"], {"run": run}, key, data, work)
-        SequentialGraphRewriter(rewriter, failure_callback=SequentialGraphRewriter.warn)(graph)
-    return _by_pytensor(graph, offsets, places)
+    with graphs.flags(mode=fast if kernels else stock):
+        for rewriter in fast.optdb.query(fast._optimizer):
+            rewrite = SequentialGraphRewriter(
+                rewriter, failure_callback=SequentialGraphRewriter.warn
+            )
+            if not isinstance(rewriter, KernelRewriter):
+                rewrite(graph)
+                continue
+            # A kernel takes only indices that it has found in range. The rest need guards, and
+            # those that vary get theirs first, while the graph still shows where they come from.
+            indices.guard(graph, lenient=lenient, fixed=False)
+            if kernels:
+                with contextlib.suppress(UnsupportedError):
+                    run, data, key, work = whole_kernel(graph, offsets, places, fast)
+                    lines = ["run(source, destination, table)"]
+                    return _Program(lines, {"run": run}, key, data, work)
+                rewrite(graph)
+            indices.guard(graph, lenient=lenient)
+        return _by_pytensor(graph, offsets, places)
 
 
 def _by_pytensor(
@@ -167,6 +159,7 @@ def _lift_data(graph: FunctionGraph) -> list[np.ndarray]:
 
 def _compile(lines: Sequence[str], names: Mapping[str, Any], key: str | None) -> Any:
     source = "\n    ".join(["def routine(source, destination, table):", *lines])
+    key = key if pytensor.config.numba__cache else None
     if key is not None:
         recipe = f"{key}{source}{pytensor.config.numba__fastmath}{Path(__file__).read_text()}"
         key = hashlib.sha256(recipe.encode()).hexdigest()

@@ -2,15 +2,17 @@
 
 import contextlib
 import hashlib
+import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pymc.initial_point import make_initial_point_fn
+from pymc.initial_point import make_initial_point_expression, make_initial_point_fn
 from pytensor.compile import SharedVariable
 from pytensor.graph import (
+    FunctionGraph,
     Op,
     Variable,
     ancestors,
@@ -20,6 +22,13 @@ from pytensor.graph import (
 from pytensor.graph.op import HasInnerGraph
 from pytensor.link.numba.dispatch import basic as numba_dispatch
 from pytensor.tensor.random.type import RandomType
+
+from pymc_unbiased.core.errors import ModelError
+from pymc_unbiased.model import indices
+
+# PyTensor's flags are global, and it and PyMC change them for a while as they build graphs.
+# Threads that did so together would put back each other's changes.
+_FLAGS = threading.RLock()
 
 
 def tensor(variable: Variable) -> Variable:
@@ -42,7 +51,7 @@ def freeze(outputs: Sequence[Variable], inputs: Mapping[Variable, Variable]) -> 
         for value, source in inputs.items()
     }
     for shared in _shared_data(outputs):
-        replacements[shared] = shared.type.make_constant(shared.get_value())
+        replacements[shared] = shared.type.make_constant(shared.get_value(), shared.name)
     frozen = graph_replace([tensor(output) for output in outputs], replacements, strict=False)
     if any(type(source.type).__name__ == "XTensorType" for source in ancestors(frozen)):
         frozen = rewrite_graph(frozen, include=("lower_xtensor",), clone=True)
@@ -68,30 +77,73 @@ def data_digest(outputs: Sequence[Variable]) -> str:
 
 
 @contextlib.contextmanager
-def interpreted() -> Iterator[None]:
-    """Build and run graphs in plain Python, where even inner graphs need no C compiler."""
-    with pytensor.config.change_flags(cxx=""), np.errstate(all="ignore"):
+def flags(**changes: Any) -> Iterator[None]:
+    """Work on graphs in one thread at a time, with any changes to PyTensor's flags."""
+    with _FLAGS, pytensor.config.change_flags(**changes), np.errstate(all="ignore"):
         yield
 
 
+def interpreted() -> contextlib.AbstractContextManager[None]:
+    """Build and run graphs in plain Python, where even inner graphs need no C compiler."""
+    return flags(cxx="")
+
+
 def interpret(
-    inputs: Sequence[Variable], outputs: Sequence[Variable]
+    inputs: Sequence[Variable],
+    outputs: Sequence[Variable],
+    *,
+    lenient: bool = True,
+    stable: bool = False,
 ) -> Callable[..., list[np.ndarray]]:
-    """Return a function for a few evaluations, which is not compiled to machine code."""
-    mode = pytensor.compile.get_mode("FAST_COMPILE").including(
-        "local_check_parameter_to_ninf_switch", "ShapeOpt"
-    )
+    """Return a function for a few evaluations, which is not compiled to machine code.
+
+    It is `stable` if rewritten against overflow as compiled code is. For `lenient`, see `guard`.
+    """
+    mode = pytensor.compile.get_mode("FAST_COMPILE").including("ShapeOpt")
+    if stable:
+        mode = pytensor.compile.Mode("py", "fast_run").excluding("fusion", "inplace", "BlasOpt")
+    mode = mode.including("local_check_parameter_to_ninf_switch")
     with interpreted():
+        if indices.has_doubts(outputs):
+            graph = FunctionGraph(outputs=list(outputs), copy_inputs=False, copy_orphans=False)
+            indices.guard(graph, lenient=lenient)
+            outputs = graph.outputs
         function = pytensor.function(
             list(inputs), list(outputs), mode=mode, on_unused_input="ignore"
         )
-    return np.errstate(all="ignore")(function)
+
+    def run(*values: np.ndarray) -> list[np.ndarray]:
+        try:
+            with interpreted():
+                return list(function(*values))
+        except indices.OutsideError as error:  # PyTensor has appended a dump of the node.
+            raise indices.OutsideError(str(error).partition("\n")[0]) from None
+
+    return run
 
 
 def evaluate(outputs: Sequence[Variable], at: Mapping[Variable, np.ndarray]) -> list[np.ndarray]:
     """Evaluate once, without compiling to machine code."""
-    with interpreted():
-        return list(interpret(list(at), outputs)(*at.values()))
+    return interpret(list(at), outputs)(*at.values())
+
+
+def check_indices(
+    names: Sequence[str], outputs: Sequence[Variable], at: Mapping[Variable, np.ndarray]
+) -> None:
+    """Refuse an index that is out of range whatever the point."""
+
+    def fault(outputs: list[Variable]) -> Exception | None:
+        try:
+            evaluate(outputs, at)
+        except Exception as error:  # Others may be this point's alone, and are left to the run.
+            return error
+        return None
+
+    doubted = {x: name for name, x in zip(names, outputs, strict=True) if indices.has_doubts([x])}
+    if doubted and fault(list(doubted)):
+        for output, name in doubted.items():
+            if isinstance(error := fault([output]), indices.OutsideError):
+                raise ModelError(f"{name!r} has an index out of range. {error}")
 
 
 def shapes_at(
@@ -108,7 +160,16 @@ def shapes_at(
 def initial_point(model: Any) -> dict[str, np.ndarray]:
     """Return the model's initial point, without compiling to machine code."""
     with interpreted():
-        return make_initial_point_fn(model=model)(0)
+        try:
+            return make_initial_point_fn(model=model)(0)
+        except IndexError:
+            starts = make_initial_point_expression(
+                free_rvs=model.free_RVs,
+                rvs_to_transforms=model.rvs_to_transforms,
+                initval_strategies=model.rvs_to_initial_values,
+            )
+            check_indices([rv.name for rv in model.free_RVs], freeze(starts, {}), {})
+            raise
 
 
 def _operations(outputs: Sequence[Variable]) -> Iterator[Op]:
@@ -138,12 +199,3 @@ def can_jump(output: Variable, inputs: Sequence[Variable]) -> bool:
     steps = [x for x in ancestors([output]) if getattr(x.type, "dtype", "f")[0] in "biu"]
     shapes = [x for x in steps if x.owner and type(x.owner.op).__name__.startswith("Shape")]
     return not set(inputs).isdisjoint(ancestors(steps, blockers=shapes))
-
-
-def indexes_by(output: Variable, sources: Sequence[Variable]) -> bool:
-    """Return whether an array is indexed by any of `sources` on the way to `output`."""
-    nodes = [x.owner for x in ancestors([output]) if x.owner]
-    indices = [
-        x for node in nodes if "Subtensor" in type(node.op).__name__ for x in node.inputs[1:]
-    ]
-    return any(can_jump(index, sources) for index in indices)

@@ -19,6 +19,7 @@ from pymc_unbiased.model.compiler import Routine
 from pymc_unbiased.model.gradients import differentiate
 from pymc_unbiased.model.normal_scores import scored_view
 from pymc_unbiased.model.priors import Block, gaussian_prior, independent
+from pymc_unbiased.model.verification import checked_routine
 
 # The curvature of priors that are not Gaussian is followed in up to this many coordinates.
 MOST_FOLLOWED = 24
@@ -35,7 +36,9 @@ def read_guide(model: Any, problem: CompiledModel) -> "ModelGuide":
 class ModelGuide:
     """See `Guide`."""
 
+    @graphs.flags()
     def __init__(self, model: Any, problem: CompiledModel) -> None:
+        self._probes, self._kernels = problem.probes, problem.uses_kernels
         self._layout, self._records = problem.layout, problem.records
         self._size, model = problem.continuous, scored_view(model, problem.layout.scored)
         self._inputs = {x.name: source for x, source in problem.inputs.items()}
@@ -115,6 +118,7 @@ class ModelGuide:
         return self._records.outputs(states)
 
     @functools.cached_property
+    @graphs.flags()
     def _compiled(self) -> tuple[Routine, bool, int]:
         (rest, left_out), outputs = self._records.given_outputs(self._totals)
         moved, count = [self._inputs[name] for name in self._names], outputs.type.shape[0]
@@ -134,7 +138,11 @@ class ModelGuide:
             written += [(rest, 0, 1), (slopes[outputs], 1 + self._size, count)]
         sources = {x: self._layout.slices[name].start for name, x in self._inputs.items()}
         sources |= {outputs: self._layout.size} if count else {}
-        routine = Routine(sources, [output for output in written if output[2]])
+        probes = [{**probe, outputs: np.linspace(0.3, 0.7, count)} for probe in self._probes]
+        written = [output for output in written if output[2]]
+        routine = checked_routine(
+            sources, written, probes, name="slopes", kernels=self._kernels, lenient=True
+        )
         return routine, differentiable, count
 
     @property

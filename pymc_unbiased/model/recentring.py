@@ -1,6 +1,6 @@
 """The routines that recentre a model's effects; see `core.recentring`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pytensor.tensor as pt
@@ -8,7 +8,8 @@ from pytensor.graph import Variable, graph_inputs
 
 from pymc_unbiased.core.recentring import Frame, conditional_law
 from pymc_unbiased.core.target import LOG_JACOBIAN, POINT
-from pymc_unbiased.model.compiler import Routine, checked_routine
+from pymc_unbiased.model.compiler import Routine
+from pymc_unbiased.model.verification import Probe
 
 # A scale must span this many roundings of its location, or the density loses its meaning.
 FEWEST_ROUNDINGS = 16
@@ -17,16 +18,18 @@ FEWEST_ROUNDINGS = 16
 def recentring_routines(
     frames: Mapping[Variable, Frame],
     offsets: Mapping[Variable, int],
-    probe: Mapping[Variable, np.ndarray],
+    probes: Sequence[Probe],
     continuous: int,
+    compile_routine: Callable[..., Routine],
 ) -> dict[str, Routine]:
-    """Compile three routines, given the offsets of the point's variables and a value for each.
+    """Compile three routines, given the offsets of the point's variables and values for them.
 
     `frames` writes each part of the frames of a state, and then the least scale that each allows.
     The others read a state up to the end of its gradient, with standardised effects, and then the
     evidence. `recentre` writes the effects and the log Jacobian to a state, and
     `recentre_gradient` carries the model's gradient back.
     """
+    probe = probes[0]
     point = {x: offsets[x] for x in probe}
     size, count = sum(x.size for x in probe.values()), sum(probe[x].size for x in frames)
     evidence: dict[Variable, int] = {}
@@ -52,14 +55,12 @@ def recentring_routines(
         (slope, point[x] + size, probe[x].size)
         for x, slope in zip(slopes, pt.grad(rise, list(slopes)), strict=True)
     ]
-    return {
-        "frames": Routine(point, described),
-        "recentre": checked_routine(
-            point | evidence,
-            [(log_jacobian, LOG_JACOBIAN, 1), *forward],
-            {**probe, **{x: np.full(x.type.shape, 0.7) for x in evidence}},
-        ),
-        "recentre_gradient": Routine(
-            point | evidence | {slope: point[x] + size for x, slope in slopes.items()}, backward
-        ),
+    carried = {slope: point[x] + size for x, slope in slopes.items()}
+    made_up = {x: np.full(x.type.shape, 0.7) for x in evidence | carried}
+    probes = [{**each, **made_up} for each in probes]
+    routines = {
+        "frames": (point, described),
+        "recentre": (point | evidence, [(log_jacobian, LOG_JACOBIAN, 1), *forward]),
+        "recentre_gradient": (point | evidence | carried, backward),
     }
+    return {name: compile_routine(*x, probes, name=name) for name, x in routines.items()}

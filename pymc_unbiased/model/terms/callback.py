@@ -4,11 +4,13 @@ Machine code names a callback by its slot, a number given out in order of first 
 that runs again gets the same slots, and so finds its code in the cache.
 """
 
+import contextlib
+import contextvars
 import functools
 import hashlib
 import itertools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -27,12 +29,17 @@ _WRITABLE = 0x200
 
 _callbacks: weakref.WeakValueDictionary[int, "Callback"] = weakref.WeakValueDictionary()
 _slots = itertools.count()
+_rehearsing = contextvars.ContextVar("rehearsing", default=False)
 
 
 class Callback:
     """Python code that reads and writes a float64 buffer, which it must not keep."""
 
     def __call__(self, buffer: np.ndarray) -> None:
+        raise NotImplementedError
+
+    def results_in(self, buffer: np.ndarray) -> np.ndarray:
+        """Return the part of the buffer that a call writes."""
         raise NotImplementedError
 
     @functools.cached_property
@@ -46,8 +53,23 @@ class Callback:
         return {name: value for name, value in self.__dict__.items() if name != "slot"}
 
 
+@contextlib.contextmanager
+def rehearsal() -> Iterator[None]:
+    """Give callbacks made-up results, so that the graph around them can run without a solve."""
+    token = _rehearsing.set(True)
+    try:
+        yield
+    finally:
+        _rehearsing.reset(token)
+
+
 def _dispatch(slot: int, memory: memoryview) -> None:
-    _callbacks[slot](np.frombuffer(memory))
+    if _rehearsing.get():
+        results = _callbacks[slot].results_in(np.frombuffer(memory))
+        # Rising fractions can pass for scales, probabilities and pairs of bounds.
+        results[:] = np.linspace(0.3, 0.7, len(results))
+    else:
+        _callbacks[slot](np.frombuffer(memory))
 
 
 @intrinsic

@@ -51,6 +51,9 @@ class Recorded(Callback):
         self.counts.solves += 1
         self.term.solve(record, self.inputs, self.outputs)
 
+    def results_in(self, record: np.ndarray) -> np.ndarray:
+        return record[self.results]
+
     def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
         slot = self.slot
 

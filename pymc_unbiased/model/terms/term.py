@@ -33,13 +33,19 @@ class Term(Callback):
         self._layouts: dict[bytes, tuple[list[Place], list[Place]]] = {}
 
     def __call__(self, buffer: np.ndarray) -> None:
+        self.answer(buffer, *self._places(buffer))
+
+    def results_in(self, buffer: np.ndarray) -> np.ndarray:
+        return buffer[self._places(buffer)[1][0].span.start :]
+
+    def _places(self, buffer: np.ndarray) -> tuple[list[Place], list[Place]]:
         header = buffer[: self._header_size]
         if (key := header.tobytes()) not in self._layouts:
             shapes = self.shapes(header)
             dtypes = self.dtypes + [float] * (len(shapes) - len(self.dtypes))
             layout = places(shapes, dtypes, len(header))
             self._layouts[key] = layout[: len(self.dtypes)], layout[len(self.dtypes) :]
-        self.answer(buffer, *self._layouts[key])
+        return self._layouts[key]
 
     def shapes(self, header: np.ndarray) -> list[Shape]:
         """Return the shape of each input, then of each output."""

@@ -3,14 +3,13 @@
 import math
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special
 
-from pymc_unbiased.model.rewrites import FAST_MODE
+from pymc_unbiased.model.compiler import Routine
 
 SIZE = 1003
 EDGES = [0, 5e-324, 1e-310, 2.0**-1022, 1e-17, 0.5, 1, 2, 10, 37, 709.78, 709.79, 745.1, 745.2]
@@ -61,11 +60,13 @@ CASES = {
 def evaluate():
     x, y = pt.vector(shape=(SIZE,)), pt.vector(shape=(SIZE,))
     outputs = {name: case[0](x) for name, case in CASES.items()} | {"pow": x**y}
-    function = pytensor.function([x, y], list(outputs.values()), mode=FAST_MODE)
-    assert [str(node.op) for node in function.maker.fgraph.apply_nodes] == ["Kernel"]
+    places = [(output, row * SIZE, SIZE) for row, output in enumerate(outputs.values())]
+    routine = Routine({x: 0, y: SIZE}, places)
+    assert routine.backend == "kernels"
 
     def evaluate(name, x, y=1.0):
-        results = function(np.resize(x, SIZE), np.resize(y, SIZE))
+        results = np.zeros((len(outputs), SIZE))
+        routine(np.array([np.resize(x, SIZE), np.resize(y, SIZE)], float), results)
         return results[list(outputs).index(name)][: len(x)]
 
     return evaluate

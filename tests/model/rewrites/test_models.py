@@ -3,14 +3,12 @@
 import numpy as np
 import pymc as pm
 import pytest
-from pytensor.compile.mode import NUMBA, Mode
 
-from pymc_unbiased.model.rewrites import FAST_MODE
-from tests.benchmarks.density import density_graph
+from pymc_unbiased.model import graphs
+from pymc_unbiased.model.compiler import Routine
+from pymc_unbiased.model.reading import read_model
+from pymc_unbiased.model.verification import run_at
 from tests.benchmarks.models import FURTHER_MODELS
-
-# The same stabilised graph as the Numba mode's, without the wait for Numba.
-INTERPRETED = Mode("py", "fast_run").excluding("fusion", "inplace", "BlasOpt")
 
 
 def constrained():
@@ -33,21 +31,20 @@ def mixtures():
     return model
 
 
-@pytest.mark.parametrize(
-    ("build", "reference"),
-    [(constrained, NUMBA), *((build, INTERPRETED) for build in [mixtures, *FURTHER_MODELS])],
-    ids=lambda x: getattr(x, "__name__", ""),
-)
-def test_one_kernel_agrees_with_pytensor(build, reference):
-    point, outputs, start = density_graph(build())
-    ours, theirs = (pm.pytensorf.compile([point], outputs, mode=m) for m in (FAST_MODE, reference))
-    assert [str(node.op) for node in ours.maker.fgraph.apply_nodes] == ["Kernel"]
-    rng = np.random.default_rng(0)
-    values = [start + spread * rng.normal(size=start.size) for spread in [0, 0.1, 0.3] * 2]
-    values += [np.full(start.size, far) for far in (-1.5, 800, np.inf, np.nan)]
-    for value in values:
-        with np.errstate(all="ignore"):
-            (logp, gradient), (expected, expected_gradient) = ours(value), theirs(value)
-        np.testing.assert_allclose(logp, expected, rtol=1e-11)
-        if np.isfinite(expected) or reference is NUMBA:
-            np.testing.assert_allclose(gradient, expected_gradient, rtol=1e-9, atol=1e-9)
+@pytest.mark.parametrize("build", [constrained, mixtures, *FURTHER_MODELS])
+def test_one_kernel_agrees_with_pytensor(build):
+    problem = read_model(build(), recentre=True).problem
+    assert problem.backend == "kernels"
+    inputs, outputs = problem.sources, problem._outputs["gradient"]
+    interpreter = graphs.interpret(list(inputs), [x for x, _, _ in outputs], stable=True)
+    stock = Routine(inputs, outputs, kernels=False) if build is constrained else None
+    points = [
+        {x: np.full(x.type.shape, far) for x in inputs} for far in (-1.5, 800, np.inf, np.nan)
+    ]
+    for point in problem.probes + points:
+        found = run_at(problem._routines["gradient"], inputs, outputs, point)
+        expected = run_at(stock, inputs, outputs, point) if stock else interpreter(*point.values())
+        found, expected = (np.concatenate(x, axis=None) for x in (found, expected))
+        np.testing.assert_allclose(found[:3], expected[:3], rtol=1e-11)
+        if stock or np.isfinite(expected[:3]).all():
+            np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-9)

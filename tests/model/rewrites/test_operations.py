@@ -11,6 +11,8 @@ from pytensor.raise_op import Assert
 from pytensor.scan import until
 from pytensor.scan.op import Scan
 
+from pymc_unbiased.model import graphs
+from pymc_unbiased.model.compiler import Routine
 from pymc_unbiased.model.rewrites import FAST_MODE
 from pymc_unbiased.model.rewrites.kernel import Kernel
 
@@ -26,19 +28,26 @@ def compare(build, *values, whole=True):
     """With `whole`, all arithmetic must have gone into one kernel."""
     inputs = [pt.tensor(dtype=value.dtype.name, shape=value.shape) for value in values]
     outputs = build(*inputs)
-    function = pytensor.function(inputs, outputs, mode=FAST_MODE, on_unused_input="ignore")
-    if whole:
-        names = [str(op) for op in operations(function)]
-        assert [name for name in names if name != "DeepCopyOp"] == ["Kernel"]
     reference = pytensor.function(inputs, outputs, mode=PYTHON, on_unused_input="ignore")
-    originals = [value.copy() for value in values]
     with np.errstate(all="ignore"):
         expected = reference(*values)
-    for i, (ours, theirs) in enumerate(zip(function(*values), expected, strict=True)):
-        assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
-        np.testing.assert_allclose(ours, theirs, rtol=1e-11, atol=1e-12, err_msg=f"output {i}")
-    for value, original in zip(values, originals, strict=True):
-        np.testing.assert_array_equal(value, original)
+    sources = {x: pt.tensor(dtype="float64", shape=x.type.shape) for x in inputs}
+    offsets = dict(zip(sources.values(), starts(values), strict=False))
+    sizes = [x.size for x in expected]
+    placed = list(zip(graphs.freeze(outputs, sources), starts(expected), sizes, strict=False))
+    routine = Routine(offsets, placed)
+    assert routine.backend == ("kernels" if whole else "mixed")
+    source, found = np.concatenate(values, axis=None, dtype=float), np.zeros(sum(sizes))
+    routine(source, found)
+    for i, (ours, theirs) in enumerate(
+        zip(np.split(found, starts(expected)[1:]), expected, strict=True)
+    ):
+        np.testing.assert_allclose(ours, theirs.ravel(), 1e-11, 1e-12, err_msg=f"output {i}")
+    np.testing.assert_array_equal(source, np.concatenate(values, axis=None))
+
+
+def starts(arrays):
+    return np.cumsum([0, *(x.size for x in arrays[:-1])]).tolist()
 
 
 def normal(*shape):
@@ -186,7 +195,10 @@ def test_unknown_operations_run_between_kernels():
 
 
 def test_strided_inputs():
-    compare(lambda x, y: [x * y], normal(9, 10).T, normal(20, 9)[::-2])
+    def build(x, y):
+        return [pt.sort(x, axis=0).T * pt.sort(y)[::-2]]
+
+    compare(build, normal(9, 10), normal(20, 9), whole=False)
 
 
 def test_errors_are_still_raised():
