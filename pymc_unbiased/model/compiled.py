@@ -87,15 +87,17 @@ class CompiledModel:
 
         inputs = {x: pt.TensorType("float64", point[x].shape)(x.name) for x in values}
         self._inputs = {inputs[x]: POINT + self.layout.slices[x.name].start for x in values}
+        self.inputs, self._at = inputs, {inputs[x]: at[x.name] for x in values}
+        # First as the user wrote them, since a rewrite may turn bad indices into a shorter slice.
+        self._check_indices(_stated(model, estimated))
         terms = _log_density_terms(model)
         terms |= one_turn(model, moved, terms)
         self.calls_python = graphs.calls_python(list(terms.values()))
         self._outputs: dict[str, list[tuple[Variable, int, int]]] = {}
-        self.inputs, self.moved, self.terms = inputs, [*continuous, *discrete], terms
-        self._at = {inputs[x]: at[x.name] for x in values}
+        self.moved, self.terms = [*continuous, *discrete], terms
         self._built: dict[bool, dict[str, Routine]] = {}
         self._senders_choice: bool | None = None
-        self._check_indices(model, {**(estimated or {}), **(drawn or {})})
+        self._check_indices([(rv.name, term) for rv, term in terms.items()])
         self._read_density(model, terms, continuous if gradient else [])
         self._read_discrete(model, terms, discrete, point)
         self._read_quantities(model, estimated or {}, drawn or {})
@@ -107,13 +109,10 @@ class CompiledModel:
             new = draw_from_prior(model, self.moved, inputs, seed)
             self._outputs["prior"] = [(new, POINT, self.continuous + len(self.sites))]
 
-    def _check_indices(self, model: Any, quantities: Mapping[str, Variable]) -> None:
-        """A step has no quantities, but PyMC goes on to compute the Deterministics unchecked."""
-        named = quantities or {x.name: x for x in model.deterministics}
-        outputs = [*self.terms.values(), *model.replace_rvs_by_values(list(named.values()))]
-        names = [*(rv.name for rv in self.terms), *named]
+    def _check_indices(self, named: Sequence[tuple[str, Variable]]) -> None:
+        frozen = graphs.freeze([x for _, x in named], self.inputs)
         with rehearsal():
-            graphs.check_indices(names, graphs.freeze(outputs, self.inputs), self._at)
+            graphs.check_indices([name for name, _ in named], frozen, self._at)
 
     def _read_density(
         self,
@@ -218,7 +217,7 @@ class CompiledModel:
         return self._inputs
 
     @property
-    def probes(self) -> list[Probe]:
+    def probes(self) -> Sequence[Probe]:
         """Points around the start, at which compiled code is checked."""
         rng, probes = np.random.default_rng(0), []
         sites = self.sites[np.isfinite(self.sites["upper"] - self.sites["lower"])]
@@ -295,6 +294,16 @@ class CompiledModel:
         """Leave out the machine code, which belongs to this process, and what only tuning reads."""
         kept = {k: v for k, v in self.__dict__.items() if k != "terms"}
         return kept | {"_built": {}, "_senders_choice": self.uses_kernels}
+
+
+def _stated(model: Any, estimated: Mapping[str, Variable] | None) -> list[tuple[str, Variable]]:
+    """Return the parameters of each variable, the Potentials and the quantities, by name."""
+    named = [(rv.name, x) for rv in model.basic_RVs for x in rv.owner.inputs if hasattr(x, "dtype")]
+    named += [(x.name, x) for x in model.potentials]
+    # A step has no quantities, but PyMC goes on to compute the Deterministics unchecked.
+    named += (estimated or {x.name: x for x in model.deterministics}).items()
+    expressions = model.replace_rvs_by_values([x for _, x in named])
+    return [(name, x) for (name, _), x in zip(named, expressions, strict=True)]
 
 
 def _log_density_terms(model: Any) -> dict[Variable, Variable]:

@@ -60,6 +60,8 @@ def test_constants_are_refused_in_priors_quantities_and_levels():
 
     with pytest.raises(pmu.ModelError, match=r"'x' has .* -4 .* from 0 to 2"):
         pmu.estimate(build())
+    with pytest.raises(pmu.ModelError, match=r"'x' has .* 1-based"):
+        pmu.estimate(build(codes=(1, 2, 3)))
     with pytest.raises(pmu.ModelError, match=r"'x' has .* -4 "):
         pmu.estimate_multilevel(build)
     model = build(codes=(0, -3))
