@@ -195,10 +195,7 @@ def test_unknown_operations_run_between_kernels():
 
 
 def test_strided_inputs():
-    def build(x, y):
-        return [pt.sort(x, axis=0).T * pt.sort(y)[::-2]]
-
-    compare(build, normal(9, 10), normal(20, 9), whole=False)
+    compare(lambda x, i: [pt.exp(x[:, i])], normal(9, 10), np.array(3), whole=False)
 
 
 def test_errors_are_still_raised():
