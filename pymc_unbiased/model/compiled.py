@@ -1,7 +1,8 @@
 """A PyMC model as a flat, compiled target."""
 
 import functools
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -31,8 +32,8 @@ MAX_DIMENSION, MAX_QUANTITIES = 100_000, 1_000_000
 DIFFERENCED_SHARE = 0.2
 # Instructions in an evaluation, some 50 microseconds' worth, above which they rule a default run.
 COSTLY_WORK = 500_000
-# How far from the start the compiled code is checked.
-PROBE_DISTANCES = (0.01, 0.1, 0.7)
+# How far from the start the compiled code is checked, and then where the model rules those out.
+PROBE_DISTANCES, SPARE_DISTANCES = (0.01, 0.1, 0.7), (1, 2, 4) * 30
 
 
 class CompiledModel:
@@ -216,20 +217,23 @@ class CompiledModel:
         """The offset in a state of each variable that the routines read."""
         return self._inputs
 
-    @property
-    def probes(self) -> Sequence[Probe]:
-        """Points around the start, at which compiled code is checked."""
-        rng, probes = np.random.default_rng(0), []
-        sites = self.sites[np.isfinite(self.sites["upper"] - self.sites["lower"])]
-        for distance in PROBE_DISTANCES:
+    def probes(self, distances: Sequence[float] = PROBE_DISTANCES) -> Iterator[Probe]:
+        """Yield points around the start, at which to check compiled code."""
+        rng, sites = np.random.default_rng(0), self.sites
+        real = self.layout.indices(x.name for x in self.layout if x.dtype.startswith("float"))
+        for distance in distances:
             flat = np.concatenate([np.ravel(x) for x in self._at.values()], dtype=float)
-            real = self.layout.indices(x.name for x in self.layout if x.dtype.startswith("float"))
             flat[real] += distance * rng.uniform(-1, 1, len(real))
-            drawn = sites[rng.random(len(sites)) < distance]
-            flat[drawn["coordinate"]] = np.floor(rng.uniform(drawn["lower"], drawn["upper"] + 1))
+            # Near the start, an integer stays within its bounds, or where it is if it has none.
+            reach = int(distance) * (1 + abs(sites["center"]))
+            lower, upper = (
+                np.where(np.isfinite(sites[side]), sites[side], sites["center"] + sign * reach)
+                for side, sign in (("lower", -1), ("upper", 1))
+            )
+            drawn = rng.random(len(sites)) < distance
+            flat[sites["coordinate"][drawn]] = np.floor(rng.uniform(lower, upper + 1))[drawn]
             parts = self.layout.parts(flat)
-            probes.append({x: parts[value.name] for value, x in self.inputs.items()})
-        return probes
+            yield {x: parts[value.name] for value, x in self.inputs.items()}
 
     @property
     def uses_kernels(self) -> bool:
@@ -255,11 +259,13 @@ class CompiledModel:
         strict = functools.partial(checked_routine, kernels=kernels)
         # These also run where the density is zero, so an index out of range is no fault there.
         lenient = functools.partial(strict, lenient=True)
-        routines, probes = {}, self.probes
+        routines, probes = {}, list(self.probes())
         if support := outputs.pop("support", None):
             routines["support"] = lenient(self._inputs, support, probes, name="support")
             at = functools.partial(run_at, routines["support"], self._inputs, support)
-            probes = [x for x in probes if np.isfinite(at(x)).all()] or [self._at]
+            tried = self.probes(PROBE_DISTANCES + SPARE_DISTANCES)
+            allowed = (x for x in tried if np.isfinite(at(x)).all())
+            probes = list(itertools.islice(allowed, len(probes))) or [self._at]
         for name, listed in outputs.items():
             build = lenient if name == "site_scores" else strict
             header = 3 * (name in ("density", "gradient"))

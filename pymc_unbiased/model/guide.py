@@ -38,7 +38,7 @@ class ModelGuide:
 
     @graphs.flags()
     def __init__(self, model: Any, problem: CompiledModel) -> None:
-        self._probes, self._kernels = problem.probes, problem.uses_kernels
+        self._probes, self._kernels = list(problem.probes()), problem.uses_kernels
         self._layout, self._records = problem.layout, problem.records
         self._size, model = problem.continuous, scored_view(model, problem.layout.scored)
         self._inputs = {x.name: source for x, source in problem.inputs.items()}

@@ -102,7 +102,7 @@ def test_values_that_the_model_rules_out_have_no_density():
         result = pmu.estimate(**RUN)
     weights = stats.poisson.pmf(range(3), 4) * stats.norm.pdf(1, TABLE.data, 2)
     row = pmu.summary(result).loc["k"]
-    assert abs(row["estimate"] - np.average(range(3), weights=weights)) < 4 * row["mcse"]
+    assert abs(row["mean"] - np.average(range(3), weights=weights)) < 4 * row["mcse"]
 
 
 def test_values_that_the_prior_allows_are_refused():

@@ -41,7 +41,7 @@ def test_one_kernel_agrees_with_pytensor(build):
     points = [
         {x: np.full(x.type.shape, far) for x in inputs} for far in (-1.5, 800, np.inf, np.nan)
     ]
-    for point in [*problem.probes, *points]:
+    for point in [*problem.probes(), *points]:
         found = run_at(problem._routines["gradient"], inputs, outputs, point)
         expected = run_at(stock, inputs, outputs, point) if stock else interpreter(*point.values())
         found, expected = (np.concatenate(x, axis=None) for x in (found, expected))
