@@ -16,6 +16,7 @@ from pytensor.graph import (
     Op,
     Variable,
     ancestors,
+    clone_replace,
     graph_replace,
     rewrite_graph,
 )
@@ -105,6 +106,10 @@ def interpret(
     mode = mode.including("local_check_parameter_to_ninf_switch")
     with interpreted():
         if indices.has_doubts(outputs):
+            # An input may itself be computed, as a random variable is, and must not be copied.
+            roots = {x: x.type(x.name) for x in inputs if x.owner}
+            outputs = clone_replace(list(outputs), roots)
+            inputs = [roots.get(x, x) for x in inputs]
             graph = FunctionGraph(outputs=list(outputs), copy_inputs=False, copy_orphans=False)
             indices.guard(graph, lenient=lenient)
             outputs = graph.outputs
