@@ -13,7 +13,8 @@ from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
 from pymc_unbiased.core.hierarchy import Seen, at_level, embedding
 from pymc_unbiased.core.plan import from_arrays, to_arrays
 from pymc_unbiased.core.truncated import Truncated
-from pymc_unbiased.estimators.error_bars import effective_sizes, standard_errors
+from pymc_unbiased.estimators.declined import explained, refuse_named
+from pymc_unbiased.estimators.error_bars import least_effective_size, standard_errors
 from pymc_unbiased.estimators.multilevel.ascent import Ascent, ascend
 from pymc_unbiased.estimators.multilevel.increments import (
     Ladder,
@@ -123,7 +124,12 @@ def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
         attrs |= measured
     estimated = estimated_layout(problem)
     coords = data_groups(levels.model(0))[0]
-    return build_truncated_result(estimated, truncated, attrs, coords=coords, groups=groups)
+    declined = ascent.ladder.declined
+    result = build_truncated_result(
+        estimated, truncated, attrs, coords=coords, groups=groups, reasons=explained(declined)
+    )
+    refuse_named(estimated, declined, request.named, result)
+    return result
 
 
 def _given_points(job: Job, level: int) -> np.ndarray | None:
@@ -163,15 +169,16 @@ def _truncate(run: Run, job: Job, ascent: Ascent) -> Truncated:
         prepare=prepare,
         first_level=ladder.base,
     )
+    variance = np.where(ladder.declined, 0.0, ascent.variance)
     truncated = truncate(
         run,
         increments,
         ladder.increment_cost,
         PYTHON_TACTICS if problem.calls_python else TACTICS,
         survival=job.survival,
-        scale=ascent.variance if ascent.variance.any() else None,
+        scale=variance if variance.any() else None,
         replicates=request.replicates,
-        target_mcse=np.sqrt(ascent.variance / (MARGIN * request.target_ess)),
+        target_mcse=np.sqrt(variance / (MARGIN * request.target_ess)),
         max_cost=request.budget * job.cost(0) - ascent.cost,
     )
     if truncated.refusal is None:
@@ -229,10 +236,9 @@ def _measured(job: Job, ascent: Ascent, truncated: Truncated) -> tuple[Truncated
     """Allow for what the run cannot have seen, and total its work."""
     first, stats, count = ascent.ladder.rungs[0], truncated.stats, len(truncated.replicates)
     sizing = first.sizing._replace(variance=ascent.variance)
-    stepped = job.levels.problem(0).stepped
-    floor = standard_errors(truncated.replicates, sizing, count * first.plan.length, stepped)
-    mcse = np.maximum(truncated.mcse, floor)
-    ess = float(effective_sizes(sizing, mcse).min())
+    mcse = standard_errors(truncated.mcse, sizing, count * first.plan.length)
+    mcse[ascent.ladder.declined > 0] = np.nan
+    ess = least_effective_size(sizing, mcse, count * first.plan.length)
     if truncated.refusal is None:
         warn_of_budget(job.request, count, int(truncated.attrs.get("replicates_wanted", 0)), ess, 6)
     tuning = (ascent.cost + float(truncated.attrs["pilot_cost"])) / job.cost(0)

@@ -32,7 +32,7 @@ from pymc_unbiased.kernels.sampler import EVALUATIONS, WHITENED, Sampler
 from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.reading import Reading, find_model, read_model, require_gradient
 from pymc_unbiased.model.starts import no_density_error
-from pymc_unbiased.tuning.particle import Particle
+from pymc_unbiased.tuning.particle import Particle, exact_gradients
 
 # The path is averaged in this many parts, from which the usual standard error is estimated.
 BATCHES = 256
@@ -178,8 +178,9 @@ def certify(
         )
     nodes = 1 + int(time / BATCHES / spacing)
     chain = _start(problem, whitening, curvature.hessian_bound, stream(seed, "certify"))
-    particle = particle.probed(chain, whitening)
-    means = _batch_means(problem, chain, particle, time, nodes, limits, progressbar)
+    with exact_gradients(chain, problem.layout):
+        particle = particle.probed(chain, whitening)
+        means = _batch_means(problem, chain, particle, time, nodes, limits, progressbar)
 
     average = means.mean(axis=0).reshape(shape)
     mcse = np.reshape([standard_error(series[None]) for series in means.T], shape)

@@ -13,10 +13,11 @@ from pymc_unbiased.by_levels import Job, estimate_by_levels
 from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
-from pymc_unbiased.estimators.error_bars import effective_sizes, standard_errors
+from pymc_unbiased.estimators.declined import explained, refuse_named
+from pymc_unbiased.estimators.error_bars import least_effective_size, pooled_errors, standard_errors
 from pymc_unbiased.estimators.lagged import replicate, resumed_count
 from pymc_unbiased.estimators.planning import make_plan
-from pymc_unbiased.estimators.reliability import doubt
+from pymc_unbiased.estimators.reliability import judge_quantities, trapped_chains
 from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.sizing import Sizing, count_replicates
 from pymc_unbiased.estimators.truncation.costs import doubling_cost
@@ -152,6 +153,8 @@ def estimate(
     model, started = find_model(from_bambi(model)), time.process_time()
     choice = read_step(step, model)
     reading = read_model(model, var_names, quantities, choice=choice, recentre=method == "lagged")
+    if var_names is None:
+        request = request._replace(named=tuple(quantities or ()))
     execution: dict[str, Any] = {
         "random_seed": random_seed,
         "cores": cores,
@@ -191,8 +194,12 @@ def estimate(
             error.result = xr.DataTree.from_dict(groups | chain_groups(problem, seen, coords))
             raise
 
-    mcse = standard_errors(found["values"], sizing, count * plan.length, problem.stepped)
-    ess = float(effective_sizes(sizing, mcse).min())
+    values, iterations = found["values"], count * plan.length
+    with np.errstate(all="ignore"):
+        declined = judge_quantities(sizing, values)
+        mcse = standard_errors(pooled_errors(values, sizing), sizing, iterations)
+    mcse[declined > 0] = np.nan
+    ess = least_effective_size(sizing, mcse, iterations)
     evaluations = sizing.spent + int(found["cost"].sum())
     attrs: dict[str, int | float | str] = {
         "method": method,
@@ -211,10 +218,11 @@ def estimate(
     stats = {name: found[name] for name in ("meeting_time", "cost")}
     groups = groups | chain_groups(problem, drawn, coords) if request.draws else {}
     result = build_result(
-        estimated, found["values"], stats, attrs, coords=coords, mcse=mcse, groups=groups
+        estimated, values, stats, attrs, coords, mcse, groups, reasons=explained(declined)
     )
-    if reason := doubt(problem, sizing, found["values"], found["meeting_time"], mcse):
+    if reason := trapped_chains(sizing, found["meeting_time"]):
         raise UnreliableEstimateError(reason, result)
+    refuse_named(estimated, declined, request.named, result)
     return with_interface(model, result)
 
 

@@ -120,6 +120,7 @@ def estimate_multilevel(
         target_ess, replicates, max_evaluations, draws, burn_in, lag, length, max_meeting_time
     )
     one_of("method", method, METHODS)
+    request = request._replace(named=() if var_names is None else None)
     cost = doubling_cost if cost is None else cost
     check_function("model_at_level", model_at_level, "level")
     check_function("cost", cost, "level")

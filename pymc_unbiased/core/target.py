@@ -45,6 +45,7 @@ class Target(NamedTuple):
     state_size: int
     quantity_count: int
     differenced: np.ndarray  # continuous coordinates that `gradient` leaves out
+    angles: np.ndarray  # continuous coordinates in which the density repeats every 2π
     prior: int = 0  # draws the moved coordinates anew, seeded by LOWER and UPPER
     frames: int = 0  # these three are described in `model.recentring`
     recentre: int = 0
@@ -56,10 +57,13 @@ class Problem(Protocol):
 
     quantities: Layout
     estimated: int  # how many leading quantities are estimated; the rest are only drawn
-    stepped: np.ndarray  # the estimated quantities that can jump, such as events
+    stepped: np.ndarray  # the estimated quantities that can jump or kink
+    events: np.ndarray  # those known to jump by 1: booleans and free integers
+    quantities_call_python: bool
     continuous: int  # how many leading coordinates are continuous and moved
     sites: np.ndarray  # the discrete coordinates that are moved
     effects: list[np.ndarray]  # the coordinates of each variable that can be recentred
+    angles: np.ndarray
     follows_gradient: bool
     calls_python: bool
     bracketed: bool
@@ -74,6 +78,9 @@ class Problem(Protocol):
 
     @property
     def target(self) -> Target: ...
+
+    def follow_branches(self, state: np.ndarray, elements: np.ndarray) -> np.ndarray:
+        """Return which of the estimated `elements` depend on a jump or a kink."""
 
 
 def log_densities(states: np.ndarray) -> np.ndarray:

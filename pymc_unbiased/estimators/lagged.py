@@ -11,7 +11,6 @@ from pymc_unbiased.estimators.controls import split_sums
 from pymc_unbiased.estimators.pooling import COMPARED, check_agreement
 from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.sizing import Sizing
-from pymc_unbiased.estimators.survey import check_finite
 from pymc_unbiased.execution.run import Arrays, Run, joined
 from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import run_lagged_pairs
@@ -39,7 +38,6 @@ def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -
             np.stack([sampler.state(0), sampler.state(1)])[:, None],
         )
     means, terms = split_sums(sums, problem.estimated)
-    check_finite(problem, means)
     values = means - plan.controls.noise(terms)
     return {"values": values, "meeting_time": times, "cost": costs, "tally": sampler.tally[None]}
 

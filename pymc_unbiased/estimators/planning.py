@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from pymc_unbiased.core.plan import Plan
+from pymc_unbiased.estimators.declined import refuse_named
 from pymc_unbiased.estimators.lagged import replicate
 from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.sizing import (
@@ -16,7 +17,7 @@ from pymc_unbiased.estimators.sizing import (
     steady_iterations,
 )
 from pymc_unbiased.estimators.survey import CHAINS, Survey, economise, search, survey
-from pymc_unbiased.estimators.tails import check_tails
+from pymc_unbiased.estimators.tails import judge_tails
 from pymc_unbiased.tuning.frames import check_resolution
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
@@ -67,7 +68,8 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
         kernel = economise(pilots, found, COSTLY_PLENTY * request.target_ess, regardless)
     found = survey(pilots, kernel, found.states[:, -1], rows, thin)
     check_resolution(problem, found.states)
-    check_tails(pilots, found)
+    found = found.declining(judge_tails(pilots, found))
+    refuse_named(problem.quantities, found.declined, request.named, found.states)
     return found
 
 
@@ -102,7 +104,7 @@ def make_plan(
     count = int(max(count, FEWEST_TRIALS))
     sized = replicate(pilots.run, "Sizing", plan._replace(block_size=min(block_size, count)), count)
     pilots.charge(sized["tally"])
-    return plan, measure(pilots, found, sized, length, steady)
+    return plan, measure(pilots, found, sized, length, steady, settled)
 
 
 def _length(found: Survey, request: Request, overhead: int, steady: float, budget: float) -> int:

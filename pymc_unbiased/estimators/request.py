@@ -14,6 +14,7 @@ class Request(NamedTuple):
     lag: int | None
     length: int | None
     limit: int
+    named: tuple[str, ...] | None = None  # the quantities that may not be declined; None for all
 
     @property
     def ambition(self) -> float:

@@ -1,15 +1,16 @@
 """From separate runs to a number of replicates, which is fixed before any of them is seen."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.target import Problem
+from pymc_unbiased.estimators.declined import TOO_RARE
+from pymc_unbiased.estimators.rare_values import find_jumps, hidden_contributions
 from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.survey import Survey
-from pymc_unbiased.estimators.tails import hidden_contributions
 from pymc_unbiased.execution.run import Arrays
 from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.tuning.pilots import Pilots
@@ -35,13 +36,32 @@ class Sizing(NamedTuple):
 
     variance: np.ndarray  # of each quantity under the posterior
     reach: np.ndarray  # and the furthest that it was seen from its mean
+    jumps: np.ndarray  # the size of its rare values
     hidden: np.ndarray  # about what values that integers never took add to its mean
+    declined: np.ndarray  # see `estimators.declined`
     ratios: np.ndarray  # a replicate's variance over the posterior's, for those that vary
     plain_slowness: float
+    meeting_time: int  # within which trial pairs usually met
     cost: float  # evaluations per replicate
     fewest: int  # replicates for the error bar to be steady
     spent: int  # evaluations so far
     failures: int  # those that gave NaN
+
+    @classmethod
+    def of(cls, pilots: Pilots, found: Survey, **replicates: Any) -> Self:
+        """Sum up a survey, given the fields that describe the replicates."""
+        jumps, unknown = find_jumps(pilots, found)
+        return cls(
+            variance=found.variance,
+            reach=found.reach,
+            jumps=jumps,
+            hidden=hidden_contributions(pilots, found),
+            declined=np.where(unknown, TOO_RARE, found.declined),
+            plain_slowness=found.plain_slowness,
+            spent=pilots.spent,
+            failures=int(pilots.tally[FAILURES]),
+            **replicates,
+        )
 
 
 def steady_iterations(problem: Problem, found: Survey, ambition: float) -> float:
@@ -63,22 +83,21 @@ def steady_iterations(problem: Problem, found: Survey, ambition: float) -> float
     return max(min(iterations, plenty), min(effective, MOST_FOR_EXCURSIONS) * slowness)
 
 
-def measure(pilots: Pilots, found: Survey, sized: Arrays, length: int, steady: float) -> Sizing:
+def measure(
+    pilots: Pilots, found: Survey, sized: Arrays, length: int, steady: float, meeting_time: int
+) -> Sizing:
     """Sum up the survey and the trial replicates `sized`, which each averaged `length` steps."""
     values, varies = sized["values"], found.variance > 0
     # The worst of many variances from few replicates is partly chance; the survey's are steadier.
     chance = 1 + 2 * math.sqrt(math.log(int(varies.sum()) or 1) / len(values))
     measured = values[:, varies].var(axis=0, ddof=1) / found.variance[varies] / chance
-    return Sizing(
-        found.variance,
-        found.reach,
-        hidden_contributions(pilots, found),
-        np.maximum(measured, found.each_slowness[varies] / length),
-        found.plain_slowness,
-        float(sized["cost"].mean()),
-        int(max(USUAL_REPLICATES, steady / length)),
-        pilots.spent,
-        int(pilots.tally[FAILURES]),
+    return Sizing.of(
+        pilots,
+        found,
+        ratios=np.fmax(measured, found.each_slowness[varies] / length),
+        meeting_time=meeting_time,
+        cost=float(sized["cost"].mean()),
+        fewest=int(max(USUAL_REPLICATES, steady / length)),
     )
 
 

@@ -1,19 +1,19 @@
 """Ordinary chains of a frozen kernel, which fit the controls and measure what it achieves."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.plan import Controls
 from pymc_unbiased.core.sweep import TRAJECTORY
-from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.controls import fit_controls, split_sums
+from pymc_unbiased.estimators.declined import NO_MEAN, NOT_FINITE
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.mixing import pooled_variance
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 
 CHAINS, POOL = 4, 256
+LARGEST = 1e70  # beyond which a fourth moment would overflow
 # The search for a better trajectory may spend this share of what the replicates will.
 SEARCH_SHARE = 0.2
 # An iteration's fixed work, in evaluations.
@@ -34,6 +34,14 @@ class Survey(NamedTuple):
     roughness: np.ndarray  # in iterations; see `Residuals`
     cost: float  # evaluations per iteration
     acceptance: float  # of the main move
+    declined: np.ndarray  # see `estimators.declined`
+
+    def declining(self, reasons: np.ndarray) -> Self:
+        """Add reasons to decline quantities, which then have no say in the run's size."""
+        declined = np.where(self.declined, self.declined, reasons)
+        measures = {x: getattr(self, x) for x in ("variance", "each_slowness", "roughness")}
+        kept: dict[str, Any] = {name: np.where(declined, 0.0, x) for name, x in measures.items()}
+        return self._replace(declined=declined, **kept)
 
     @property
     def slowness(self) -> float:
@@ -64,9 +72,10 @@ def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: 
     trace = pilots.advance(kernel.sweep(), states[:CHAINS], rows, thin, with_sums=True)
     values = quantities_at(problem, trace.states)
     means, terms = split_sums(trace.sums, problem.estimated)
-    check_finite(problem, means)
-    controls, residuals = fit_controls(means, terms)
-    variance = pooled_variance(values[..., : problem.estimated])
+    finite = (abs(means) < LARGEST).all(axis=(0, 1))
+    controls, residuals = fit_controls(np.where(finite, means, 0.0), terms)
+    variance = np.where(finite, pooled_variance(values[..., : problem.estimated]), 0.0)
+    declined = np.where(np.isfinite(means).all(axis=(0, 1)), NO_MEAN * ~finite, NOT_FINITE)
     # A quantity that is nearly always the same gives too rough a measure of mixing.
     changes = np.count_nonzero(np.diff(values[..., : problem.estimated], axis=1), axis=(0, 1))
     seen = (variance > 0) & (changes >= min(20, changes.max()))
@@ -86,18 +95,8 @@ def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: 
         roughness,
         cost,
         trace.acceptance(-1),
+        declined,
     )
-
-
-def check_finite(problem: Problem, values: np.ndarray) -> None:
-    """Refuse quantities, along the last axis, that are ever NaN or infinite."""
-    broken = ~np.isfinite(values).reshape(-1, values.shape[-1]).all(axis=0)
-    if broken.any():
-        raise ModelError(
-            f"{problem.quantities.label(int(broken.argmax()))} is not finite (NaN or infinite) at "
-            "some points of the posterior, so it has no mean. Mend its formula, or leave it out "
-            "of `var_names` and `quantities`."
-        )
 
 
 def search(pilots: Pilots, first: Survey, target_ess: float) -> Kernel:

@@ -14,6 +14,7 @@ from pymc_unbiased.core.target import (
     POINT,
     UPPER,
 )
+from pymc_unbiased.kernels.angles import wrap
 from pymc_unbiased.kernels.chart import apply, pull_back
 from pymc_unbiased.kernels.sampler import (
     EVALUATIONS,
@@ -31,6 +32,8 @@ from pymc_unbiased.kernels.vectors import copy, dot
 
 # In units of the fitted scale: large enough to rise above an adaptive solver's noise.
 DIFFERENCE_STEP = 1e-4
+# Beyond this size of log density, its rounding error exceeds such a difference.
+LARGEST_DIFFERENCED = 1e11
 # A proposal less likely than this may be anywhere, even where quantities overflow.
 NEGLIGIBLE = 1e-8
 
@@ -87,7 +90,10 @@ def try_to_refine(sampler: Sampler, state: np.ndarray) -> None:
 
 @inner
 def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
-    """Evaluate the gradient too. It only steers proposals, so it need not be exact."""
+    """Evaluate the gradient too. It only steers proposals, so it need not be exact.
+
+    Differences fill in where the model has none or gives NaN, as for a power of zero.
+    """
     _run(sampler, sampler.gradient, state, 0.0)
     if state[LOG_PRIOR] == -np.inf:
         return
@@ -97,17 +103,22 @@ def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
         call(sampler.recentre_gradient, sampler.recentring, state)
     pull_back(sampler.layers, sampler.elements, gradient, sampler.notes)
     for entry in range(len(sampler.differenced)):
-        index = sampler.differenced[entry]
-        copy(state, shifted)
-        shifted[POINT + index] += DIFFERENCE_STEP * sampler.scale[0, index]
-        _run(sampler, sampler.density, shifted, 0.0)
-        rise = log_density(shifted) - log_density(state)
-        gradient[index] = rise / (shifted[POINT + index] - state[POINT + index])
-    if not math.isfinite(dot(gradient, gradient)):
-        for index in range(len(gradient)):
-            if not math.isfinite(gradient[index]):
-                gradient[index] = 0.0
+        gradient[sampler.differenced[entry]] = np.nan
     state[HAS_GRADIENT] = 1.0
+    if math.isfinite(dot(gradient, gradient)):
+        return
+    # Far out, where something has overflowed, no difference would mean anything.
+    overflowed = abs(log_density(state)) > LARGEST_DIFFERENCED
+    for index in range(len(gradient)):
+        if not (overflowed or math.isfinite(gradient[index])):
+            step = DIFFERENCE_STEP * sampler.scale[0, index]
+            copy(state, shifted)
+            position(sampler, shifted)[index] += step
+            _run(sampler, sampler.density, shifted, 0.0)
+            gradient[index] = (log_density(shifted) - log_density(state)) / step
+            sampler.last_differenced[0] = index
+        if not math.isfinite(gradient[index]):
+            gradient[index] = 0.0
 
 
 @inner
@@ -154,6 +165,7 @@ def decide(sampler: Sampler, chains: int) -> float:
         old, new = current(sampler, chain), proposal(sampler, chain)
         probability = _probability(sampler, old, new, sampler.log_ratio[chain], uniform)
         accepted = uniform < probability
+        wrap(sampler, new, sampler.window)
         sampler.slot[chain] ^= accepted
         sampler.acceptance[chain] = probability
         runner_up = 1 - probability if accepted else probability

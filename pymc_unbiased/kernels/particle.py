@@ -12,6 +12,7 @@ import numpy as np
 from pymc_unbiased.core.jit import call, entry, heed_interrupt, inner
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR
 from pymc_unbiased.kernels.acceptance import evaluate_with_gradient, log_density
+from pymc_unbiased.kernels.angles import wrap
 from pymc_unbiased.kernels.sampler import (
     ACCELERATION,
     OFFSET,
@@ -191,6 +192,7 @@ def run_particle(
         )
         if outcome != ARRIVED:
             return outcome, seen, turns
+        wrap(sampler, new, sampler.window)
         sampler.slot[0] ^= 1
         if ends:
             break

@@ -9,6 +9,7 @@ from pymc_unbiased.core.jit import call, inner
 from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, PRIOR
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, UPPER
 from pymc_unbiased.kernels.acceptance import evaluate, evaluate_proposals
+from pymc_unbiased.kernels.angles import is_wrapped, wrap
 from pymc_unbiased.kernels.sampler import (
     COLOURED,
     NOISE,
@@ -69,6 +70,7 @@ def propose_gaussian(sampler: Sampler, move: Any, step: float, chains: int, meet
     for chain in range(chains):
         copy(current(sampler, chain), proposal(sampler, chain))
         if rotates:
+            wrap(sampler, proposal(sampler, chain), center)
             mean = position(sampler, proposal(sampler, chain))
             for index in range(len(mean)):
                 mean[index] = center[index] + keep * (mean[index] - center[index])
@@ -76,14 +78,14 @@ def propose_gaussian(sampler: Sampler, move: Any, step: float, chains: int, meet
     for chain in range(chains):
         point = position(sampler, proposal(sampler, chain))
         add(scale, sampler.vectors[COLOURED + chain], point)
-        if chain == 1 and coincide:
-            copy(position(sampler, proposal(sampler, np.int64(0))), point)
-        sampler.log_ratio[chain] = 0.0
-        if rotates:
+        sampler.log_ratio[chain] = -np.inf if rotates else 0.0
+        if rotates and is_wrapped(sampler, point, center):
             noise = sampler.vectors[NOISE + chain]
             whiten(sampler, np.int64(0), position(sampler, current(sampler, chain)), center, white)
             growth = scale**2 * (dot(noise, noise) - dot(white, white))
             sampler.log_ratio[chain] = growth / 2 + keep * scale * dot(white, noise)
+        if chain == 1 and coincide:
+            copy(position(sampler, proposal(sampler, np.int64(0))), point)
 
 
 @inner
@@ -132,8 +134,10 @@ def propose_independently(sampler: Sampler, move: Any, chains: int) -> None:
         point = position(sampler, new)
         copy(sampler.center[component], point)
         add(math.sqrt(move.degrees / chi_squared), sampler.vectors[COLOURED], point)
-        reverse = _log_mixture(sampler, old, move.degrees)
-        sampler.log_ratio[chain] = reverse - _log_mixture(sampler, new, move.degrees)
+        sampler.log_ratio[chain] = -np.inf
+        if is_wrapped(sampler, point, sampler.center[component]):
+            reverse = _log_mixture(sampler, old, move.degrees)
+            sampler.log_ratio[chain] = reverse - _log_mixture(sampler, new, move.degrees)
 
 
 @inner

@@ -10,9 +10,9 @@ from pymc_unbiased.core.jit import inner, view
 from pymc_unbiased.core.sweep import GIBBS, LABELS, Sweep
 from pymc_unbiased.core.target import POINT, Target
 
-# Entries of `tally`: evaluations, those that gave NaN, the finest level asked for, trajectories
-# that were refined, and those still unstable at the finest step.
-EVALUATIONS, FAILURES, FINEST_LEVEL, REFINED, UNSTABLE, TALLY_SIZE = range(6)
+# Entries of `tally`: evaluations, those that gave NaN, the finest level asked for, and
+# trajectories that were unstable at the finest step.
+EVALUATIONS, FAILURES, FINEST_LEVEL, UNSTABLE, TALLY_SIZE = range(5)
 # Rows of `states` after each chain's two, and of `vectors`.
 REVERSED, SHIFTED = 4, 5
 NOISE, COLOURED, VELOCITY, ACCELERATION, OFFSET, WHITENED, VECTOR_COUNT = 0, 2, 4, 5, 6, 7, 8
@@ -34,6 +34,8 @@ class Workspace(NamedTuple):
     notes: np.ndarray  # for the chart
     recentring: np.ndarray  # the source of `recentre` and `recentre_gradient`
     position_start: int
+    window: np.ndarray  # angles are kept within half a turn of this, so that fits see no cut
+    last_differenced: np.ndarray  # the last coordinate to need a finite difference, or -1
     tally: np.ndarray
     tries: np.ndarray  # of each move, by the first chain
     successes: np.ndarray  # the sum of their acceptance probabilities
@@ -64,6 +66,8 @@ class Sampler(Bundle):
             notes=np.zeros((len(sweep.elements), 2)),
             recentring=np.append(np.zeros(POINT + target.dimension + size), sweep.evidence),
             position_start=target.state_size - size if sweep.chart.bends else POINT,
+            window=(sweep.center.min(axis=0) + sweep.center.max(axis=0)) / 2,
+            last_differenced=np.array([-1]),
             tally=np.zeros(TALLY_SIZE, np.int64),
             tries=np.zeros(len(sweep.moves)),
             successes=np.zeros(len(sweep.moves)),

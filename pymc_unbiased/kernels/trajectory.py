@@ -18,7 +18,6 @@ from pymc_unbiased.kernels.sampler import (
     ACCELERATION,
     COLOURED,
     OFFSET,
-    REFINED,
     REVERSED,
     UNSTABLE,
     VELOCITY,
@@ -104,7 +103,6 @@ def follow_trajectory(
         landing = nowhere
         if level == 0:
             sampler.smoothness[0] = verdict
-    sampler.tally[REFINED] += level > 0
     sampler.tally[UNSTABLE] += outcome == DIVERGED
     if outcome != COMPLETE:
         return False

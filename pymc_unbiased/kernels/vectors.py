@@ -4,6 +4,7 @@ import numpy as np
 
 from pymc_unbiased.core.correlation import correlate, decorrelate
 from pymc_unbiased.core.jit import inner
+from pymc_unbiased.kernels.angles import whole_turns
 from pymc_unbiased.kernels.sampler import Sampler
 
 
@@ -56,6 +57,9 @@ def whiten(
     scale = sampler.scale[component]
     for index in range(len(result)):
         result[index] = (point[index] - origin[index]) / scale[index]
+    for number in range(len(sampler.angles)):
+        index = sampler.angles[number]
+        result[index] -= whole_turns(point[index] - origin[index]) / scale[index]
     decorrelate(sampler.rows, sampler.links, result)
     _stretch(sampler, component, np.int64(-1), result)
 

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,6 +14,7 @@ from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
 from pymc_unbiased.model import graphs, indices
+from pymc_unbiased.model.branches import branches, follows_a_branch
 from pymc_unbiased.model.compiler import Routine
 from pymc_unbiased.model.covariances import normal_terms
 from pymc_unbiased.model.discrete import read_sites, site_score
@@ -22,7 +24,7 @@ from pymc_unbiased.model.normal_scores import PointLayout, scored_view, uniform_
 from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.quantities import in_values
 from pymc_unbiased.model.recentring import recentring_routines
-from pymc_unbiased.model.supports import one_turn, refuse_point_masses
+from pymc_unbiased.model.supports import angle_names, refuse_point_masses
 from pymc_unbiased.model.terms.callback import rehearsal
 from pymc_unbiased.model.terms.records import Records, has_brackets
 from pymc_unbiased.model.verification import Probe, checked_routine, run_at, wants_kernels
@@ -92,7 +94,7 @@ class CompiledModel:
         # First as the user wrote them, since a rewrite may turn bad indices into a shorter slice.
         self._check_indices(_stated(model, estimated))
         terms = _log_density_terms(model)
-        terms |= one_turn(model, moved, terms)
+        self.angles = self.layout.indices(angle_names(model, continuous))
         self.calls_python = graphs.calls_python(list(terms.values()))
         self._outputs: dict[str, list[tuple[Variable, int, int]]] = {}
         self.moved, self.terms = [*continuous, *discrete], terms
@@ -202,15 +204,33 @@ class CompiledModel:
         _check_size("quantities", self.quantities.size, MAX_QUANTITIES, remedy)
         self.estimated_names = tuple(estimated)
         self.estimated = len(self.quantities.indices(estimated))
-        # These can hide a rare event behind a value that never seems to change.
-        self.stepped = self.quantities.indices(
-            name for name in estimated if graphs.can_jump(frozen[name], list(self._at))
-        )
         frozen = self.records.reading(frozen)
+        self._estimated = [frozen[name] for name in estimated]
+        self.quantities_call_python = graphs.calls_python(list(frozen.values()))
+        self.stepped = self.quantities.indices(
+            name for name in estimated if branches(frozen[name], self._inputs)
+        )
+        self.events = self.quantities.indices(
+            name
+            for name, x in estimated.items()
+            if x.dtype == "bool" or (x in model.free_RVs and not x.dtype.startswith("float"))
+        )
         self._outputs["quantities"] = [
             (frozen[field.name], self.quantities.slices[field.name].start, field.size)
             for field in self.quantities
         ]
+
+    def follow_branches(self, state: np.ndarray, elements: np.ndarray) -> np.ndarray:
+        """Return which of the estimated `elements` depend on a jump or a kink."""
+        at = {
+            x: state[start:][: math.prod(x.type.shape)].reshape(x.type.shape)
+            for x, start in self._inputs.items()
+        }
+        follow = np.zeros(self.estimated, bool)
+        for output, place in zip(self._estimated, self.quantities.slices.values(), strict=False):
+            if ((place.start <= elements) & (elements < place.stop)).any():
+                follow[place] = follows_a_branch(output, at)
+        return follow[elements]
 
     @property
     def sources(self) -> Mapping[Variable, int]:
@@ -289,6 +309,7 @@ class CompiledModel:
             state_size=self.records.span.stop + self.continuous * self.follows_gradient,
             quantity_count=self.quantities.size,
             differenced=np.array(self._differenced),
+            angles=np.array(self.angles),
             **{name: address.get(name, 0) for name in Target._field_defaults},
         )
 

@@ -4,11 +4,13 @@ import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pytensor.graph import Variable, graph_inputs
+from pytensor.graph import Variable, ancestors, graph_inputs
+from pytensor.tensor.shape import Shape, Shape_i
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.model import graphs
 
+SHAPES = Shape | Shape_i
 RESERVED_NAMES = ("chain", "draw", "replicate")
 
 
@@ -52,7 +54,21 @@ def _check_quantities(model: Any, quantities: Mapping[str, Variable] | None) -> 
                 f"The quantity {name!r} must be a PyTensor expression of the model's variables, "
                 f"{example}, not {type(expression).__name__}. For equality, use `pm.math.eq`."
             )
+        _refuse_observed(model, name, expression)
     return dict(quantities or {})
+
+
+def _refuse_observed(model: Any, name: str, expression: Variable) -> None:
+    """In a Deterministic, PyMC settles that an observed variable means the data; not so here."""
+    shapes = [x for x in ancestors([expression]) if x.owner and isinstance(x.owner.op, SHAPES)]
+    used = set(ancestors([expression], [*model.basic_RVs, *model.deterministics, *shapes]))
+    for rv in model.observed_RVs:
+        if rv in used:
+            raise InvalidInputError(
+                f"The quantity {name!r} uses the observed variable {rv.name!r}, which could mean "
+                "the data or a new draw of them. For the data, write the array itself. For a new "
+                "draw, use `pm.sample_posterior_predictive` on the result."
+            )
 
 
 def in_values(model: Any, named: Mapping[str, Variable]) -> dict[str, Variable]:

@@ -1,9 +1,8 @@
 """Free variables whose log density, read as a density on the line, is not their law."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
@@ -85,12 +84,8 @@ def _has_draws(rv: Variable, all_rvs: Collection[Variable]) -> bool:
     return True
 
 
-def one_turn(
-    model: Any, moved: Sequence[Variable], terms: Mapping[Variable, Variable]
-) -> dict[Variable, Variable]:
-    """Return the terms of moved angles, held to one turn: PyMC repeats them along the line."""
-    return {
-        rv: pt.switch(abs(model.rvs_to_values[rv]) <= np.pi, terms[rv], -np.inf)
-        for rv in map(model.values_to_rvs.get, moved)
-        if isinstance(model.rvs_to_transforms[rv], CircularTransform)
-    }
+def angle_names(model: Any, values: Sequence[Variable]) -> list[str]:
+    """Name the values that live on a circle, around which PyMC repeats their density."""
+    transforms = (model.rvs_to_transforms[model.values_to_rvs[value]] for value in values)
+    pairs = zip(values, transforms, strict=True)
+    return [value.name for value, transform in pairs if isinstance(transform, CircularTransform)]

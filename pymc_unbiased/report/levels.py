@@ -23,6 +23,7 @@ def build_truncated_result(
     *,
     coords: Mapping[str, Any] | None = None,
     groups: Mapping[str, xr.Dataset] | None = None,
+    reasons: np.ndarray | None = None,
 ) -> xr.DataTree:
     """Return the result with its nodes by level, or raise the run's refusal with it attached."""
     table = truncated.levels
@@ -44,6 +45,7 @@ def build_truncated_result(
             coords=coords,
             mcse=truncated.mcse,
             groups={**nodes, **(groups or {})},
+            reasons=reasons,
         )
     else:
         result = xr.DataTree.from_dict(nodes)

@@ -44,29 +44,32 @@ def build_result(
     replicates: np.ndarray,
     stats: Mapping[str, np.ndarray],
     attrs: Mapping[str, int | float | str],
-    *,
-    coords: Mapping[str, Any] | None = None,
-    mcse: np.ndarray | None = None,
-    groups: Mapping[str, xr.Dataset] | None = None,
+    coords: Mapping[str, Any] | None,
+    mcse: np.ndarray,
+    groups: Mapping[str, xr.Dataset],
+    reasons: np.ndarray | None = None,
 ) -> xr.DataTree:
     """Average independent unbiased `replicates`, shaped (replicate, flat quantity).
 
-    `mcse` replaces the replicates' own standard error; `groups` are further nodes.
+    `groups` are further nodes. `reasons` say why some elements are declined; their `mcse` is NaN.
     """
     count = len(replicates)
-    if mcse is None:
-        mcse = replicates.std(axis=0, ddof=1) / np.sqrt(count)
+    with np.errstate(all="ignore"):
+        means = np.where(np.isnan(mcse), np.nan, replicates.mean(axis=0))
+    if reasons is not None and reasons.any():
+        names = [name for name, place in layout.slices.items() if reasons[place].any()]
+        groups = {**groups, "declined": labelled(layout, reasons, (), coords)[names]}
     # Experiments have replicates of their own.
     taken = "replicate" in (*(coords or ()), *(dim for field in layout for dim in field.dims))
     along = "__replicate__" if taken else "replicate"
     by_replicate = {name: (along, values) for name, values in stats.items()}
     nodes = {
         "/": xr.Dataset(attrs={"format_version": FORMAT_VERSION, **_storable(attrs)}),
-        "estimate": labelled(layout, replicates.mean(axis=0), (), coords),
+        "estimate": labelled(layout, means, (), coords),
         "mcse": labelled(layout, mcse, (), coords),
         "replicates": labelled(layout, replicates, (along,), coords),
         "replicate_stats": xr.Dataset(by_replicate, {along: _numbers(count)}),
-        **(groups or {}),
+        **groups,
     }
     return xr.DataTree.from_dict(nodes)
 

@@ -80,7 +80,7 @@ class Source:
                 node[name].transpose(*template.dims).to_numpy().ravel().tolist()
                 for node in (self.estimates, self.errors)
             )
-            unbiased = list(zip(*columns, strict=True))
+            unbiased = [x if np.isfinite(x[0]) else None for x in zip(*columns, strict=True)]
 
         for series, low, high, known in zip(elements(draws), lows, highs, unbiased, strict=True):
             least, most = series.min(), series.max()

@@ -66,7 +66,7 @@ def summary(
         the draws. ``sd`` and the credible interval need draws. With `kl`, ``worst_lb`` and
         ``worst_ub`` bound the mean; the reason for a side that the draws cannot support is
         printed below the table, and kept in ``attrs["notes"]``. Values are rounded for display
-        only.
+        only. A quantity that the estimator declined has NaN, and its reason among the notes.
 
     Examples
     --------
@@ -95,6 +95,9 @@ def summary(
         else:
             template = element_template(dataset[name])
         labels = element_labels(template)
+        if name in (declined := node(data, "declined")) and name in estimates:
+            reasons = zip(labels, declined[name].to_numpy().ravel(), strict=True)
+            notes |= {label: f"No mean is given. {why}" for label, why in reasons if why}
         if budget is not None:
             if draws is None or "sd" not in columns:
                 raise InvalidInputError(
@@ -104,9 +107,9 @@ def summary(
             found = [mean_bounds(x, budget, with_error=False) for x in source.quantities(draws)]
             columns["worst_lb"] = [bounds.lower.value for bounds in found]
             columns["worst_ub"] = [bounds.upper.value for bounds in found]
-            notes |= {
-                label: note for label, b in zip(labels, found, strict=True) if (note := _note(b))
-            }
+            for label, note in zip(labels, map(_note, found), strict=True):
+                if note:
+                    notes[label] = f"{notes.get(label, '')} {note}".strip()
         blocks.append(pd.DataFrame(columns, labels, dtype=float))
     table = SummaryTable(pd.concat(blocks))
     table.attrs["notes"] = notes

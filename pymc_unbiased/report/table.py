@@ -33,6 +33,11 @@ def _cell(column: Any, value: Any, row: dict[Any, Any]) -> Any:
     return f"{value:.10g}"
 
 
+def _listed(labels: list[Any]) -> str:
+    more = len(labels) - MAX_NOTES
+    return ", ".join(map(str, labels[:MAX_NOTES])) + f" and {more} more" * (more > 0)
+
+
 class NotedTable(pd.DataFrame):
     """A DataFrame that prints ``attrs["notes"]``, a mapping from labels to remarks, below it."""
 
@@ -47,7 +52,10 @@ class NotedTable(pd.DataFrame):
         return self.attrs.get("notes", {})
 
     def _lines(self) -> list[str]:
-        lines = [f"{label}: {note}" for label, note in self._notes().items()]
+        labels: dict[str, list[Any]] = {}
+        for label, note in self._notes().items():
+            labels.setdefault(note, []).append(label)
+        lines = [f"{_listed(own)}: {note}" for note, own in labels.items()]
         if len(lines) > MAX_NOTES:
             return [*lines[:MAX_NOTES], f'{len(lines) - MAX_NOTES} more in .attrs["notes"]']
         return lines

@@ -12,7 +12,7 @@ from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.kernels.particle import read_slope
 from pymc_unbiased.steps.base import COMMON_STATS
 from pymc_unbiased.steps.kinetic import MOST_EVALUATIONS, KineticStep, optional
-from pymc_unbiased.tuning.particle import Particle
+from pymc_unbiased.tuning.particle import Particle, exact_gradients
 
 
 class _Thinned(KineticStep):
@@ -55,9 +55,9 @@ class _Thinned(KineticStep):
         Particle(self.zig_zag, 1.0, False, 1.0, 1.0, 1.0, 1.0).run(self.sampler, np.empty(0), 0.0)
 
     def restart(self, gaussian: Gaussian) -> None:
-        self.particle = Particle.in_model_units(
-            gaussian, self.zig_zag, self.rate, self.hessian_bound
-        ).probed(self.sampler, gaussian)
+        particle = Particle.in_model_units(gaussian, self.zig_zag, self.rate, self.hessian_bound)
+        with exact_gradients(self.sampler, self.problem.layout):
+            self.particle = particle.probed(self.sampler, gaussian)
         self.velocity = self.particle.draw_velocity(len(gaussian.center), self.rng)
         cost = self.duration * self.particle.evaluation_rate(gaussian)
         if not cost <= MOST_EVALUATIONS:
@@ -71,7 +71,8 @@ class _Thinned(KineticStep):
             )
 
     def advance(self) -> dict[str, Any]:
-        turns = self.particle.run(self.sampler, self.velocity, self.duration)
+        with exact_gradients(self.sampler, self.problem.layout):
+            turns = self.particle.run(self.sampler, self.velocity, self.duration)
         return {"n_turns": turns, "duration": self.duration}
 
 

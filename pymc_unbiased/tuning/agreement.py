@@ -82,10 +82,12 @@ def _straighten(
     variables = [problem.layout.indices([field.name]) for field in problem.layout if field.size]
     (gaussian,), inner = kernel.gaussians, IDENTITY
     if len(kernel.chart.layers) < MOST_LAYERS:
-        moved = [each for each in variables if each[0] < problem.continuous]
+        moved = [x for x in variables if x[0] < problem.continuous and x[0] not in problem.angles]
         inner = find_shears(at, slopes, gaussian, moved)
     if not len(inner.layers) and effective is not None:
-        inner = find_warps(at, slopes, np.minimum(effective[: problem.continuous], len(at)))
+        sizes = np.minimum(effective[: problem.continuous], len(at))
+        sizes[problem.angles] = 0  # A warp would not repeat around the circle.
+        inner = find_warps(at, slopes, sizes)
     if not len(inner.layers):
         return kernel
     refitted = fit_to_gradients(*unchart(inner, at, slopes), gaussian)

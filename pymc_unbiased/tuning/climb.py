@@ -1,12 +1,13 @@
 """Bring dispersed starts to the posterior's bulk, each with a Gaussian fit of its own."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_unbiased.core.sweep import RANDOM_WALK, TRAJECTORY, Gaussian, Sweep, move
-from pymc_unbiased.core.target import gradients, log_densities, points
+from pymc_unbiased.core.target import POINT, Problem, gradients, log_densities, points
 from pymc_unbiased.tuning.fit import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
@@ -76,12 +77,30 @@ def climb(
             arrived = rise < 3 + 2 * np.sqrt(problem.layout.size) and not rescaled
             calm[i] = calm[i] + 1 if arrived and (moved or not size) else 0
             climbers[i] = Climber(states, gaussian)
-    return contenders([*earlier, *climbers], problem.layout.size)
+    return contenders([*earlier, *climbers], problem)
 
 
-def contenders(climbers: list[Climber], size: int) -> list[Climber]:
+def contenders(climbers: list[Climber], problem: Problem) -> list[Climber]:
     """Drop a pilot only if another beats it by far, both in density and in mass."""
-    margin = 15 + 5 * np.sqrt(size)
+    margin = 15 + 5 * np.sqrt(problem.layout.size)
     scores = np.array([(climber.height, climber.log_mass) for climber in climbers])
     beaten = (scores[:, None] + margin < scores).all(axis=2).any(axis=1)
-    return [climbers[i] for i in np.argsort(-scores[:, 1], kind="stable") if not beaten[i]]
+    kept = [climbers[i] for i in np.argsort(-scores[:, 1], kind="stable") if not beaten[i]]
+    return _on_one_turn(kept, problem.angles) if len(problem.angles) else kept
+
+
+def _on_one_turn(climbers: list[Climber], angles: np.ndarray) -> list[Climber]:
+    """Shift each pilot by whole turns, so that every circle is cut in the widest gap between."""
+    centers = np.array([climber.gaussian.center[angles] for climber in climbers])
+    around = np.sort(centers % math.tau, axis=0)
+    gaps = np.diff(around, axis=0, append=around[:1] + math.tau)
+    cut = np.take_along_axis(around + gaps / 2, gaps.argmax(axis=0)[None], axis=0)[0]
+    shifted = []
+    for (states, gaussian), own in zip(climbers, centers, strict=True):
+        states, center = states.copy(), gaussian.center.copy()
+        center[angles] = middle = cut + (own - cut) % math.tau
+        states[:, POINT + angles] += math.tau * np.rint(
+            (middle - states[:, POINT + angles]) / math.tau
+        )
+        shifted.append(Climber(states, gaussian._replace(center=center)))
+    return shifted

@@ -129,7 +129,7 @@ def climb_by_newton(
         states = np.array([typical_state(pilots, fit) for fit in fits])
         trace = pilots.advance(sweeps, states, WINDOW, adaptation=0.5)
         climbers = [Climber(x, fit.gaussian) for x, fit in zip(trace.states, fits, strict=True)]
-    return contenders([*earlier, *climbers], problem.layout.size)
+    return contenders([*earlier, *climbers], problem)
 
 
 def _log_mass(fit: Fit) -> float:

@@ -1,12 +1,14 @@
 """The settings of a bouncy particle or zig-zag under a whitening, and what a run contradicts."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError, UnbiasedError
+from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR, POINT, log_densities
 from pymc_unbiased.kernels import particle as kernel
@@ -14,6 +16,20 @@ from pymc_unbiased.kernels.sampler import WHITENED, Sampler
 
 NOTHING = np.empty(0)
 LANCZOS_STEPS = 24
+
+
+@contextmanager
+def exact_gradients(sampler: Sampler, layout: Layout) -> Iterator[None]:
+    """Refuse a gradient that was NaN, ahead of whatever the differences in its place broke."""
+    try:
+        yield
+    finally:
+        if (coordinate := sampler.last_differenced[0]) >= 0:
+            raise ModelError(
+                f"The gradient in {layout.label(coordinate)} is NaN where the log density is "
+                "finite, as for a power or a root of zero, and thinning needs it exactly. Mend "
+                "that formula, or use pmu.RandomizedHMC."
+            )
 
 
 class Particle(NamedTuple):

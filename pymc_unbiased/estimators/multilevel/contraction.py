@@ -11,9 +11,8 @@ from pymc_unbiased.estimators.planning import MEETING_PAIRS
 from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.estimators.survey import Survey
-from pymc_unbiased.estimators.tails import hidden_contributions
 from pymc_unbiased.kernels.increments import run_top_and_bottom
-from pymc_unbiased.kernels.sampler import FAILURES, Sampler
+from pymc_unbiased.kernels.sampler import Sampler
 from pymc_unbiased.tuning.pilots import Pilots
 
 # The first stage is twice as long as this share of pairs need to come within this many standard
@@ -33,16 +32,13 @@ def plan_contraction(
         burn_in = 2 * _contraction_time(pilots, found, draws, starts, request.limit)
     length = request.length or max(16, 6 * burn_in)
     plan = Plan(found.kernel.sweep(), found.controls, starts, burn_in, 1, length, request.limit, 1)
-    return plan, Sizing(
-        variance=found.variance,
-        reach=found.reach,
-        hidden=hidden_contributions(pilots, found),
+    return plan, Sizing.of(
+        pilots,
+        found,
         ratios=np.array([found.slowness / length]),
-        plain_slowness=found.plain_slowness,
+        meeting_time=burn_in,
         cost=found.cost * (burn_in + length),
         fewest=0,
-        spent=pilots.spent,
-        failures=int(pilots.tally[FAILURES]),
     )
 
 

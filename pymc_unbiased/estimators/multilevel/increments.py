@@ -13,7 +13,6 @@ from pymc_unbiased.estimators.controls import split_sums
 from pymc_unbiased.estimators.lagged import run_block
 from pymc_unbiased.estimators.multilevel.rungs import Chains, Rung, rung_below
 from pymc_unbiased.estimators.request import Request
-from pymc_unbiased.estimators.survey import check_finite
 from pymc_unbiased.execution.run import Arrays
 from pymc_unbiased.kernels.increments import Swap, run_lagged_swaps, run_top_and_bottom
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
@@ -52,6 +51,11 @@ class Ladder(NamedTuple):
     @property
     def base(self) -> int:
         return self.rungs[0].level
+
+    @property
+    def declined(self) -> np.ndarray:
+        """Why each quantity is declined at some tuned level; see `estimators.declined`."""
+        return np.max([rung.sizing.declined for rung in self.rungs], axis=0)
 
     def levels(self, index: int) -> range:
         """Return the levels whose terms make up an increment."""
@@ -96,7 +100,8 @@ def draw_increments(
 ) -> Arrays:
     """Draw the increment that lies `index` places after the base."""
     draw = _draw_lagged if ladder.method == "lagged" else _draw_truncated
-    return draw(hierarchy, ladder, ladder.base + index, count, rng)
+    drawn = draw(hierarchy, ladder, ladder.base + index, count, rng)
+    return drawn | {"value": np.where(ladder.declined, 0.0, drawn["value"])}
 
 
 def _draw_lagged(
@@ -197,7 +202,6 @@ class _Pair:
     def finish(self) -> Arrays:
         fine, spent = self.levels[0], np.diff(self._tallies, axis=0)
         values, terms = split_sums(self.sums, fine.problem.estimated)
-        check_finite(fine.problem, values)
         if len(self.levels) == 1:
             values = values - fine.rung.plan.controls.noise(terms)
         return {

@@ -1,0 +1,47 @@
+"""Quantities that get no estimate: NaN if they were taken by default, and an error if named."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from pymc_unbiased.core.errors import ModelError, UnreliableEstimateError
+from pymc_unbiased.core.layout import Layout
+
+# An array of these codes, one for each estimated element, says why it is declined.
+KEPT, NOT_FINITE, NO_MEAN, NO_VARIANCE, TOO_RARE, OUTLIER = range(6)
+_INSTEAD = "Estimate a logarithm or a probability in its place."
+REASONS = (
+    "",
+    "is not finite (NaN or infinite) at some points of the posterior, so it has no mean. Mend "
+    "its formula.",
+    f"has so heavy a tail that its mean is infinite or rests on very rare draws. {_INSTEAD}",
+    f"has so heavy a tail that its variance is infinite or vast: no error bar holds. {_INSTEAD}",
+    "depends on the parameters but is too rare to have varied, so its size is unknown. Estimate "
+    "the probability of the event in its place, or raise `target_ess` until it is seen.",
+    "has heavy-tailed replicates: one outweighs all the rest, so no error bar holds. "
+    f"{_INSTEAD} If you set `burn_in`, `lag` or `length`, raise them.",
+)
+
+
+def explained(declined: np.ndarray) -> np.ndarray:
+    """Return the reason for each element, which is empty for one that is kept."""
+    return np.array([reason and f"It {reason}" for reason in REASONS], object)[declined]
+
+
+def refuse_named(
+    layout: Layout, declined: np.ndarray, named: Collection[str] | None, result: Any
+) -> None:
+    """Raise if the user named a declined quantity. None stands for all names."""
+    listed = [name for name in layout.fields if named is None or name in named]
+    if not (culprits := [name for name in listed if declined[layout.slices[name]].any()]):
+        return
+    elements = layout.indices(culprits)
+    first = int(elements[declined[elements] != KEPT][0])
+    message = (
+        f"{layout.label(first)} {REASONS[declined[first]]} Or leave "
+        f"{', '.join(map(repr, culprits))} out of `var_names` and `quantities`."
+    )
+    if declined[first] == NOT_FINITE:
+        raise ModelError(message)
+    raise UnreliableEstimateError(message, result)
