@@ -13,9 +13,9 @@ from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 # Stretching draws to twice their distance turns an event of probability p into one of about √p.
 # So of this many stretched draws, the furthest share stands for what a usual run just misses.
 STRETCHED_DRAWS, MOST_VALUES, UNSEEN_SHARE = 1000, 4_000_000, 1 / 80
-# A value is a jump if it lies this many times as far out as any draw: in a quantity with a branch,
-# and in a smooth one, whose ordinary tail the stretching exaggerates.
-BRANCH_JUMP, SMOOTH_JUMP = 4, 100
+# A value is a jump if it lies this many times as far out as any draw. Stretching exaggerates an
+# ordinary tail, so without a branch it must also lie this many times as far out as most draws.
+BEYOND_ALL, BEYOND_MOST = 4, 400
 # What still has not varied is tried at these stretches, with the integers shaken too.
 FAR_STRETCHES = np.geomspace(3, 12, 64)
 ROUNDING = 1e-9
@@ -42,8 +42,10 @@ def find_jumps(pilots: Pilots, survey: Survey) -> tuple[np.ndarray, np.ndarray]:
         with contextlib.suppress(ModelError):  # An index may leave its array out there.
             furthest = np.sort(np.partition(deviations(stretched), -top, axis=0)[-top:], axis=0)
             beyond = np.average(furthest, axis=0, weights=np.arange(top, 0, -1) - 0.5)
-            limit = np.where(has_branch, BRANCH_JUMP, SMOOTH_JUMP) * reach
-            jumps = np.where(beyond > limit, np.where(reach, beyond, furthest[-1]), jumps)
+            (far,) = np.nonzero(beyond > BEYOND_ALL * reach)
+            low, high = np.quantile(survey.values[..., far], [0.01, 0.99], axis=(0, 1))
+            far = far[has_branch[far] | (beyond[far] > BEYOND_MOST * (high - low) / 2)]
+            jumps[far] = np.where(reach, beyond, furthest[-1])[far]
     jumps[problem.events] = np.maximum(reach[problem.events], 1.0)
     (still,) = np.nonzero((reach == 0) & (jumps == 0) & (survey.declined == 0))
     unknown = np.zeros(problem.estimated, bool)

@@ -50,7 +50,9 @@ def climb(
     # A vanishing step reads the gradient, which gives each coordinate's first scale.
     first = pilots.advance(sweep(kernel.gaussians[0], 1e-30), starts, 1)
     slopes = abs(gradients(first.last, problem))
-    scales = np.where(slopes > 0, slopes**-0.5, 1.0).clip(1e-12, 1e8)
+    # A slope near zero may only mean that the start is near a mode.
+    widest = 10 * (1 + abs(points(starts, size)))
+    scales = np.where(slopes > 0, slopes**-0.5, 1.0).clip(1e-12, widest)
     climbers = [
         Climber(states, Gaussian.diagonal(points(states[-1], size), scale))
         for states, scale in zip(first.states, scales, strict=True)

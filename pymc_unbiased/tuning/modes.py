@@ -52,9 +52,12 @@ def scout(pilots: Pilots, climbers: Sequence[Climber], starts: np.ndarray, most:
 
 
 def group_by_hill(pilots: Pilots, climbers: Sequence[Climber]) -> list[list[Climber]]:
-    """Put each pilot with the first group that no valley parts it from."""
+    """Put each pilot with the first group that no valley parts it from.
+
+    The highest pilots lead, since one that is still in a valley is parted from neither side.
+    """
     groups: list[list[Climber]] = []
-    for climber in climbers:
+    for climber in sorted(climbers, key=lambda climber: -climber.height):
         home = next((g for g in groups if not _parted(pilots, g[0], climber)), None)
         if home is None:
             groups.append([climber])

@@ -25,7 +25,7 @@ def separable_logistic():
 def cauchy_mean():
     with pm.Model() as model:
         pm.Cauchy("location", 0, 1)
-    return Case(model, {}, culprit="location")
+    return Case(model, {}, var_names=["location"], culprit="location")
 
 
 def infinite_quantity():

@@ -43,7 +43,9 @@ def axial_angle():
         pm.Potential("axis", 15 * pt.cos(2 * (angle - 3.0)))
     weights = special.softmax(0.5 * np.cos(CIRCLE - 1) + 15 * np.cos(2 * (CIRCLE - 3)))
     quantities = {"sine": pt.sin(angle), "cosine": pt.cos(angle)}
-    return Case(model, {"sine": weights @ np.sin(CIRCLE), "cosine": weights @ np.cos(CIRCLE)}, quantities)
+    return Case(
+        model, {"sine": weights @ np.sin(CIRCLE), "cosine": weights @ np.cos(CIRCLE)}, quantities
+    )
 
 
 def phase_through_a_solver():
@@ -54,7 +56,11 @@ def phase_through_a_solver():
         pm.Normal("y", pmu.Solver("wave", lambda x: np.cos(times + x), phase), 0.3, observed=y)
     misfit = ((y - np.cos(times + CIRCLE[:, None])) ** 2).sum(axis=1) / 0.18
     weights = special.softmax(0.1 * np.cos(CIRCLE) - misfit)
-    return Case(model, {"phase": weights @ CIRCLE, "sine": weights @ np.sin(CIRCLE)}, {"sine": pt.sin(phase)})
+    return Case(
+        model,
+        {"phase": weights @ CIRCLE, "sine": weights @ np.sin(CIRCLE)},
+        {"sine": pt.sin(phase)},
+    )
 
 
 def _excess(threshold):
