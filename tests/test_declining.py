@@ -25,7 +25,7 @@ def model():
         scale = pm.HalfCauchy("scale", 1)
         pm.Deterministic("both", pt.stack([x, scale]), dims="kind")
         pm.Deterministic("root", pt.sqrt(x - 1))
-        pm.Deterministic("needle", pt.switch(abs(x - 2) < 1e-9, 1e12, 0))
+        pm.Deterministic("needle", pt.switch(abs(x - 2) < 1e-9, 1e12 * x, 0))
         pm.Pareto("wealth", 1.5, 1)
     return model
 
@@ -147,10 +147,9 @@ def test_one_wild_replicate_is_caught_in_a_run_of_any_size(count):
 
 def test_a_start_that_traps_some_chains_is_refused():
     with pm.Model():
-        pm.Normal("x")
-        # From far out, a random walk takes thousands of steps to come home.
-        pm.Potential("wall", pt.switch(pm.Laplace("y", 0, 1) < 1e4, 0, -np.inf))
-        starts = [{"y": 0.0}] * 40 + [{"y": 4000.0}]
+        # A chain that starts on the spike refuses a thousand proposals from the prior.
+        pm.Potential("spike", pt.switch(abs(pm.Normal("x") - 6) < 0.01, 7, 0))
+        starts, step = [{"x": 0.0}] * 40 + [{"x": 6.0}], pmu.CoupledIndependence(proposal="prior")
         with pytest.raises(pmu.UnreliableEstimateError, match="Meeting times") as refusal:
-            quietly(step=pmu.CoupledIndependence(), initvals=starts, replicates=40)
+            quietly(step=step, initvals=starts, replicates=40)
     assert refusal.value.result.replicates.sizes["replicate"] == 40

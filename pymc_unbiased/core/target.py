@@ -79,8 +79,8 @@ class Problem(Protocol):
     @property
     def target(self) -> Target: ...
 
-    def follow_branches(self, state: np.ndarray, elements: np.ndarray) -> np.ndarray:
-        """Return which of the estimated `elements` depend on a jump or a kink."""
+    def branch_jumps(self, state: np.ndarray, elements: np.ndarray) -> np.ndarray:
+        """Return how far branches can move the estimated `elements`, or NaN if that is unknown."""
 
 
 def log_densities(states: np.ndarray) -> np.ndarray:

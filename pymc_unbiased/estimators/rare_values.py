@@ -22,8 +22,8 @@ ROUNDING = 1e-9
 LONG_ODDS = 1e-4
 
 
-def find_jumps(pilots: Pilots, survey: Survey) -> tuple[np.ndarray, np.ndarray]:
-    """Return the size of each quantity's rare jumps, 0 if it has none, and where it is unknown."""
+def find_jumps(pilots: Pilots, survey: Survey) -> np.ndarray:
+    """Return the size of each quantity's rare jumps: 0 if it has none, and NaN if unknown."""
     problem, reach = pilots.problem, survey.reach
     states = survey.states.reshape(-1, survey.states.shape[-1])
     usual = survey.values[..., : problem.estimated].mean(axis=(0, 1))
@@ -48,13 +48,12 @@ def find_jumps(pilots: Pilots, survey: Survey) -> tuple[np.ndarray, np.ndarray]:
             jumps[far] = np.where(reach, beyond, furthest[-1])[far]
     jumps[problem.events] = np.maximum(reach[problem.events], 1.0)
     (still,) = np.nonzero((reach == 0) & (jumps == 0) & (survey.declined == 0))
-    unknown = np.zeros(problem.estimated, bool)
     if len(still):
         with contextlib.suppress(ModelError):  # So may a solver give up.
             jumps[still] = deviations(_far_states(pilots, states)).max(axis=0, initial=0)[still]
         still = still[jumps[still] == 0]
-        unknown[still] = problem.follow_branches(states[0], still)
-    return jumps, unknown
+        jumps[still] = problem.branch_jumps(states[0], still)
+    return jumps
 
 
 def _stretched(states: np.ndarray, factors: np.ndarray, sites: np.ndarray) -> np.ndarray:

@@ -50,13 +50,13 @@ class Sizing(NamedTuple):
     @classmethod
     def of(cls, pilots: Pilots, found: Survey, **replicates: Any) -> Self:
         """Sum up a survey, given the fields that describe the replicates."""
-        jumps, unknown = find_jumps(pilots, found)
+        jumps = find_jumps(pilots, found)
         return cls(
             variance=found.variance,
             reach=found.reach,
-            jumps=jumps,
+            jumps=np.nan_to_num(jumps),
             hidden=hidden_contributions(pilots, found),
-            declined=np.where(unknown, TOO_RARE, found.declined),
+            declined=np.where(np.isnan(jumps), TOO_RARE, found.declined),
             plain_slowness=found.plain_slowness,
             spent=pilots.spent,
             failures=int(pilots.tally[FAILURES]),

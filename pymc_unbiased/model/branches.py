@@ -14,6 +14,7 @@ KINKS = (
     *(ps.Maximum, ps.Minimum, ps.Clip, ps.Abs, ps.Sign, ps.Mod, ps.ArcTan2),
     *(ps.Floor, ps.Ceil, ps.Trunc, ps.IntDiv, ps.RoundHalfToEven, ps.RoundHalfAwayFromZero),
 )
+EVENT_TRIALS = 32
 
 
 def branches(output: Variable, inputs: Collection[Variable]) -> list[Variable]:
@@ -37,12 +38,22 @@ def _is_discrete(variable: Variable) -> bool:
     return getattr(variable.type, "dtype", "f")[0] in "biu"
 
 
-def follows_a_branch(output: Variable, at: Mapping[Variable, np.ndarray]) -> np.ndarray | bool:
-    """Return which flat elements change when every branch's value is disturbed."""
-    found = branches(output, at)
-    if not found or output in found:
-        return bool(found)
-    rng = np.random.default_rng(0)
-    disturbed = {x: (x + rng.uniform(0.5, 1)).astype(x.dtype) for x in found if not _is_discrete(x)}
-    plain, changed = graphs.evaluate([output, graph_replace(output, disturbed, strict=False)], at)
-    return ~np.isclose(plain, changed, rtol=1e-9, atol=0).ravel()
+def branch_jumps(output: Variable, at: Mapping[Variable, np.ndarray]) -> np.ndarray:
+    """Return how far the branches can move each element: 0 if not at all, and NaN if unknown."""
+    found, rng = branches(output, at), np.random.default_rng(0)
+    if not found:
+        return np.zeros(())
+    disturbed = {x: (x + rng.uniform(1, 2)).astype(x.dtype) for x in found if not _is_discrete(x)}
+    events = {x: x.type() for x in found if x.dtype == "bool" and x is not output}
+    shaken = output + 1 if output in found else graph_replace(output, disturbed, strict=False)
+    plain, shaken, *outcomes = graphs.evaluate([output, shaken, *events], at)
+    jumps = np.zeros(np.shape(plain))
+    # A function of events alone, such as a switch between two numbers, has few values to try.
+    by_events = graph_replace(output, events, strict=False)
+    if not graphs.depends_on(by_events, at):
+        function = graphs.interpret(list(events.values()), [by_events])
+        for chance in np.linspace(0, 1, EVENT_TRIALS):
+            (value,) = function(*(rng.random(np.shape(x)) < chance for x in outcomes))
+            jumps = np.maximum(jumps, abs(value - plain))
+    is_still = np.isclose(plain, shaken, rtol=1e-9, atol=0)
+    return np.where((jumps > 0) & (jumps < np.inf), jumps, np.where(is_still, 0.0, np.nan))

@@ -14,7 +14,7 @@ from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
 from pymc_unbiased.model import graphs, indices
-from pymc_unbiased.model.branches import branches, follows_a_branch
+from pymc_unbiased.model.branches import branch_jumps, branches
 from pymc_unbiased.model.compiler import Routine
 from pymc_unbiased.model.covariances import normal_terms
 from pymc_unbiased.model.discrete import read_sites, site_score
@@ -220,17 +220,17 @@ class CompiledModel:
             for field in self.quantities
         ]
 
-    def follow_branches(self, state: np.ndarray, elements: np.ndarray) -> np.ndarray:
-        """Return which of the estimated `elements` depend on a jump or a kink."""
+    def branch_jumps(self, state: np.ndarray, elements: np.ndarray) -> np.ndarray:
+        """Return how far branches can move the estimated `elements`, or NaN if that is unknown."""
         at = {
             x: state[start:][: math.prod(x.type.shape)].reshape(x.type.shape)
             for x, start in self._inputs.items()
         }
-        follow = np.zeros(self.estimated, bool)
+        jumps = np.zeros(self.estimated)
         for output, place in zip(self._estimated, self.quantities.slices.values(), strict=False):
             if ((place.start <= elements) & (elements < place.stop)).any():
-                follow[place] = follows_a_branch(output, at)
-        return follow[elements]
+                jumps[place] = branch_jumps(output, at).ravel()
+        return jumps[elements]
 
     @property
     def sources(self) -> Mapping[Variable, int]:

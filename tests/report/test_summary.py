@@ -23,7 +23,8 @@ def sampled():
 
 def estimated(groups=None, error=1e-9):
     replicates = np.array([[1234.56789012345 - error], [1234.56789012345 + error]])
-    return build_result(Layout([Field("mu", ())]), replicates, {}, {}, groups=groups)
+    mcse = replicates.std(axis=0, ddof=1) / np.sqrt(len(replicates))
+    return build_result(Layout([Field("mu", ())]), replicates, {}, {}, None, mcse, groups or {})
 
 
 @pytest.mark.parametrize("kind", ["eti", "hdi"])
