@@ -119,6 +119,7 @@ def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
     if job.method == "truncation":
         del attrs["lag"]
     attrs["compile_seconds"] = loading + levels.compile_seconds
+    attrs["backend"] = problem.backend
     if len(truncated.replicates):
         truncated, measured = _measured(job, ascent, truncated)
         attrs |= measured

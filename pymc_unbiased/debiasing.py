@@ -12,6 +12,7 @@ import xarray as xr
 from pymc_unbiased.core.checks import one_of, positive_number, whole_number
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.layout import Field, Layout
+from pymc_unbiased.estimators.declined import TOO_RARE, explained
 from pymc_unbiased.estimators.truncation import (
     SCHEMES,
     Increments,
@@ -29,6 +30,7 @@ from pymc_unbiased.estimators.truncation.plain import Increment
 from pymc_unbiased.estimators.truncation.resuming import replay
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed, stream
+from pymc_unbiased.model.labels import storable_labels
 from pymc_unbiased.report.levels import build_truncated_result
 
 MAX_ELEMENTS = 100_000
@@ -177,7 +179,8 @@ def debias(
         remedy = "Or set `finest_level`, and estimate that level instead of the limit."
         truncated = truncated._replace(refusal=f"{truncated.refusal} {remedy}")
     attrs = {} if finest_level is None else {"finest_level": finest_level}
-    return build_truncated_result(layout, truncated, attrs, coords=coords)
+    reasons = explained(TOO_RARE * np.isnan(truncated.mcse))
+    return build_truncated_result(layout, truncated, attrs, coords=coords, reasons=reasons)
 
 
 def _described(first: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]]:
@@ -203,7 +206,7 @@ def _described(first: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]]:
         raise ModelError(f"The result would use the name {name!r} twice. Rename it in `increment`.")
     layout = Layout(fields)
     whole_number("The number of elements of an increment", layout.size, 1, MAX_ELEMENTS)
-    return layout, {dim: labels.to_numpy() for dim, labels in coords.items()}
+    return layout, {dim: storable_labels(dim, labels) for dim, labels in coords.items()}
 
 
 def _aligned(

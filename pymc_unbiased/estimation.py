@@ -212,6 +212,7 @@ def estimate(
         "tuning_evaluations": sizing.spent,
         "failure_rate": (sizing.failures + int(found["tally"][FAILURES])) / evaluations,
         "compile_seconds": compile_seconds,
+        "backend": problem.backend,
     }
     warn_of_budget(request, count, wanted, ess, 4)
     estimated = estimated_layout(problem)

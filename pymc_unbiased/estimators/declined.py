@@ -17,8 +17,8 @@ REASONS = (
     "its formula.",
     f"has so heavy a tail that its mean is infinite or rests on very rare draws. {_INSTEAD}",
     f"has so heavy a tail that its variance is infinite or vast: no error bar holds. {_INSTEAD}",
-    "depends on the parameters but is too rare to have varied, so its size is unknown. Estimate "
-    "the probability of the event in its place, or raise `target_ess` until it is seen.",
+    "never varied but may not be constant: an event that is too rare to be seen has an unknown "
+    "size. Estimate the probability of that event in its place, or run until it is seen.",
     "has heavy-tailed replicates: one outweighs all the rest, so no error bar holds. "
     f"{_INSTEAD} If you set `burn_in`, `lag` or `length`, raise them.",
 )

@@ -12,6 +12,7 @@ from pymc.pytensorf import collect_default_updates
 from pymc.pytensorf import compile as compile_function
 
 from pymc_unbiased.core.errors import ModelError
+from pymc_unbiased.model.formulas import refuse_backend
 from pymc_unbiased.model.graphs import tensor
 from pymc_unbiased.model.reading import find_model
 
@@ -98,6 +99,8 @@ class Comparison:
 
     def __init__(self, model: Any, alternative: Any, compile_kwargs: Mapping[str, Any]) -> None:
         model, alternative = find_model(model), find_model(alternative)
+        refuse_backend(model)
+        refuse_backend(alternative)
         self.names = [rv.name for rv in model.free_RVs]
         if unshared := set(self.names) ^ {rv.name for rv in alternative.free_RVs}:
             raise ModelError(

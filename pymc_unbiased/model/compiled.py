@@ -24,7 +24,7 @@ from pymc_unbiased.model.normal_scores import PointLayout, scored_view, uniform_
 from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.quantities import in_values
 from pymc_unbiased.model.recentring import recentring_routines
-from pymc_unbiased.model.supports import angle_names, refuse_point_masses
+from pymc_unbiased.model.supports import angle_names, refuse_false_densities
 from pymc_unbiased.model.terms.callback import rehearsal
 from pymc_unbiased.model.terms.records import Records, has_brackets
 from pymc_unbiased.model.verification import Probe, checked_routine, run_at, wants_kernels
@@ -75,7 +75,7 @@ class CompiledModel:
         recentre: bool = False,
     ) -> None:
         moved = model.value_vars if moved is None else moved
-        refuse_point_masses([model.values_to_rvs[value] for value in moved], model.basic_RVs)
+        refuse_false_densities([model.values_to_rvs[value] for value in moved], model.basic_RVs)
         continuous = [value for value in moved if value.dtype.startswith("float")]
         discrete = [value for value in moved if value not in continuous]
         values = list(dict.fromkeys([*continuous, *discrete, *model.value_vars]))

@@ -21,7 +21,7 @@ from pymc_unbiased.model import graphs
 ATOMIC = CensoredRV | DiracDeltaRV | _HurdleRV
 
 
-def refuse_point_masses(rvs: Sequence[Variable], all_rvs: Collection[Variable]) -> None:
+def refuse_false_densities(rvs: Sequence[Variable], all_rvs: Collection[Variable]) -> None:
     """Refuse a continuous variable with a point mass, on which no chain would ever land."""
     for rv in rvs:
         _refuse_hidden_prior(rv, all_rvs)

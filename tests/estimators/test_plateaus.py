@@ -54,8 +54,9 @@ def test_only_a_true_constant_has_no_error():
     assert fit["mcse"]["value"] < 1e-16
 
     fit = debias(lambda n, rng: [halving(n, rng), 0.1 * (n == 0), rng.normal() > 9], replicates=500)
-    assert errors_away(fit, [2, 0.1, 0]) < 4
-    assert 0 < fit["mcse"]["value"][2] < 0.01
+    assert (abs(fit["estimate"]["value"] - [2, 0.1, 0]) / fit["mcse"]["value"])[:2].max() < 4
+    assert np.isnan([fit["estimate"]["value"][2], fit["mcse"]["value"][2]]).all()
+    assert "too rare" in pmu.summary(fit).attrs["notes"]["value[2]"]
 
 
 @pytest.mark.parametrize(

@@ -116,4 +116,5 @@ def _may_depend_on_level(levels: Any, rung: Rung) -> np.ndarray:
     values, slices = quantities_at(problem, _points(rung)), problem.quantities.slices
     free = [values[:, slices[name]] for name in names.intersection(slices)]
     copied = np.hstack([points(_points(rung), problem.layout.size), *free])
-    return ~np.isin(values[:, : problem.estimated], copied).all(axis=0)
+    is_copy = np.isin(values[:, : problem.estimated], copied).all(axis=0)
+    return ~is_copy & (rung.sizing.declined == 0)

@@ -25,7 +25,7 @@ def judge_rarity(evidence: Evidence) -> tuple[np.ndarray, str | None]:
     """Return the least error bars of a random increment, and an objection if none would hold.
 
     An element that never varied may be a constant or a rare event. If others did vary, it is given
-    the error bar of an unseen event as large as any value that was drawn.
+    the error bar of an unseen event as large as any value drawn, or NaN if it was always zero.
     """
     values, moments = evidence.values, evidence.moments
     usual = [np.median(level[:101], axis=0) if len(level) else 0 for level in values]
@@ -35,6 +35,7 @@ def judge_rarity(evidence: Evidence) -> tuple[np.ndarray, str | None]:
     is_still = ~varies & ~moments.second[1:].any(axis=0)
     jump = max(float(abs(level).max(initial=1)) for level in values)
     least = is_still * jump * UNSEEN_EVENTS / (2 * moments.draws[0])
+    least[~moments.second.any(axis=0)] = np.nan
     (doubtful,) = np.nonzero(is_still.all() | varies & (events < FEWEST_SIZES) & ~is_count)
     if not len(doubtful):
         return least, None
