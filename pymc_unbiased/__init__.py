@@ -1,7 +1,11 @@
 """Unbiased posterior means for PyMC models, from coupled Markov chains."""
 
 from pymc_unbiased import explicit, markov, problems
-from pymc_unbiased.budget import kl_between, kl_from_log_density_error, kl_to_reach
+from pymc_unbiased.api.debias import debias
+from pymc_unbiased.api.estimate import estimate
+from pymc_unbiased.api.kl import kl_between, kl_from_log_density_error, kl_to_reach
+from pymc_unbiased.api.multilevel import estimate_multilevel
+from pymc_unbiased.api.refinement import refinement_summary
 from pymc_unbiased.core.errors import (
     CheckpointError,
     InvalidInputError,
@@ -9,12 +13,8 @@ from pymc_unbiased.core.errors import (
     UnbiasedError,
     UnreliableEstimateError,
 )
-from pymc_unbiased.debiasing import debias
-from pymc_unbiased.estimation import estimate
 from pymc_unbiased.model.terms.brackets import BracketedNormal, BracketedPotential
 from pymc_unbiased.model.terms.solver import Solver
-from pymc_unbiased.multilevel import estimate_multilevel
-from pymc_unbiased.refinement import refinement_summary
 from pymc_unbiased.report.bounds import misspecification_bounds
 from pymc_unbiased.report.levels import level_summary
 from pymc_unbiased.report.plots.bounds import plot_bounds

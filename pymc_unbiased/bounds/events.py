@@ -7,10 +7,10 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit, exprel, log_expit, rel_entr
 
+from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side
+from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, MIN_INDEPENDENT_DRAWS
 from pymc_unbiased.bounds.gibbs import worst_tilt
 from pymc_unbiased.bounds.mixing import standard_error
-from pymc_unbiased.bounds.quantity import Bounds, Quantity, Side
-from pymc_unbiased.bounds.reliability import FEW_DRAWS, MIN_INDEPENDENT_DRAWS
 
 # Order α to the budgets on D_α(alternative ‖ baseline) and on D_α(baseline ‖ alternative).
 type RenyiBudgets = Mapping[float, tuple[float, float]]

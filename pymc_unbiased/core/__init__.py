@@ -1,3 +1,3 @@
 """Types, errors and argument checks that every other folder may import."""
 
-from pymc_unbiased.core import caching  # noqa: F401  (It must precede every cached function.)
+from pymc_unbiased.core.jit import caching  # noqa: F401  (It must precede every cached function.)

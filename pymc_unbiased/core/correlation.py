@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pymc_unbiased.core.jit import entry, inner
+from pymc_unbiased.core.jit.functions import entry, inner
 
 
 class Correlation(NamedTuple):

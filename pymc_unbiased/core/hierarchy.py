@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from pymc_unbiased.core.errors import UnbiasedError, UnreliableEstimateError
+from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.layout import Layout
-from pymc_unbiased.core.sweep import Gaussian
 from pymc_unbiased.core.target import Problem
 
 

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple, get_type_hints
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
-from pymc_unbiased.core.chart import ELEMENT, LAYER
-from pymc_unbiased.core.sweep import MOVE, Sweep
+from pymc_unbiased.core.kernel_spec import MOVE, KernelSpec
 from pymc_unbiased.core.target import SITE
+from pymc_unbiased.core.transport import ELEMENT, LAYER
 
 _RECORDS = {"moves": MOVE, "sites": SITE, "layers": LAYER, "elements": ELEMENT}
 
@@ -30,7 +30,7 @@ class Controls(NamedTuple):
 class Plan(NamedTuple):
     """Everything that fixes the law of a lagged replicate, and the size of a block of them."""
 
-    sweep: Sweep
+    spec: KernelSpec
     controls: Controls
     starts: np.ndarray  # evaluated states; each chain starts from a random one
     burn_in: int

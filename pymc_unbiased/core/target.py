@@ -3,7 +3,7 @@
 A state is one float64 vector: a header, the point, the gradient there, and whatever else the
 model caches with an evaluation. Copying the vector copies all that is known about the point.
 The point starts with the continuous coordinates to be moved; integers are held as floats.
-Under a `Chart`, the state ends with those coordinates as the kernels see them, and the gradient
+Under a `Transport`, the state ends with those coordinates as the kernels see them, and the gradient
 is theirs too; the point is always the model's.
 """
 
@@ -11,8 +11,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from pymc_unbiased.core.chart import Chart
 from pymc_unbiased.core.layout import Layout
+from pymc_unbiased.core.transport import Transport
 
 # The header. The log-likelihood lies in [LOWER, UPPER], which is one number for most models.
 LOG_PRIOR, LOWER, UPPER, LEVEL, HAS_GRADIENT, LOG_JACOBIAN, POINT = range(7)
@@ -92,9 +92,9 @@ def points(states: np.ndarray, count: int) -> np.ndarray:
     return states[..., POINT : POINT + count]
 
 
-def positions(states: np.ndarray, problem: Problem, chart: Chart) -> np.ndarray:
+def positions(states: np.ndarray, problem: Problem, transport: Transport) -> np.ndarray:
     """Return a view of the continuous coordinates that the kernels move in."""
-    if chart.bends:
+    if transport.bends:
         return states[..., -problem.continuous :]
     return points(states, problem.continuous)
 

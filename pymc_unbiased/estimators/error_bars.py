@@ -11,7 +11,7 @@ UNSEEN_EVENT = 1.5
 
 def standard_errors(seen: np.ndarray, sizing: Sizing, iterations: int) -> np.ndarray:
     """Widen the replicates' own standard errors by what rare values would add."""
-    effective = iterations / max(sizing.plain_slowness, 1.0)
+    effective = iterations / max(sizing.plain_autocorrelation_time, 1.0)
     with_jumps = np.hypot(seen, UNSEEN_EVENT * sizing.jumps / effective)
     return np.maximum(with_jumps, np.maximum(sizing.reach / effective, sizing.hidden))
 
@@ -35,5 +35,7 @@ def least_effective_size(sizing: Sizing, mcse: np.ndarray, iterations: int) -> f
     """Return how many independent draws would give the worst standard error; inf for constants."""
     varies = (sizing.variance > 0) & (mcse > 0)
     # A jump that the error bar allows for is part of the variance too.
-    variance = sizing.variance + sizing.jumps**2 * max(sizing.plain_slowness, 1.0) / iterations
+    variance = (
+        sizing.variance + sizing.jumps**2 * max(sizing.plain_autocorrelation_time, 1.0) / iterations
+    )
     return float((variance[varies] / mcse[varies] ** 2).min(initial=np.inf))

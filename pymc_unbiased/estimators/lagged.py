@@ -6,16 +6,16 @@ import numpy as np
 
 from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.plan import Plan
+from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
-from pymc_unbiased.estimators.controls import split_sums
 from pymc_unbiased.estimators.pooling import COMPARED, check_agreement
-from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.execution.run import Arrays, Run, joined
 from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import Sampler
+from pymc_unbiased.tuning.control_variates import split_sums
 
 # The arrays of a block that every later engine must read. Any other is this engine's own.
 REPORTED = ("values", "meeting_time", "cost")
@@ -23,7 +23,7 @@ REPORTED = ("values", "meeting_time", "cost")
 
 def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -> Arrays:
     """Return the replicates of one block, with their meeting times and costs."""
-    sampler = Sampler(problem.target, plan.sweep, stream(seed, phase, index))
+    sampler = Sampler(problem.target, plan.spec, stream(seed, phase, index))
     sums = np.zeros((plan.block_size, problem.estimated + NOISE_TERMS * problem.continuous))
     times, costs = np.full(plan.block_size, -1), np.zeros(plan.block_size, np.int64)
     starts = np.require(plan.starts, requirements=["C", "W"])

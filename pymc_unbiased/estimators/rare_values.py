@@ -6,9 +6,9 @@ import numpy as np
 
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.target import POINT, log_densities, points
-from pymc_unbiased.estimators.survey import Survey
-from pymc_unbiased.tuning.links import unseen_neighbours
+from pymc_unbiased.tuning.modes.links import unseen_neighbours
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
+from pymc_unbiased.tuning.survey import Survey
 
 # Stretching draws to twice their distance turns an event of probability p into one of about √p.
 # So of this many stretched draws, the furthest share stands for what a usual run just misses.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_unbiased.estimators.declined import KEPT, NOT_FINITE, OUTLIER, TOO_RARE
+from pymc_unbiased.core.declined import KEPT, NOT_FINITE, OUTLIER, TOO_RARE
 from pymc_unbiased.estimators.error_bars import replicate_variances
 from pymc_unbiased.estimators.sizing import Sizing
 

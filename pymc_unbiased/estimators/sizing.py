@@ -5,15 +5,15 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from pymc_unbiased.core.declined import TOO_RARE
 from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
-from pymc_unbiased.estimators.declined import TOO_RARE
 from pymc_unbiased.estimators.rare_values import find_jumps, hidden_contributions
-from pymc_unbiased.estimators.request import Request
-from pymc_unbiased.estimators.survey import Survey
 from pymc_unbiased.execution.run import Arrays
 from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.survey import Survey
 
 # Enough replicates for a normal interval to hold, and the fewest that a budget may force.
 USUAL_REPLICATES, FEWEST_REPLICATES = 128, 20
@@ -40,7 +40,7 @@ class Sizing(NamedTuple):
     hidden: np.ndarray  # about what values that integers never took add to its mean
     declined: np.ndarray  # see `estimators.declined`
     ratios: np.ndarray  # a replicate's variance over the posterior's, for those that vary
-    plain_slowness: float
+    plain_autocorrelation_time: float
     meeting_time: int  # within which trial pairs usually met
     cost: float  # evaluations per replicate
     fewest: int  # replicates for the error bar to be steady
@@ -57,7 +57,7 @@ class Sizing(NamedTuple):
             jumps=np.nan_to_num(jumps),
             hidden=hidden_contributions(pilots, found),
             declined=np.where(np.isnan(jumps), TOO_RARE, found.declined),
-            plain_slowness=found.plain_slowness,
+            plain_autocorrelation_time=found.plain_autocorrelation_time,
             spent=pilots.spent,
             failures=int(pilots.tally[FAILURES]),
             **replicates,
@@ -74,13 +74,20 @@ def steady_iterations(problem: Problem, found: Survey, ambition: float) -> float
     surveyed = found.thin * found.states.shape[0] * found.states.shape[1]
     iterations = min(STEADINESS * roughness.max(), MOST_SURVEYS * surveyed)
     if problem.costly:
-        return min(iterations, max(surveyed / 2, COSTLY_PLENTY * ambition * found.slowness))
-    plenty = max(2 * surveyed, PLENTY * ambition * found.slowness)
+        return min(
+            iterations, max(surveyed / 2, COSTLY_PLENTY * ambition * found.autocorrelation_time)
+        )
+    plenty = max(2 * surveyed, PLENTY * ambition * found.autocorrelation_time)
     # Run until one unseen excursion could no longer outweigh the error bar.
-    known, slowness = found.each_slowness > 0, max(found.plain_slowness, 1.0)
+    known, autocorrelation_time = (
+        found.autocorrelation_times > 0,
+        max(found.plain_autocorrelation_time, 1.0),
+    )
     excursions = found.reach[known] ** 2 / found.variance[known]
-    effective = (excursions * slowness / found.each_slowness[known]).max(initial=0)
-    return max(min(iterations, plenty), min(effective, MOST_FOR_EXCURSIONS) * slowness)
+    effective = (excursions * autocorrelation_time / found.autocorrelation_times[known]).max(
+        initial=0
+    )
+    return max(min(iterations, plenty), min(effective, MOST_FOR_EXCURSIONS) * autocorrelation_time)
 
 
 def measure(
@@ -94,7 +101,7 @@ def measure(
     return Sizing.of(
         pilots,
         found,
-        ratios=np.fmax(measured, found.each_slowness[varies] / length),
+        ratios=np.fmax(measured, found.autocorrelation_times[varies] / length),
         meeting_time=meeting_time,
         cost=float(sized["cost"].mean()),
         fewest=int(max(USUAL_REPLICATES, steady / length)),

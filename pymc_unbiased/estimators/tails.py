@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from pymc_unbiased.estimators.declined import KEPT, NO_MEAN, NO_VARIANCE
-from pymc_unbiased.estimators.survey import Survey
+from pymc_unbiased.core.declined import KEPT, NO_MEAN, NO_VARIANCE
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
+from pymc_unbiased.tuning.survey import Survey
 
 # Generalised Pareto shapes: the variance is finite below 1/2, and the mean below 1.
 SUSPECT, HEAVY, HOPELESS = 0.42, 0.5, 0.8
@@ -43,7 +43,7 @@ def judge_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
     (suspects,) = np.nonzero((shapes > SUSPECT) & (survey.variance > 0))
     verdicts = np.full(problem.estimated, KEPT)
     largest, draws = abs(values[:, suspects] - middle[suspects]), len(values)
-    sweep, states, start = survey.kernel.sweep(), survey.states[:, -1], pilots.spent
+    spec, states, start = survey.kernel.spec(), survey.states[:, -1], pilots.spent
     most = MOST_PYTHON_EVALUATIONS if problem.calls_python else MOST_EVALUATIONS
     allowed = min(most, (pilots.budget - start) / 3)
     rows = max(16, min(ROWS, 2**20 // max(survey.states.shape[-1], problem.quantities.size)))
@@ -54,7 +54,7 @@ def judge_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
         count = int(1.5 * np.sqrt(goal))
         while draws < goal and pilots.spent - start < allowed:
             wanted = min(rows, -(-(goal - draws) // len(states)))
-            trace = pilots.advance(sweep, states, wanted, survey.thin)
+            trace = pilots.advance(spec, states, wanted, survey.thin)
             states, draws = trace.last, draws + wanted * len(states)
             found = quantities_at(problem, trace.states)[..., : problem.estimated]
             fresh = abs(found[..., suspects] - middle[suspects]).reshape(-1, len(suspects))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pymc_unbiased.core.jit import call, inner
+from pymc_unbiased.core.jit.functions import call, inner
 from pymc_unbiased.core.target import (
     HAS_GRADIENT,
     LEVEL,
@@ -15,7 +15,6 @@ from pymc_unbiased.core.target import (
     UPPER,
 )
 from pymc_unbiased.kernels.angles import wrap
-from pymc_unbiased.kernels.chart import apply, pull_back
 from pymc_unbiased.kernels.sampler import (
     EVALUATIONS,
     FAILURES,
@@ -28,6 +27,7 @@ from pymc_unbiased.kernels.sampler import (
     proposal,
     same_point,
 )
+from pymc_unbiased.kernels.transport import apply, pull_back
 from pymc_unbiased.kernels.vectors import copy, dot
 
 # In units of the fitted scale: large enough to rise above an adaptive solver's noise.

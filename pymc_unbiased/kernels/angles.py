@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from pymc_unbiased.core.jit import inner
+from pymc_unbiased.core.jit.functions import inner
 from pymc_unbiased.core.target import POINT
 from pymc_unbiased.kernels.sampler import Sampler
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_unbiased.core.jit import call, entry, inner
+from pymc_unbiased.core.jit.functions import call, entry, inner
 from pymc_unbiased.core.target import LOWER, UPPER
 from pymc_unbiased.kernels.acceptance import evaluate, try_to_refine
 from pymc_unbiased.kernels.iteration import accumulate, iterate

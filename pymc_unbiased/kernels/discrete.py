@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_unbiased.core.jit import call, inner
-from pymc_unbiased.core.sweep import TABLED_VALUES
+from pymc_unbiased.core.jit.functions import call, inner
+from pymc_unbiased.core.kernel_spec import TABLED_VALUES
 from pymc_unbiased.core.target import POINT
 from pymc_unbiased.kernels.acceptance import decide, evaluate, evaluate_proposals, log_density
 from pymc_unbiased.kernels.proposals import coincides

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from pymc_unbiased.core.jit import entry, heed_interrupt, inner
+from pymc_unbiased.core.jit.functions import entry, heed_interrupt, inner
 from pymc_unbiased.core.target import HAS_GRADIENT
 from pymc_unbiased.kernels.acceptance import decide, evaluate_with_gradient
 from pymc_unbiased.kernels.proposals import draw_noise

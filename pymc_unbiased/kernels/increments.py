@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.core.jit import call, entry, inner
+from pymc_unbiased.core.jit.functions import call, entry, inner
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT
 from pymc_unbiased.kernels.acceptance import evaluate_point
 from pymc_unbiased.kernels.chains import correction_weight
@@ -62,7 +62,7 @@ def _add_gap(
 
 @inner
 def _log_ratio(first: np.ndarray, second: np.ndarray) -> float:
-    """Compare densities in the models' own coordinates, since their charts may differ."""
+    """Compare densities in the models' own coordinates, since their transports may differ."""
     return (first[LOG_PRIOR] - second[LOG_PRIOR]) + (first[LOWER] - second[LOWER])
 
 

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_unbiased.core.jit import call, heed_interrupt, inner
-from pymc_unbiased.core.sweep import (
+from pymc_unbiased.core.jit.functions import call, heed_interrupt, inner
+from pymc_unbiased.core.kernel_spec import (
     COORDINATES,
     GIBBS,
     INTEGER,
@@ -32,7 +32,7 @@ def adapt_step(move: Any, adaptation: float, verdict: float) -> None:
         largest = 1e6 if move.kind == RANDOM_WALK else math.pi / 2
         step = move.step * math.exp(adaptation * (verdict - move.goal))
         step = min(max(step, 1e-100), largest)
-        if move.climbs:
+        if move.optimises:
             move.angle *= step / move.step
         move.step = step
 

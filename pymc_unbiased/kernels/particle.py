@@ -9,7 +9,7 @@ import math
 
 import numpy as np
 
-from pymc_unbiased.core.jit import call, entry, heed_interrupt, inner
+from pymc_unbiased.core.jit.functions import call, entry, heed_interrupt, inner
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR
 from pymc_unbiased.kernels.acceptance import evaluate_with_gradient, log_density
 from pymc_unbiased.kernels.angles import wrap
@@ -39,13 +39,13 @@ def _refresh(sampler: Sampler, velocity: np.ndarray, zig_zag: bool) -> None:
 
 
 @inner
-def _turning_rate(velocity: np.ndarray, slope: np.ndarray, zig_zag: bool) -> float:
+def _turning_rate(velocity: np.ndarray, grad: np.ndarray, zig_zag: bool) -> float:
     """The bouncy particle's is negative while its density rises, which delays the next turn."""
     if not zig_zag:
-        return -dot(velocity, slope)
+        return -dot(velocity, grad)
     total = 0.0
     for index in range(len(velocity)):
-        total += max(-velocity[index] * slope[index], 0.0)
+        total += max(-velocity[index] * grad[index], 0.0)
     return total
 
 
@@ -58,13 +58,13 @@ def _first_arrival(start: float, growth: float, exponential: float) -> float:
 
 
 @inner
-def _turn(velocity: np.ndarray, slope: np.ndarray, zig_zag: bool, level: float) -> None:
+def _turn(velocity: np.ndarray, grad: np.ndarray, zig_zag: bool, level: float) -> None:
     """Reflect, or flip one coordinate as chosen by `level`, which is uniform below the rate."""
     if not zig_zag:
-        add(-2 * dot(velocity, slope) / dot(slope, slope), slope, velocity)
+        add(-2 * dot(velocity, grad) / dot(grad, grad), grad, velocity)
         return
     for index in range(len(velocity)):
-        level -= max(-velocity[index] * slope[index], 0.0)
+        level -= max(-velocity[index] * grad[index], 0.0)
         if level < 0:
             velocity[index] = -velocity[index]
             return
@@ -125,7 +125,7 @@ def _audit(
 
 
 @entry
-def read_slope(sampler: Sampler) -> None:
+def read_grad(sampler: Sampler) -> None:
     """Put the first chain's whitened gradient in the vector WHITENED, evaluating it if need be."""
     state = current(sampler, np.int64(0))
     if not state[HAS_GRADIENT]:
@@ -157,8 +157,8 @@ def run_particle(
     """
     if duration == 0:
         return ARRIVED, 0.0, 0
-    first, heading, slope = np.int64(0), sampler.vectors[VELOCITY], sampler.vectors[WHITENED]
-    read_slope(sampler)
+    first, heading, grad = np.int64(0), sampler.vectors[VELOCITY], sampler.vectors[WHITENED]
+    read_grad(sampler)
     time, turns, node, cell, changed = 0.0, 0, 0, duration / nodes, True
     node_time = cell * sampler.rng.random()
     while time < duration:
@@ -166,7 +166,7 @@ def run_particle(
         if changed:
             colour(sampler, first, velocity, heading)
         speed = math.sqrt(dot(velocity, velocity) if whitened else dot(heading, heading))
-        rate = _turning_rate(velocity, slope, zig_zag)
+        rate = _turning_rate(velocity, grad, zig_zag)
         growth = hessian_bound * speed * (reach if zig_zag else speed)
         to_turn = _first_arrival(rate, growth, sampler.rng.standard_exponential())
         to_refresh = sampler.rng.standard_exponential() / refresh_rate
@@ -185,8 +185,8 @@ def run_particle(
         evaluate_with_gradient(sampler, new)
         if new[LOG_PRIOR] == -np.inf:
             return WALL, 0.0, turns
-        copy(slope, sampler.vectors[OFFSET])
-        whiten_gradient(sampler, force(sampler, new), slope)
+        copy(grad, sampler.vectors[OFFSET])
+        whiten_gradient(sampler, force(sampler, new), grad)
         outcome, seen = _audit(
             sampler, span, span * speed, whitened, convexity, hessian_bound, slack, least_jump
         )
@@ -202,8 +202,8 @@ def run_particle(
             _refresh(sampler, velocity, zig_zag)
             continue
         level = sampler.rng.random() * max(rate + growth * span, 0.0)
-        changed = level < _turning_rate(velocity, slope, zig_zag)
+        changed = level < _turning_rate(velocity, grad, zig_zag)
         if changed:
-            _turn(velocity, slope, zig_zag, level)
+            _turn(velocity, grad, zig_zag, level)
             turns += 1
     return ARRIVED, 0.0, turns

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_unbiased.core.jit import call, inner
-from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, PRIOR
+from pymc_unbiased.core.jit.functions import call, inner
+from pymc_unbiased.core.kernel_spec import CRANK_NICOLSON, INDEPENDENCE, PRIOR
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, UPPER
 from pymc_unbiased.kernels.acceptance import evaluate, evaluate_proposals
 from pymc_unbiased.kernels.angles import is_wrapped, wrap

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.core.bundle import Bundle
-from pymc_unbiased.core.jit import inner, view
-from pymc_unbiased.core.sweep import GIBBS, LABELS, Sweep
+from pymc_unbiased.core.jit.functions import inner, view
+from pymc_unbiased.core.jit.packed_struct import PackedStruct
+from pymc_unbiased.core.kernel_spec import GIBBS, LABELS, KernelSpec
 from pymc_unbiased.core.target import POINT, Target
 
 # Entries of `tally`: evaluations, those that gave NaN, the finest level asked for, and
@@ -31,7 +31,7 @@ class Workspace(NamedTuple):
     smoothness: np.ndarray  # the acceptance that step size adaptation should see, or NaN
     weights: np.ndarray  # each chain's probabilities for discrete moves
     values: np.ndarray  # the output of `quantities` or `site_scores`
-    notes: np.ndarray  # for the chart
+    notes: np.ndarray  # for the transport
     recentring: np.ndarray  # the source of `recentre` and `recentre_gradient`
     position_start: int
     window: np.ndarray  # angles are kept within half a turn of this, so that fits see no cut
@@ -41,15 +41,15 @@ class Workspace(NamedTuple):
     successes: np.ndarray  # the sum of their acceptance probabilities
 
 
-_NAMES = Target._fields + Sweep._fields + Workspace._fields
+_NAMES = Target._fields + KernelSpec._fields + Workspace._fields
 _Fields: Any = namedtuple("_Fields", _NAMES)  # type: ignore[misc]
 
 
-class Sampler(Bundle):
+class Sampler(PackedStruct):
     """A target, a sweep and a workspace, with all their fields as attributes."""
 
-    def __init__(self, target: Target, sweep: Sweep, rng: np.random.Generator) -> None:
-        size = sweep.center.shape[1]
+    def __init__(self, target: Target, spec: KernelSpec, rng: np.random.Generator) -> None:
+        size = spec.center.shape[1]
         workspace = Workspace(
             rng=rng,
             states=np.zeros((SHIFTED + 1, target.state_size)),
@@ -61,20 +61,20 @@ class Sampler(Bundle):
             component=np.zeros(1, np.int64),
             widening=np.ones(1),
             smoothness=np.zeros(1),
-            weights=np.zeros((2, _table_size(sweep))),
-            values=np.zeros(max(target.quantity_count, len(sweep.sites))),
-            notes=np.zeros((len(sweep.elements), 2)),
-            recentring=np.append(np.zeros(POINT + target.dimension + size), sweep.evidence),
-            position_start=target.state_size - size if sweep.chart.bends else POINT,
-            window=(sweep.center.min(axis=0) + sweep.center.max(axis=0)) / 2,
+            weights=np.zeros((2, _table_size(spec))),
+            values=np.zeros(max(target.quantity_count, len(spec.sites))),
+            notes=np.zeros((len(spec.elements), 2)),
+            recentring=np.append(np.zeros(POINT + target.dimension + size), spec.evidence),
+            position_start=target.state_size - size if spec.transport.bends else POINT,
+            window=(spec.center.min(axis=0) + spec.center.max(axis=0)) / 2,
             last_differenced=np.array([-1]),
             tally=np.zeros(TALLY_SIZE, np.int64),
-            tries=np.zeros(len(sweep.moves)),
-            successes=np.zeros(len(sweep.moves)),
+            tries=np.zeros(len(spec.moves)),
+            successes=np.zeros(len(spec.moves)),
         )
         # Adaptation changes the moves, and arrays that came from another process are read-only.
-        sweep = sweep._replace(moves=sweep.moves.copy())
-        arrays = [array if array.flags.writeable else array.copy() for array in sweep]
+        spec = spec._replace(moves=spec.moves.copy())
+        arrays = [array if array.flags.writeable else array.copy() for array in spec]
         super().__init__(_Fields._make([*target, *arrays, *workspace]))
 
     def state(self, chain: int = 0) -> np.ndarray:
@@ -82,11 +82,11 @@ class Sampler(Bundle):
         return self.states[self.slot[chain]]
 
 
-def _table_size(sweep: Sweep) -> int:
+def _table_size(spec: KernelSpec) -> int:
     size = 0
-    for kind, first, last, *_ in sweep.moves.tolist():
+    for kind, first, last, *_ in spec.moves.tolist():
         if kind in (GIBBS, LABELS):
-            sites = sweep.sites[first:last]
+            sites = spec.sites[first:last]
             values = int((sites["upper"] - sites["lower"]).max()) + 1
             size = max(size, values * (len(sites) if kind == LABELS else 1))
     return size

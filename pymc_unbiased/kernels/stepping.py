@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from pymc_unbiased.core.jit import entry, heed_interrupt
-from pymc_unbiased.core.sweep import INTEGER, TRANSFER
+from pymc_unbiased.core.jit.functions import entry, heed_interrupt
+from pymc_unbiased.core.kernel_spec import INTEGER, TRANSFER
 from pymc_unbiased.core.target import LOWER
 from pymc_unbiased.kernels.acceptance import decide
 from pymc_unbiased.kernels.discrete import step_integer, transfer
@@ -18,7 +18,7 @@ from pymc_unbiased.kernels.sampler import Sampler, proposal
 def take_steps(
     sampler: Sampler, count: int, chains: int, adaptation: float
 ) -> tuple[float, float, float]:
-    """Sweep over the integers and make one continuous move, `count` times.
+    """KernelSpec over the integers and make one continuous move, `count` times.
 
     The continuous moves' probabilities sum to 1. Returns the mean acceptance probability, and of
     the last continuous move the proposal's log-likelihood and the log of the uniform.

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_unbiased.core.jit import inner
+from pymc_unbiased.core.jit.functions import inner
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR
 from pymc_unbiased.kernels.acceptance import evaluate_with_gradient, log_density
 from pymc_unbiased.kernels.proposals import couple_noise, draw_noise
@@ -96,7 +96,7 @@ def follow_trajectory(
     while outcome == DIVERGED and level < move.refinements:
         level += 1
         copy(sampler.vectors[COLOURED + chain], velocity)
-        tolerance = ENERGY_RANGE if level < move.refinements else np.inf if move.climbs else 1e3
+        tolerance = ENERGY_RANGE if level < move.refinements else np.inf if move.optimises else 1e3
         outcome, kinetic, verdict = _integrate(
             sampler, start, end, velocity, step / (1 << level), steps << level, tolerance, landing
         )
@@ -106,7 +106,7 @@ def follow_trajectory(
     sampler.tally[UNSTABLE] += outcome == DIVERGED
     if outcome != COMPLETE:
         return False
-    if move.climbs and log_density(end) - log_density(start) > len(velocity) + 10:
+    if move.optimises and log_density(end) - log_density(start) > len(velocity) + 10:
         kinetic, sampler.smoothness[0] = 0.0, 1.0
     for coarser in range(level):
         for index in range(len(velocity)):

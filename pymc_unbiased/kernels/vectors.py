@@ -3,7 +3,7 @@
 import numpy as np
 
 from pymc_unbiased.core.correlation import correlate, decorrelate
-from pymc_unbiased.core.jit import inner
+from pymc_unbiased.core.jit.functions import inner
 from pymc_unbiased.kernels.angles import whole_turns
 from pymc_unbiased.kernels.sampler import Sampler
 

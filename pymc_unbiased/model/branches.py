@@ -8,7 +8,7 @@ from pytensor.compile.builders import SymbolicOp
 from pytensor.graph import Variable, ancestors, graph_replace
 from pytensor.graph.op import HasInnerGraph
 
-from pymc_unbiased.model import graphs
+from pymc_unbiased.compiler import graphs
 
 KINKS = (
     *(ps.Maximum, ps.Minimum, ps.Clip, ps.Abs, ps.Sign, ps.Mod, ps.ArcTan2),

@@ -11,9 +11,9 @@ from pymc.logprob.utils import replace_rvs_by_values
 from pymc.pytensorf import collect_default_updates
 from pymc.pytensorf import compile as compile_function
 
+from pymc_unbiased.compiler.graphs import tensor
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.model.formulas import refuse_backend
-from pymc_unbiased.model.graphs import tensor
+from pymc_unbiased.model.bambi import refuse_backend
 from pymc_unbiased.model.reading import find_model
 
 type Point = dict[str, np.ndarray]

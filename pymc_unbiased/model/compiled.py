@@ -10,12 +10,14 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from pymc_unbiased.compiler import graphs, indices
+from pymc_unbiased.compiler.callback import rehearsal
+from pymc_unbiased.compiler.routine import Routine
+from pymc_unbiased.compiler.verification import Probe, checked_routine, run_at, wants_kernels
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
-from pymc_unbiased.model import graphs, indices
 from pymc_unbiased.model.branches import branch_jumps, branches
-from pymc_unbiased.model.compiler import Routine
 from pymc_unbiased.model.covariances import normal_terms
 from pymc_unbiased.model.discrete import read_sites, site_score
 from pymc_unbiased.model.effects import find_effects
@@ -25,9 +27,7 @@ from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.quantities import in_values
 from pymc_unbiased.model.recentring import recentring_routines
 from pymc_unbiased.model.supports import angle_names, refuse_false_densities
-from pymc_unbiased.model.terms.callback import rehearsal
 from pymc_unbiased.model.terms.records import Records, has_brackets
-from pymc_unbiased.model.verification import Probe, checked_routine, run_at, wants_kernels
 
 MAX_DIMENSION, MAX_QUANTITIES = 100_000, 1_000_000
 # Finite differences fill in for a few coordinates without a gradient, among many with one.

@@ -13,7 +13,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Variable, ancestors
 from pytensor.tensor.linalg import MatrixInverse
 
-from pymc_unbiased.model import graphs
+from pymc_unbiased.compiler import graphs
 
 
 def normal_terms(model: Any) -> dict[Variable, Variable]:

@@ -13,7 +13,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar import Cast
 from pytensor.tensor.random.type import RandomType
 
-from pymc_unbiased.model import graphs
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.model.normal_scores import NormalScores
 from pymc_unbiased.model.terms.term import TermOp
 

@@ -7,9 +7,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.target import SITE
-from pymc_unbiased.model import graphs
 
 # Updating all sites together pays only for a variable with many sites and few values.
 FEWEST_SCORED_SITES, MOST_SCORED_VALUES = 6, 64

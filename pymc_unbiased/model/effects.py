@@ -17,8 +17,8 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.recentring import Frame
-from pymc_unbiased.model import graphs
 
 # Each family's transform, and where its location and scale stand among its parameters.
 FAMILIES = (

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 from pymc.model.core import BaseModel
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
-from pymc_unbiased.core.guide import Choice
+from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.layout import Layout
-from pymc_unbiased.core.sweep import Gaussian
-from pymc_unbiased.model import graphs
-from pymc_unbiased.model.formulas import as_reported, from_bambi
-from pymc_unbiased.model.guide import read_guide
+from pymc_unbiased.core.prior_structure import Choice
+from pymc_unbiased.model.bambi import as_reported, from_bambi
 from pymc_unbiased.model.normal_scores import with_normal_scores
+from pymc_unbiased.model.prior_structure import read_structure
 from pymc_unbiased.model.reading import Reading, find_model, read_model
 
 # This many levels stand for all: in which variables keep their shape, and in a checkpoint.
@@ -80,7 +80,9 @@ class Levels:
         return self.problem(level).layout.flatten(self.reading(level).starts.default)
 
     def prior(self, level: int) -> Gaussian:
-        return read_guide(self.model(level), self.problem(level)).prior(self.default_point(level))
+        return read_structure(self.model(level), self.problem(level)).prior(
+            self.default_point(level)
+        )
 
     def _check_apart(self) -> None:
         """Levels that share one resolution setting would all agree, and so pass as converged."""

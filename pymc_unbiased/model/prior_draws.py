@@ -13,8 +13,8 @@ from pymc.distributions.transforms import _default_transform
 from pymc.pytensorf import find_rng_nodes, replace_rng_nodes
 from pytensor.graph import Variable, graph_replace
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.model import graphs
 from pymc_unbiased.model.terms.function import Place, UserFunction
 from pymc_unbiased.model.terms.term import Term
 

@@ -9,7 +9,7 @@ from pymc.distributions.timeseries import RandomWalkRV
 from pymc.logprob.transforms import LogTransform
 from pytensor.graph import Variable
 
-from pymc_unbiased.model import graphs
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.model.normal_scores import NORMAL_SCORES
 
 

@@ -7,8 +7,8 @@ from typing import Any
 from pytensor.graph import Variable, ancestors, graph_inputs
 from pytensor.tensor.shape import Shape, Shape_i
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
-from pymc_unbiased.model import graphs
 
 SHAPES = Shape | Shape_i
 RESERVED_NAMES = ("chain", "draw", "replicate")

@@ -11,11 +11,11 @@ from arviz_base import dict_to_dataset
 from pymc.model.core import BaseModel
 from pytensor.graph import Variable
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.core.guide import Choice
-from pymc_unbiased.model import graphs
+from pymc_unbiased.core.prior_structure import Choice
+from pymc_unbiased.model.bambi import always_drawn, as_reported
 from pymc_unbiased.model.compiled import CompiledModel
-from pymc_unbiased.model.formulas import always_drawn, as_reported
 from pymc_unbiased.model.labels import check_labels, model_data, storable_labels
 from pymc_unbiased.model.normal_scores import uniform_names
 from pymc_unbiased.model.quantities import read_quantities
@@ -73,8 +73,8 @@ def read_model(
     if model not in _LATEST or _LATEST[model][0][0] != key:
         starts = Starts(model)
         problem = CompiledModel(model, starts.default, estimated, drawn, **options)
-        unguided = choice is None and not problem.follows_gradient
-        if unguided and uniform_names(model, model.value_vars):
+        gradient_free = choice is None and not problem.follows_gradient
+        if gradient_free and uniform_names(model, model.value_vars):
             problem = CompiledModel(
                 model, starts.default, estimated, drawn, gradient=False, probit=True
             )

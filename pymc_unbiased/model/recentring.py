@@ -6,10 +6,10 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable, graph_inputs
 
+from pymc_unbiased.compiler.routine import Routine
+from pymc_unbiased.compiler.verification import Probe
 from pymc_unbiased.core.recentring import Frame, conditional_law
 from pymc_unbiased.core.target import LOG_JACOBIAN, POINT
-from pymc_unbiased.model.compiler import Routine
-from pymc_unbiased.model.verification import Probe
 
 # A scale must span this many roundings of its location, or the density loses its meaning.
 FEWEST_ROUNDINGS = 16
@@ -49,13 +49,13 @@ def recentring_routines(
     forward = [(effect, point[x], probe[x].size) for x, effect in effects.items()]
 
     read = set(graph_inputs(list(effects.values())))
-    slopes = {x: x.type() for x in point if x in read}
-    rise = pt.add(log_jacobian, *(pt.sum(slopes[x] * effects.get(x, x)) for x in slopes))
+    grads = {x: x.type() for x in point if x in read}
+    rise = pt.add(log_jacobian, *(pt.sum(grads[x] * effects.get(x, x)) for x in grads))
     backward = [
-        (slope, point[x] + size, probe[x].size)
-        for x, slope in zip(slopes, pt.grad(rise, list(slopes)), strict=True)
+        (grad, point[x] + size, probe[x].size)
+        for x, grad in zip(grads, pt.grad(rise, list(grads)), strict=True)
     ]
-    carried = {slope: point[x] + size for x, slope in slopes.items()}
+    carried = {grad: point[x] + size for x, grad in grads.items()}
     made_up = {x: np.full(x.type.shape, 0.7) for x in evidence | carried}
     probes = [{**each, **made_up} for each in probes]
     routines = {

@@ -8,9 +8,9 @@ import numpy as np
 from pymc.distributions.continuous import FlatRV, HalfFlatRV
 from pymc.initial_point import make_initial_point_fn
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.layout import Layout
-from pymc_unbiased.model import graphs
 from pymc_unbiased.model.terms.brackets import brackets_as_zero
 
 JITTER = 2.0

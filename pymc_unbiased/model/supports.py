@@ -15,8 +15,8 @@ from pytensor.graph.traversal import walk
 from pytensor.scalar import Second
 from pytensor.tensor.shape import Shape, Shape_i
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.model import graphs
 
 ATOMIC = CensoredRV | DiracDeltaRV | _HurdleRV
 

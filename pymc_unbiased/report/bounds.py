@@ -15,13 +15,13 @@ from pymc_unbiased.bounds.arguments import (
     probabilities,
     renyi_budgets,
 )
-from pymc_unbiased.bounds.correlations import correlation_bounds
+from pymc_unbiased.bounds.draws.correlations import correlation_bounds
+from pymc_unbiased.bounds.draws.means import mean_bounds
+from pymc_unbiased.bounds.draws.quantiles import quantile_bounds
+from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side, widening
+from pymc_unbiased.bounds.draws.risk import risk_bounds
+from pymc_unbiased.bounds.draws.variances import sd_bounds, variance_bounds
 from pymc_unbiased.bounds.events import event_bounds
-from pymc_unbiased.bounds.means import mean_bounds
-from pymc_unbiased.bounds.quantiles import quantile_bounds
-from pymc_unbiased.bounds.quantity import Bounds, Quantity, Side, widening
-from pymc_unbiased.bounds.risk import risk_bounds
-from pymc_unbiased.bounds.variances import sd_bounds, variance_bounds
 from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import Names, element_template, select_draws

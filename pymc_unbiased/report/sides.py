@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.bounds.quantity import Side
+from pymc_unbiased.bounds.draws.quantity import Side
 from pymc_unbiased.core.errors import InvalidInputError
 
 DIAGNOSTICS = ["reliable", "ess", "tail_shape", "weight_shape", "draws_needed"]

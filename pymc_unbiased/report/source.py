@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_unbiased.bounds.arguments import support_edges
-from pymc_unbiased.bounds.quantity import Quantity
+from pymc_unbiased.bounds.draws.quantity import Quantity
 from pymc_unbiased.core.checks import real_array
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import (

@@ -9,9 +9,9 @@ import xarray as xr
 from arviz_base import rcParams
 from arviz_stats.base import array_stats
 
-from pymc_unbiased.bounds.means import mean_bounds
+from pymc_unbiased.bounds.draws.means import mean_bounds
+from pymc_unbiased.bounds.draws.quantity import Bounds
 from pymc_unbiased.bounds.mixing import standard_error
-from pymc_unbiased.bounds.quantity import Bounds
 from pymc_unbiased.core.checks import (
     non_negative_number,
     positive_number,

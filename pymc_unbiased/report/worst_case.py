@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_unbiased.bounds.draws.means import mean_bounds
 from pymc_unbiased.bounds.gibbs import worst_tilt
-from pymc_unbiased.bounds.means import mean_bounds
 from pymc_unbiased.core.checks import non_negative_number, one_of
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import (

@@ -13,8 +13,8 @@ from rich.progress import TextColumn
 from rich.table import Column
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.core.kernel_spec import KernelSpec
 from pymc_unbiased.core.plan import from_arrays, to_arrays
-from pymc_unbiased.core.sweep import Sweep
 from pymc_unbiased.core.target import LOG_PRIOR, POINT
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import EVALUATIONS, FAILURES, Sampler
@@ -22,7 +22,7 @@ from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.normal_scores import to_log_odds, to_score
 from pymc_unbiased.model.reading import find_model, read_conditional
 from pymc_unbiased.model.starts import no_density_error
-from pymc_unbiased.steps.courier import RECIPIENTS, Courier
+from pymc_unbiased.steps.solve_transfer import RECIPIENTS, SolveTransfer
 from pymc_unbiased.tuning.pilots import NO_ROWS, idle_sampler
 
 type Point = dict[str, np.ndarray]
@@ -141,9 +141,9 @@ class CompiledStep(BlockedStep):
 
     # What a subclass calls.
 
-    def use(self, sweep: Sweep) -> None:
+    def use(self, spec: KernelSpec) -> None:
         """Continue the chain under another sweep."""
-        old, self.sampler = self.sampler, Sampler(self.problem.target, sweep, self.rng)
+        old, self.sampler = self.sampler, Sampler(self.problem.target, spec, self.rng)
         for name in ("states", "slot", "tally"):
             getattr(self.sampler, name)[:] = getattr(old, name)
 
@@ -152,9 +152,9 @@ class CompiledStep(BlockedStep):
         evaluate_states(self.sampler, states, NO_ROWS)
 
     @property
-    def sweep(self) -> Sweep:
+    def spec(self) -> KernelSpec:
         """The sampler's sweep, as adapted so far."""
-        return Sweep(*(getattr(self.sampler, name) for name in Sweep._fields))
+        return KernelSpec(*(getattr(self.sampler, name) for name in KernelSpec._fields))
 
     # What PyMC calls.
 
@@ -190,7 +190,7 @@ class CompiledStep(BlockedStep):
         if (records := self.problem.records).entries:
             known = state[records.span].copy()
             records.publish(known, self.has_company)
-            stats["n_evaluations"] = Courier(records.counts.solves, self._token, known)
+            stats["n_evaluations"] = SolveTransfer(records.counts.solves, self._token, known)
             records.counts.solves = 0
         return point, [stats]
 
@@ -200,15 +200,15 @@ class CompiledStep(BlockedStep):
         saved = {name: getattr(self, name) for name in _BOOKKEEPING}
         if self._sent:
             saved |= {name: getattr(self, name) for name in self.chain_attributes}
-            saved["sampler"] = to_arrays(self.sweep), self.sampler.states, self.sampler.slot
+            saved["sampler"] = to_arrays(self.spec), self.sampler.states, self.sampler.slot
         return saved
 
     @chain.setter
     def chain(self, saved: dict[str, Any]) -> None:
         if "sampler" in saved:
             self._load()
-            sweep, states, slot = saved.pop("sampler")
-            self.sampler = Sampler(self.problem.target, from_arrays(Sweep, sweep), self.rng)
+            spec, states, slot = saved.pop("sampler")
+            self.sampler = Sampler(self.problem.target, from_arrays(KernelSpec, spec), self.rng)
             self.sampler.states[:], self.sampler.slot[:] = states, slot
         self.__dict__.update(saved)
 
@@ -304,7 +304,7 @@ class CompiledStep(BlockedStep):
         self.sampler.states.fill(0)
         self.sampler.tally.fill(0)
         self.sampler.slot[:], self.problem.records.counts.solves = (0, 2), 0
-        self.use(self.sweep)
+        self.use(self.spec)
         state, flat = self.sampler.state(), layout.flatten(point)
         state[POINT : POINT + layout.size] = flat
         self.evaluate(state[None])

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
-from pymc_unbiased.core.guide import Choice
+from pymc_unbiased.core.prior_structure import Choice
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, Problem, points
-from pymc_unbiased.model.guide import read_guide
+from pymc_unbiased.model.prior_structure import read_structure
 from pymc_unbiased.model.reading import Reading
 from pymc_unbiased.steps.metropolis import MetropolisStep
-from pymc_unbiased.tuning.adapt import default_kernel
 from pymc_unbiased.tuning.gradient_free import GradientFreeKernel
 from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.tuner import default_kernel
 
 
 def read_step(step: Any, model: Any, *, instances: bool = True) -> Choice | None:
@@ -48,10 +48,10 @@ def first_kernel(model: Any, reading: Reading) -> Kernel:
     problem, choice = reading.problem, reading.choice or Choice()
     if problem.follows_gradient or not problem.continuous:
         return default_kernel(problem)
-    guide = read_guide(model, problem)
-    guide.prepare(choice)
+    structure = read_structure(model, problem)
+    structure.prepare(choice)
     point = problem.layout.flatten(reading.starts.default)
-    return GradientFreeKernel.chosen(problem, guide, choice, point)
+    return GradientFreeKernel.chosen(problem, structure, choice, point)
 
 
 def check_bound(problem: Problem, choice: Choice | None, states: np.ndarray) -> None:
@@ -61,12 +61,12 @@ def check_bound(problem: Problem, choice: Choice | None, states: np.ndarray) -> 
     if problem.bracketed:
         raise ModelError("`log_likelihood_bound` cannot be checked against a bracketed term.")
     rows = states.reshape(-1, states.shape[-1])
-    heights = np.where(rows[:, LOG_PRIOR] > -np.inf, rows[:, LOWER], -np.inf)
-    if heights.max() > bound + 1e-10 * (1 + abs(bound)):
-        point = problem.layout.split(points(rows[heights.argmax()], problem.layout.size))
+    logps = np.where(rows[:, LOG_PRIOR] > -np.inf, rows[:, LOWER], -np.inf)
+    if logps.max() > bound + 1e-10 * (1 + abs(bound)):
+        point = problem.layout.split(points(rows[logps.argmax()], problem.layout.size))
         shown = ", ".join(f"{name}={np.array2string(x, threshold=40)}" for name, x in point.items())
         raise ModelError(
-            f"The log-likelihood is {heights.max():.10g} at {shown}, above `log_likelihood_bound`="
+            f"The log-likelihood is {logps.max():.10g} at {shown}, above `log_likelihood_bound`="
             f"{bound:.10g}, so no draw is known to be exact. Raise the bound: it must cover the "
             "normalising constants and any Potentials."
         )

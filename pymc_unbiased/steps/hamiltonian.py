@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.core.sweep import MAX_STEPS, Gaussian
+from pymc_unbiased.core.kernel_spec import MAX_STEPS, Gaussian
 from pymc_unbiased.kernels.hamiltonian import run_hamiltonian
 from pymc_unbiased.kernels.sampler import UNSTABLE
 from pymc_unbiased.steps.base import COMMON_STATS

@@ -6,8 +6,8 @@ import numpy as np
 
 from pymc_unbiased.core.checks import finite_number, one_of
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.core.guide import Choice
-from pymc_unbiased.core.sweep import INDEPENDENCE, PRIOR, move
+from pymc_unbiased.core.kernel_spec import INDEPENDENCE, PRIOR, move
+from pymc_unbiased.core.prior_structure import Choice
 from pymc_unbiased.core.target import LOG_PRIOR, POINT
 from pymc_unbiased.kernels.stepping import take_steps
 from pymc_unbiased.steps.base import Stats

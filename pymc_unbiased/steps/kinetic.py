@@ -6,21 +6,21 @@ import numpy as np
 
 from pymc_unbiased.core.checks import positive_number
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.core.sweep import TRAJECTORY, Gaussian, Sweep, move
+from pymc_unbiased.core.kernel_spec import TRAJECTORY, Gaussian, KernelSpec, move
 from pymc_unbiased.core.target import HAS_GRADIENT, gradients, points
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.kernels.chains import run_chain
 from pymc_unbiased.model.reading import require_gradient
 from pymc_unbiased.steps.base import CompiledStep
-from pymc_unbiased.tuning.adapt import default_kernel
-from pymc_unbiased.tuning.climb import climb
-from pymc_unbiased.tuning.fit import fit_to_gradients, relative_width
+from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, relative_width
 from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.modes.optimise import optimise
 from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots
+from pymc_unbiased.tuning.tuner import default_kernel
 
 MOST_EVALUATIONS = 1_000_000  # for one draw
-# One climber from far away is now and then flung to where the gradient has overflowed.
-CLIMBERS = 3
+# One optimisation from far away is now and then flung to where the gradient has overflowed.
+OPTIMISATIONS = 3
 MOST_WIDTH = 16.0  # how far a posterior that is wider than its fit may lengthen a draw
 WIDEST_SCALE = 1e30  # of a posterior that is taken to be proper
 
@@ -40,7 +40,7 @@ class KineticStep(CompiledStep):
 
     uses_gradient = True
     needs_exact_gradient: ClassVar[bool] = False
-    chain_attributes: ClassVar[tuple[str, ...]] = ("velocity", "duration", "rate", "has_climbed")
+    chain_attributes: ClassVar[tuple[str, ...]] = ("velocity", "duration", "rate", "has_optimised")
     # The settings for a posterior that is as wide as its fit.
     unit_duration: ClassVar[float]
     unit_rate: ClassVar[float]
@@ -69,14 +69,14 @@ class KineticStep(CompiledStep):
         size = self.problem.continuous
         # Given other variables that have yet to leave their start, these may have no mode at all.
         if self._ends and size == self.problem.layout.size:
-            self._climb()
+            self._optimise()
         else:
-            start, self.has_climbed = points(self.sampler.state(), size).copy(), False
+            start, self.has_optimised = points(self.sampler.state(), size).copy(), False
             self._whiten(Gaussian.diagonal(start, np.full(size, self.first_scale())), 1.0)
 
     def adapt(self, states: np.ndarray) -> None:
-        if not self.has_climbed:
-            self._climb()
+        if not self.has_optimised:
+            self._optimise()
             return
         at, sampler = points(states, self.problem.continuous), self.sampler
         if (at == at[0]).all():
@@ -90,15 +90,15 @@ class KineticStep(CompiledStep):
         # The kernel evaluates a state that has no gradient, density and all.
         self.sampler.state()[HAS_GRADIENT] = 0.0
 
-    def _climb(self) -> None:
+    def _optimise(self) -> None:
         with Run(self.problem, random_seed=self.rng) as run, np.errstate(all="ignore"):
             pilots = Pilots(run)
-            starts = np.tile(self.sampler.state(), (CLIMBERS, 1))
-            climbers = climb(pilots, default_kernel(self.problem), starts)
-            top = max(climbers, key=lambda climber: climber.height)
+            starts = np.tile(self.sampler.state(), (OPTIMISATIONS, 1))
+            local_fits = optimise(pilots, default_kernel(self.problem), starts)
+            top = max(local_fits, key=lambda local_fit: local_fit.logp)
         self.sampler.state()[:] = top.states[-1]
         self.sampler.tally[:] += pilots.tally
-        self.has_climbed = True
+        self.has_optimised = True
         self._whiten(top.gaussian, 1.0)
 
     def _whiten(self, gaussian: Gaussian, width: float) -> None:
@@ -109,7 +109,7 @@ class KineticStep(CompiledStep):
                 "looks improper. Give that variable a proper prior."
             )
         leg = move(TRAJECTORY, refinements=Kernel.refinements)
-        self.use(Sweep.build([leg], self.problem.sites, [gaussian]))
+        self.use(KernelSpec.build([leg], self.problem.sites, [gaussian]))
         self.duration = self.given_duration or self.unit_duration * width
         self.rate = self.unit_rate / width if self.given_rate is None else self.given_rate
         self.restart(gaussian)

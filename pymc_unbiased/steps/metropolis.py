@@ -6,24 +6,26 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_unbiased.core.correlation import Correlation
-from pymc_unbiased.core.guide import Choice
-from pymc_unbiased.core.sweep import (
+from pymc_unbiased.core.kernel_spec import (
     CRANK_NICOLSON,
     INDEPENDENCE,
     RANDOM_WALK,
     Gaussian,
-    Sweep,
+    KernelSpec,
     move,
 )
+from pymc_unbiased.core.prior_structure import Choice
 from pymc_unbiased.core.target import LOG_PRIOR, points
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.kernels.stepping import take_steps
 from pymc_unbiased.model.compiled import CompiledModel
-from pymc_unbiased.model.guide import ModelGuide, read_guide
+from pymc_unbiased.model.prior_structure import ModelStructure, read_structure
 from pymc_unbiased.model.reading import read_conditional
 from pymc_unbiased.steps.base import COMMON_STATS, CompiledStep, Stats
-from pymc_unbiased.tuning.following import Gauge, with_prior, with_strength
-from pymc_unbiased.tuning.gauss_newton import Fit
+from pymc_unbiased.tuning.fit.conditional import Gauge, with_prior, with_strength
+from pymc_unbiased.tuning.fit.gauss_newton import Fit
+from pymc_unbiased.tuning.fit.laplace import approximate_prior, fit_posterior
+from pymc_unbiased.tuning.fit.low_rank import fit_to_draws
 from pymc_unbiased.tuning.gradient_free import (
     FEW_COORDINATES,
     degrees_of_freedom,
@@ -31,8 +33,6 @@ from pymc_unbiased.tuning.gradient_free import (
     widening,
 )
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel, Move
-from pymc_unbiased.tuning.laplace import approximate_prior, fit_posterior
-from pymc_unbiased.tuning.lowrank import fit_to_draws
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.rounds import fit_sites
 
@@ -61,7 +61,7 @@ class MetropolisStep(CompiledStep):
     choice = Choice()
     steps_per_draw: int | None = None
 
-    guide: ModelGuide
+    structure: ModelStructure
     kernel: Kernel
     fit: Fit | None
     prior: Gaussian  # the one that the fit corrects
@@ -75,10 +75,12 @@ class MetropolisStep(CompiledStep):
         return read_conditional(self.model, self.vars, gradient=False, **options)
 
     def prepare(self) -> None:
-        self.guide = read_guide(self.model, self.problem)
-        self.guide.prepare(self.choice)
+        self.structure = read_structure(self.model, self.problem)
+        self.structure.prepare(self.choice)
         take_steps(self.sampler, 0, 1, 0.0)
-        self._follows_prior = not self.choice.draws_from_prior and self.guide.has_outside_parents
+        self._follows_prior = (
+            not self.choice.draws_from_prior and self.structure.has_outside_parents
+        )
 
     def begin(self) -> None:
         size, point = self.problem.continuous, self._point()
@@ -89,9 +91,9 @@ class MetropolisStep(CompiledStep):
         if self.choice.draws_from_prior:
             self.prior = Gaussian.diagonal(point[:size], np.ones(size))
         elif self.choice.from_prior:
-            self.prior = self.guide.prior(point)
+            self.prior = self.structure.prior(point)
         else:
-            self.prior = approximate_prior(self.guide, point)
+            self.prior = approximate_prior(self.structure, point)
         step, sites = math.asin(self.choice.step_size or FIRST_STEP_SIZE), self.problem.sites
         self.kernel = Kernel(CRANK_NICOLSON, (self.prior,), sites, step=step, bracketed=True)
         if self.tune and size and not self.choice.from_prior:
@@ -174,14 +176,14 @@ class MetropolisStep(CompiledStep):
         problem = self.problem
         with Run(problem, random_seed=int(self.rng.integers(2**62))) as run:
             pilots = Pilots(run)
-            self.fit = fit = fit_posterior(pilots, self.guide, state, self.fit)
+            self.fit = fit = fit_posterior(pilots, self.structure, state, self.fit)
             typical = typical_state(pilots, fit)
         self.sampler.tally[:] += pilots.tally
         self._jump(points(typical, problem.continuous), typical)
         self.anchor = point = points(fit.state, problem.layout.size).copy()
-        self.prior, self.gauge = approximate_prior(self.guide, point), None
+        self.prior, self.gauge = approximate_prior(self.structure, point), None
         if self.has_company and np.array_equal(self.prior.scale, fit.gaussian.scale):
-            self.gauge = Gauge.of(self.guide, fit, point)
+            self.gauge = Gauge.of(self.structure, fit, point)
         step = QUARTER_TURN if self.choice.step_size is None else self.kernel.step
         self.kernel = self.kernel.but(gaussians=(fit.gaussian,), step=step)
 
@@ -200,9 +202,9 @@ class MetropolisStep(CompiledStep):
             return
         point, (gaussian,), before = self._conditions(), self.kernel.gaussians, self.prior
         if self.gauge is not None:
-            gaussian = with_strength(gaussian, before, self.gauge.strength(self.guide, point))
+            gaussian = with_strength(gaussian, before, self.gauge.strength(self.structure, point))
         if self._follows_prior:
-            prior, own = self.guide.prior(point), self.guide.conditional
+            prior, own = self.structure.prior(point), self.structure.conditional
             before = before._replace(scale=gaussian.scale)
             prior = prior._replace(
                 center=np.where(own, prior.center, before.center),
@@ -214,7 +216,7 @@ class MetropolisStep(CompiledStep):
     def _reshape(self, gaussian: Gaussian) -> None:
         sampler, (rows, links) = self.sampler, gaussian.correlation
         if not np.array_equal(rows, sampler.rows):
-            self.use(self.sweep._replace(rows=rows, links=links.copy()))
+            self.use(self.spec._replace(rows=rows, links=links.copy()))
             self.sampler.tries[:], self.sampler.successes[:] = sampler.tries, sampler.successes
         self.sampler.links[:] = links
         for name in ("center", "scale", "basis", "stretch"):
@@ -239,7 +241,7 @@ class MetropolisStep(CompiledStep):
         (gaussian,), moves = self.kernel.gaussians, self.kernel.discrete_moves()
         moves += self.moves() if self.problem.continuous else []
         own = Correlation(*(array.copy() for array in gaussian.correlation))
-        self.use(Sweep.build(moves, self.kernel.sites, [gaussian._replace(correlation=own)]))
+        self.use(KernelSpec.build(moves, self.kernel.sites, [gaussian._replace(correlation=own)]))
         self._follow()
 
     def _conditions(self) -> np.ndarray:
@@ -255,4 +257,4 @@ class MetropolisStep(CompiledStep):
         return points(self.sampler.state(), self.problem.layout.size).copy()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: x for name, x in super().__getstate__().items() if name != "guide"}
+        return {name: x for name, x in super().__getstate__().items() if name != "structure"}

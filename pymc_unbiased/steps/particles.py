@@ -8,11 +8,11 @@ from numba import typeof
 
 from pymc_unbiased.core.checks import non_negative_number, positive_number
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.core.sweep import Gaussian
-from pymc_unbiased.kernels.particle import read_slope
+from pymc_unbiased.core.kernel_spec import Gaussian
+from pymc_unbiased.kernels.particle import read_grad
+from pymc_unbiased.kernels.particle_settings import Particle, exact_gradients
 from pymc_unbiased.steps.base import COMMON_STATS
 from pymc_unbiased.steps.kinetic import MOST_EVALUATIONS, KineticStep, optional
-from pymc_unbiased.tuning.particle import Particle, exact_gradients
 
 
 class _Thinned(KineticStep):
@@ -50,7 +50,7 @@ class _Thinned(KineticStep):
 
     def prepare(self) -> None:
         super().prepare()
-        read_slope.compile((typeof(self.sampler),))
+        read_grad.compile((typeof(self.sampler),))
         # A run of no duration only compiles.
         Particle(self.zig_zag, 1.0, False, 1.0, 1.0, 1.0, 1.0).run(self.sampler, np.empty(0), 0.0)
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.checks import one_of, positive_number, whole_number
-from pymc_unbiased.core.guide import Choice
-from pymc_unbiased.model.guide import read_guide
+from pymc_unbiased.core.prior_structure import Choice
+from pymc_unbiased.model.prior_structure import read_structure
 from pymc_unbiased.steps.metropolis import METROPOLIS_STATS, MetropolisStep
 
 
@@ -73,7 +73,7 @@ class PCN(MetropolisStep):
             self.steps_per_draw = whole_number("steps_per_draw", steps_per_draw, 1, 10**9)
         super().__init__(vars, **options)
         if self.choice.from_prior:
-            read_guide(self.model, self.read()).require_gaussian()
+            read_structure(self.model, self.read()).require_gaussian()
 
     def advance(self) -> dict[str, Any]:
         stats = super().advance()

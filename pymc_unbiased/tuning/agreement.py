@@ -1,19 +1,19 @@
-"""Tune in rounds of doubling length, straightening between them, until the pilots agree."""
+"""Tune in rounds of doubling length, reparameterising between them, until the pilots agree."""
 
 import numpy as np
 
-from pymc_unbiased.core.chart import IDENTITY, NONE
 from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.target import Problem, gradients, log_densities, points, positions
-from pymc_unbiased.tuning.evidence import recentre
-from pymc_unbiased.tuning.fit import fit_to_gradients
-from pymc_unbiased.tuning.frames import check_resolution
+from pymc_unbiased.core.transport import IDENTITY, NONE
+from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.mixing import disagreement
-from pymc_unbiased.tuning.necks import add_neck_mode
+from pymc_unbiased.tuning.modes.funnels import add_neck_mode
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, MOST_ROWS, run_round
-from pymc_unbiased.tuning.straighten import find_shears, find_warps, unchart
+from pymc_unbiased.tuning.transport.frames import check_resolution
+from pymc_unbiased.tuning.transport.recentring import recentre
+from pymc_unbiased.tuning.transport.reparameterise import find_shears, find_warps, invert
 
 MOST_LAYERS, MOST_WARPS, MOST_RECENTRINGS = 6, 2, 3
 # Pilots agree when no coordinate has more than this share of its variance between half chains.
@@ -43,23 +43,23 @@ def reach_agreement(
         frugal = 16 * trace.evaluations > pilots.left
         worthwhile = min(TUNING_SHARE * ambition / effective.min(), MOST_ROWS / iterations) >= 2
         done = agreed and (frugal or not worthwhile)
-        # A chart would bend the ground between modes, and along links.
-        if kernel.straightens and len(kernel.gaussians) == 1 and not (frugal or kernel.links):
-            straighter, rows = kernel, trace.settled_rows()
+        # A transport would bend the ground between modes, and along links.
+        if kernel.reparameterises and len(kernel.gaussians) == 1 and not (frugal or kernel.links):
+            improved, rows = kernel, trace.settled_rows()
             if recentrings < MOST_RECENTRINGS:
-                straighter = recentre(pilots, kernel, rows)
-                confirmed = straighter is kernel and kernel.chart.evidence.size
+                improved = recentre(pilots, kernel, rows)
+                confirmed = improved is kernel and kernel.transport.evidence.size
                 recentrings = MOST_RECENTRINGS if confirmed else recentrings + 1
-            if straighter is kernel:
-                warps = np.count_nonzero(kernel.chart.layers["hub"] == NONE)
+            if improved is kernel:
+                warps = np.count_nonzero(kernel.transport.layers["hub"] == NONE)
                 warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
-                straighter = _straighten(problem, kernel, rows, effective if warp else None)
-            if straighter is not kernel:
-                kernel, states = straighter, pilots.recharted(states, straighter.chart)
-                # A round that only tries out a new chart need be no longer than the last.
+                improved = _reparameterise(problem, kernel, rows, effective if warp else None)
+            if improved is not kernel:
+                kernel, states = improved, pilots.transported(states, improved.transport)
+                # A round that only tries out a new transport need be no longer than the last.
                 iterations //= 2
                 continue
-        unprobed = kernel.chart.evidence.size and len(kernel.gaussians) == 1 and not frugal
+        unprobed = kernel.transport.evidence.size and len(kernel.gaussians) == 1 and not frugal
         if done and unprobed and (both := add_neck_mode(pilots, kernel, trace)):
             kernel, states = both
             continue
@@ -74,24 +74,24 @@ def reach_agreement(
             raise UnreliableEstimateError(_why(problem, shares, growth), trace.states)
 
 
-def _straighten(
+def _reparameterise(
     problem: Problem, kernel: Kernel, rows: np.ndarray, effective: np.ndarray | None
 ) -> Kernel:
     """Add shears or, failing that and given `effective` sizes, warps; then refit beneath them."""
-    at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
+    at, grads = positions(rows, problem, kernel.transport), gradients(rows, problem)
     variables = [problem.layout.indices([field.name]) for field in problem.layout if field.size]
     (gaussian,), inner = kernel.gaussians, IDENTITY
-    if len(kernel.chart.layers) < MOST_LAYERS:
+    if len(kernel.transport.layers) < MOST_LAYERS:
         moved = [x for x in variables if x[0] < problem.continuous and x[0] not in problem.angles]
-        inner = find_shears(at, slopes, gaussian, moved)
+        inner = find_shears(at, grads, gaussian, moved)
     if not len(inner.layers) and effective is not None:
         sizes = np.minimum(effective[: problem.continuous], len(at))
         sizes[problem.angles] = 0  # A warp would not repeat around the circle.
-        inner = find_warps(at, slopes, sizes)
+        inner = find_warps(at, grads, sizes)
     if not len(inner.layers):
         return kernel
-    refitted = fit_to_gradients(*unchart(inner, at, slopes), gaussian)
-    return kernel.but(chart=kernel.chart.after(inner), gaussians=(refitted,))
+    refitted = fit_to_gradients(*invert(inner, at, grads), gaussian)
+    return kernel.but(transport=kernel.transport.after(inner), gaussians=(refitted,))
 
 
 def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray) -> str:
@@ -111,9 +111,9 @@ def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray) -> str:
 
 def _disagreement(problem: Problem, kernel: Kernel, states: np.ndarray) -> np.ndarray:
     """Return the disagreement in each coordinate, and last in the log density."""
-    heights = log_densities(states)[..., None]
+    logps = log_densities(states)[..., None]
     if problem.bracketed:
-        heights = np.zeros_like(heights)
-    moved = positions(states, problem, kernel.chart)
+        logps = np.zeros_like(logps)
+    moved = positions(states, problem, kernel.transport)
     others = points(states, problem.layout.size)[..., problem.continuous :]
-    return np.concatenate([disagreement(each) for each in (moved, others, heights)])
+    return np.concatenate([disagreement(each) for each in (moved, others, logps)])

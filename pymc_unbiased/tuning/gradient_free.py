@@ -8,13 +8,13 @@ from typing import Self
 
 import numpy as np
 
-from pymc_unbiased.core.guide import Choice, Guide
-from pymc_unbiased.core.sweep import CRANK_NICOLSON, INDEPENDENCE, PRIOR, Gaussian, move
+from pymc_unbiased.core.kernel_spec import CRANK_NICOLSON, INDEPENDENCE, PRIOR, Gaussian, move
+from pymc_unbiased.core.prior_structure import Choice, PriorStructure
 from pymc_unbiased.core.target import Problem, log_densities, points
-from pymc_unbiased.tuning.climb import Climber, contenders
-from pymc_unbiased.tuning.gauss_newton import Fit
+from pymc_unbiased.tuning.fit.gauss_newton import Fit
+from pymc_unbiased.tuning.fit.laplace import fit_posterior
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel, Move
-from pymc_unbiased.tuning.laplace import fit_posterior
+from pymc_unbiased.tuning.modes.optimise import LocalFit, contenders
 from pymc_unbiased.tuning.pilots import Pilots
 
 # With more coordinates than this, only the first starts pay for derivatives of their own.
@@ -47,19 +47,21 @@ class GradientFreeKernel(Kernel):
     """A kernel that keeps to a user's `choice`, whatever tuning proposes."""
 
     choice: Choice = field(default_factory=Choice)
-    guide: Guide | None = None
+    structure: PriorStructure | None = None
 
     @classmethod
-    def chosen(cls, problem: Problem, guide: Guide, choice: Choice, point: np.ndarray) -> Self:
+    def chosen(
+        cls, problem: Problem, structure: PriorStructure, choice: Choice, point: np.ndarray
+    ) -> Self:
         around_a_gaussian = INDEPENDENCE if choice.independent else CRANK_NICOLSON
         return cls(
             PRIOR if choice.draws_from_prior else around_a_gaussian,
-            (guide.prior(point),),
+            (structure.prior(point),),
             problem.sites,
             step=math.asin(choice.step_size or math.sin(QUARTER_TURN / 2)),
             bracketed=problem.bracketed,
             choice=choice,
-            guide=guide,
+            structure=structure,
         )
 
     def but(self, **changes: object) -> Self:
@@ -102,34 +104,34 @@ class GradientFreeKernel(Kernel):
         return [*others, main]
 
 
-def climb_by_newton(
-    pilots: Pilots, kernel: Kernel, starts: np.ndarray, earlier: Sequence[Climber] = ()
-) -> list[Climber]:
+def optimise_by_newton(
+    pilots: Pilots, kernel: Kernel, starts: np.ndarray, earlier: Sequence[LocalFit] = ()
+) -> list[LocalFit]:
     """Return the pilots that reached a region whose mass could matter, the best first."""
     problem = pilots.problem
     fits: list[Fit] = []
-    climbers: list[Climber] = []
+    local_fits: list[LocalFit] = []
     assert isinstance(kernel, GradientFreeKernel)
-    assert kernel.guide is not None
+    assert kernel.structure is not None
     if len(problem.sites):
-        starts = pilots.advance(kernel.sweep(), starts, WINDOW // 3).last
+        starts = pilots.advance(kernel.spec(), starts, WINDOW // 3).last
     for number, state in enumerate(starts):
         cold = number < COLD_STARTS or problem.continuous <= FEW_COORDINATES
         warm = None if cold else max(fits, key=_log_mass)
         # Fits that hold other integers say nothing of each other.
         known = [] if len(problem.sites) else fits
-        fits.append(fit_posterior(pilots, kernel.guide, state, warm, known))
+        fits.append(fit_posterior(pilots, kernel.structure, state, warm, known))
     for turn in range(1 + bool(len(problem.sites))):
         if turn:
             fits = [
-                fit_posterior(pilots, kernel.guide, climber.states[-1], fit)
-                for climber, fit in zip(climbers, fits, strict=True)
+                fit_posterior(pilots, kernel.structure, local_fit.states[-1], fit)
+                for local_fit, fit in zip(local_fits, fits, strict=True)
             ]
-        sweeps = [kernel.but(gaussians=(x.gaussian,)).sweep(adapting=True) for x in fits]
+        sweeps = [kernel.but(gaussians=(x.gaussian,)).spec(adapting=True) for x in fits]
         states = np.array([typical_state(pilots, fit) for fit in fits])
         trace = pilots.advance(sweeps, states, WINDOW, adaptation=0.5)
-        climbers = [Climber(x, fit.gaussian) for x, fit in zip(trace.states, fits, strict=True)]
-    return contenders([*earlier, *climbers], problem)
+        local_fits = [LocalFit(x, fit.gaussian) for x, fit in zip(trace.states, fits, strict=True)]
+    return contenders([*earlier, *local_fits], problem)
 
 
 def _log_mass(fit: Fit) -> float:

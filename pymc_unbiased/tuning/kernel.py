@@ -7,8 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from pymc_unbiased.core.chart import IDENTITY, Chart
-from pymc_unbiased.core.sweep import (
+from pymc_unbiased.core.kernel_spec import (
     COORDINATES,
     CRANK_NICOLSON,
     GIBBS,
@@ -21,9 +20,10 @@ from pymc_unbiased.core.sweep import (
     TRAJECTORY,
     TRANSFER,
     Gaussian,
-    Sweep,
+    KernelSpec,
     move,
 )
+from pymc_unbiased.core.transport import IDENTITY, Transport
 
 type Move = tuple[float, ...]
 
@@ -46,8 +46,8 @@ class Kernel:
     angle: float = QUARTER_TURN
     refinements: int = 6
     jumps: float = 0.25  # the probability of a heavy-tailed independence move
-    chart: Chart = IDENTITY
-    straightens: bool = False  # whether tuning may add to the chart
+    transport: Transport = IDENTITY
+    reparameterises: bool = False  # whether tuning may add to the transport
     links: Mapping[int, np.ndarray] = field(default_factory=dict)  # by site; see `tuning.links`
     walled: bool = False  # whether walls stop most moves of all the coordinates at once
     bracketed: bool = False
@@ -63,7 +63,7 @@ class Kernel:
     def but(self, **changes: object) -> Self:
         return replace(self, **changes)  # type: ignore[arg-type]
 
-    def sweep(self, *, adapting: bool = False) -> Sweep:
+    def spec(self, *, adapting: bool = False) -> KernelSpec:
         """Return the moves. While `adapting`, the main step may change and none need meet."""
         moves = self.discrete_moves()
         if len(self.gaussians[0].center):
@@ -71,7 +71,9 @@ class Kernel:
             moves += [move(LINKED, first=i, last=r) for i, r in zip(self.links, rows, strict=False)]
             moves += [move(COORDINATES)] * self.walled + self._continuous_moves(adapting)
         shifts = list(self.links.values())
-        return Sweep.build(moves, self.sites, self.gaussians, self.weights, self.chart, shifts)
+        return KernelSpec.build(
+            moves, self.sites, self.gaussians, self.weights, self.transport, shifts
+        )
 
     def _continuous_moves(self, adapting: bool) -> list[Move]:
         size = len(self.gaussians[0].center)

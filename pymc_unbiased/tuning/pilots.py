@@ -6,18 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.core.chart import IDENTITY, Chart
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.core.jit import run_rows
-from pymc_unbiased.core.sweep import Gaussian, Sweep
+from pymc_unbiased.core.jit.functions import run_rows
+from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec
 from pymc_unbiased.core.target import Problem, points, positions
+from pymc_unbiased.core.transport import IDENTITY, Transport
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import evaluate_states, refine_states, run_chain, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
-from pymc_unbiased.tuning.frames import standardised
-from pymc_unbiased.tuning.straighten import unchart
+from pymc_unbiased.tuning.transport.frames import standardised
+from pymc_unbiased.tuning.transport.reparameterise import invert
 
 NO_ROWS = np.empty((0, 0))
 # Tuning takes the middle of a bracket for the log-likelihood, once it is this narrow.
@@ -79,7 +79,7 @@ class Pilots:
 
     def advance(
         self,
-        sweeps: Sweep | Sequence[Sweep],
+        sweeps: KernelSpec | Sequence[KernelSpec],
         states: np.ndarray,
         rows: int,
         thin: int = 1,
@@ -88,10 +88,10 @@ class Pilots:
         with_sums: bool = False,
     ) -> Trace:
         """Run a chain from each of `states`, under one sweep or one each."""
-        each = [sweeps] * len(states) if isinstance(sweeps, Sweep) else sweeps
+        each = [sweeps] * len(states) if isinstance(sweeps, KernelSpec) else sweeps
         tasks = [
-            (sweep, state, self.rng(), rows, thin, adaptation, with_sums)
-            for sweep, state in zip(each, states, strict=True)
+            (spec, state, self.rng(), rows, thin, adaptation, with_sums)
+            for spec, state in zip(each, states, strict=True)
         ]
         chains = self.run.map(self.phase, _run_one, tasks, record=Trace)
         trace = Trace(*(np.stack(part) for part in zip(*chains, strict=True)))
@@ -106,28 +106,31 @@ class Pilots:
                 f"run. Raise it to {4 * self.spent:,} or more."
             )
 
-    def evaluate(self, at: np.ndarray, chart: Chart = IDENTITY) -> np.ndarray:
-        """Return the evaluated states at the model's points `at`, for kernels that use `chart`."""
+    def evaluate(self, at: np.ndarray, transport: Transport = IDENTITY) -> np.ndarray:
+        """Return the evaluated states at the model's points `at`, for kernels that use
+        `transport`."""
         target = self.problem.target
         states = np.zeros((len(at), target.state_size))
         points(states, target.dimension)[:] = at
-        moved = positions(states, self.problem, chart)
+        moved = positions(states, self.problem, transport)
         inside = (
-            standardised(self.problem, states, chart.evidence) if chart.evidence.size else states
+            standardised(self.problem, states, transport.evidence)
+            if transport.evidence.size
+            else states
         )
-        moved[:] = unchart(chart, points(inside, self.problem.continuous), moved)[0]
-        sampler = idle_sampler(self.problem, chart)
+        moved[:] = invert(transport, points(inside, self.problem.continuous), moved)[0]
+        sampler = idle_sampler(self.problem, transport)
         evaluate_states(sampler, states, NO_ROWS)
         if self.problem.bracketed:
             refine_states(sampler, states, MOST_REFINEMENTS, NARROW)
         self.charge(sampler.tally)
         return states
 
-    def recharted(self, states: np.ndarray, chart: Chart) -> np.ndarray:
-        return self.evaluate(points(states, self.problem.layout.size), chart)
+    def transported(self, states: np.ndarray, transport: Transport) -> np.ndarray:
+        return self.evaluate(points(states, self.problem.layout.size), transport)
 
     def with_model_gradients(self, states: np.ndarray) -> np.ndarray:
-        """Return copies of states from under a chart, with the model's own gradients."""
+        """Return copies of states from under a transport, with the model's own gradients."""
         states = states.copy()
         run_rows(self.problem.target.gradient, states, states)
         self.charge(len(states) * (np.arange(TALLY_SIZE) == EVALUATIONS))
@@ -147,24 +150,24 @@ def load_kernels(problem: Problem) -> None:
     """Compile the model and the kernels now, so that forked workers inherit them."""
     sampler, counts = idle_sampler(problem), np.empty(0, np.int64)
     evaluate_states(sampler, NO_ROWS, NO_ROWS)
-    unchart(IDENTITY, NO_ROWS, NO_ROWS)
+    invert(IDENTITY, NO_ROWS, NO_ROWS)
     run_rows(0, NO_ROWS, NO_ROWS)
     run_chain(sampler, 1, 0.0, NO_ROWS, NO_ROWS)
     run_lagged_pairs(sampler, NO_ROWS, 0, 1, 1, 1, NO_ROWS, counts, counts)
 
 
 def idle_sampler(
-    problem: Problem, chart: Chart = IDENTITY, rng: np.random.Generator | None = None
+    problem: Problem, transport: Transport = IDENTITY, rng: np.random.Generator | None = None
 ) -> Sampler:
     """Return a sampler with no moves, which serves to evaluate states."""
     unit = Gaussian.standard(problem.continuous)
-    sweep = Sweep.build([], problem.sites, [unit], chart=chart)
-    return Sampler(problem.target, sweep, np.random.default_rng(0) if rng is None else rng)
+    spec = KernelSpec.build([], problem.sites, [unit], transport=transport)
+    return Sampler(problem.target, spec, np.random.default_rng(0) if rng is None else rng)
 
 
 def _run_one(
     problem: Problem,
-    sweep: Sweep,
+    spec: KernelSpec,
     state: np.ndarray,
     rng: np.random.Generator,
     rows: int,
@@ -172,7 +175,7 @@ def _run_one(
     adaptation: float,
     with_sums: bool,
 ) -> Trace:
-    sampler = Sampler(problem.target, sweep, rng)
+    sampler = Sampler(problem.target, spec, rng)
     sampler.state()[:] = state
     states = np.empty((rows, len(state)))
     sums = np.zeros((rows * with_sums, problem.estimated + NOISE_TERMS * problem.continuous))

@@ -2,20 +2,20 @@
 
 import numpy as np
 
-from pymc_unbiased.core.chart import NONE
-from pymc_unbiased.core.sweep import (
+from pymc_unbiased.core.kernel_spec import (
     INDEPENDENCE,
     LABELS,
     MAX_STEPS,
     TRAJECTORY,
 )
 from pymc_unbiased.core.target import Problem, gradients, points, positions
-from pymc_unbiased.tuning import modes
-from pymc_unbiased.tuning.fit import fit_to_gradients, relative_width
+from pymc_unbiased.core.transport import NONE
+from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, relative_width
+from pymc_unbiased.tuning.fit.low_rank import fit_to_draws
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
-from pymc_unbiased.tuning.links import refit_links
-from pymc_unbiased.tuning.lowrank import fit_to_draws
 from pymc_unbiased.tuning.mixing import disagreement
+from pymc_unbiased.tuning.modes import search as modes
+from pymc_unbiased.tuning.modes.links import refit_links
 from pymc_unbiased.tuning.pilots import Pilots, Trace
 
 FIRST_ROUND, MOST_ROWS = 32, 256
@@ -31,10 +31,10 @@ def run_round(
     """Run the pilots with an adapting step, and refit the kernel to what they saw."""
     rows = min(iterations, MOST_ROWS)
     rate = min(0.5, 3 / np.sqrt(iterations))
-    sweep = kernel.sweep(adapting=True)
+    spec = kernel.spec(adapting=True)
     # An early fit may be so poor that a whole trajectory would take very many steps.
-    sweep.moves["most_steps"] = min(iterations // 2, MAX_STEPS)
-    trace = pilots.advance(sweep, states, rows, iterations // rows, adaptation=rate)
+    spec.moves["most_steps"] = min(iterations // 2, MAX_STEPS)
+    trace = pilots.advance(spec, states, rows, iterations // rows, adaptation=rate)
     return refit(pilots.problem, kernel, trace), trace
 
 
@@ -55,11 +55,11 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
         step = min(step, QUARTER_TURN / 2)
     kernel = kernel.but(step=max(step, 1e-3))
     rows = trace.settled_rows()
-    at, slopes = positions(rows, problem, kernel.chart), gradients(rows, problem)
+    at, grads = positions(rows, problem, kernel.transport), gradients(rows, problem)
     if len(kernel.sites):
         kernel, at = refit_links(kernel, at, rows)
     owner = modes.nearest(kernel.gaussians, at) if len(kernel.gaussians) > 1 else None
-    shares = disagreement(positions(states, problem, kernel.chart))
+    shares = disagreement(positions(states, problem, kernel.transport))
     effective = 2 * len(states) / max(float(shares.mean()), 2 / states.shape[1])
     gaussians = list(kernel.gaussians)
     for index, old in enumerate(kernel.gaussians):
@@ -67,7 +67,7 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
         if len(at[own]) < FEWEST_DRAWS:
             continue
         if kernel.main == TRAJECTORY:
-            gaussians[index] = fit_to_gradients(at[own], slopes[own], old)
+            gaussians[index] = fit_to_gradients(at[own], grads[own], old)
         else:
             gaussians[index] = fit_to_draws(at[own], old, effective * len(at[own]) / len(at))
     # A coordinate that is wider than its fit needs a longer trajectory to be crossed.
@@ -85,7 +85,7 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
 
 def _jump_rate(kernel: Kernel, acceptance: float) -> float:
     """Jump often where jumps work and the main move would linger in a long tail."""
-    lingers = kernel.main != TRAJECTORY or NONE in kernel.chart.layers["hub"]
+    lingers = kernel.main != TRAJECTORY or NONE in kernel.transport.layers["hub"]
     return 0.8 if lingers and acceptance > 0.35 else 0.2 if acceptance > 0.05 else 0.03
 
 

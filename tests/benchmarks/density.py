@@ -16,9 +16,9 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 
-from pymc_unbiased.core.jit import run_rows
-from pymc_unbiased.model import graphs
-from pymc_unbiased.model.compiler import Routine
+from pymc_unbiased.compiler import graphs
+from pymc_unbiased.compiler.routine import Routine
+from pymc_unbiased.core.jit.functions import run_rows
 from tests.benchmarks.models import FURTHER_MODELS, POSTERIORDB_MODELS
 
 BATCH = 200
@@ -72,7 +72,7 @@ def main():
     arguments = parser.parse_args()
     builders = {f.__name__: partial(f, arguments.root) for f in POSTERIORDB_MODELS}
     builders |= {f.__name__: f for f in FURTHER_MODELS}
-    times = "Stock, µs | Kernel, µs | Speed-up | Stock compile, s | Kernel compile, s"
+    times = "Stock, µs | FusedOp, µs | Speed-up | Stock compile, s | FusedOp compile, s"
     print(f"| Model | {times} | Difference |")
     for name in arguments.names or builders:
         compare(name, builders[name]())

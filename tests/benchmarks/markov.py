@@ -12,7 +12,7 @@ from scipy import optimize, sparse
 from scipy.sparse.linalg import eigs
 
 from pymc_unbiased import markov
-from pymc_unbiased.bounds.hypocoercive import SAMPLERS
+from pymc_unbiased.bounds.markov.hypocoercive import SAMPLERS
 from tests.benchmarks.efficiency import cpu_seconds
 from tests.bounds.markov import examples as ex
 from tests.bounds.markov import galerkin

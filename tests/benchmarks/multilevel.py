@@ -11,8 +11,8 @@ import sys
 import numpy as np
 
 import pymc_unbiased as pmu
-from tests.multilevel import hierarchies as cases
-from tests.multilevel.checks import QUIET, largest_error
+from tests.estimators.multilevel import hierarchies as cases
+from tests.estimators.multilevel.checks import QUIET, largest_error
 
 METHODS = ("lagged", "truncation")
 

@@ -8,9 +8,9 @@ import sys
 import numpy as np
 
 import pymc_unbiased as pmu
+from tests.estimators.multilevel import plateaus
+from tests.estimators.multilevel.checks import largest_error
 from tests.estimators.plateaus import PLATEAUS, RARE
-from tests.multilevel import plateaus
-from tests.multilevel.checks import largest_error
 
 
 def run(method, case, seed):

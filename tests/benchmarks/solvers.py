@@ -23,7 +23,7 @@ def dimension():
                 point = {"u": result.posterior["u"].values[0, -1]}
                 tracemalloc.start()
                 step.step(point)
-                peak = tracemalloc.get_traced_memory()[1] + sum(x.nbytes for x in step.sweep)
+                peak = tracemalloc.get_traced_memory()[1] + sum(x.nbytes for x in step.spec)
                 tracemalloc.stop()
                 started = time.process_time()
                 for _ in range(1000):

@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.special import logsumexp
 
-from pymc_unbiased.bounds.cumulants import cumulant_bound
+from pymc_unbiased.bounds.draws.pareto import exceedances, pareto_shape
+from pymc_unbiased.bounds.explicit.cumulants import cumulant_bound
 from pymc_unbiased.bounds.gibbs import divergence, tilt_to_mean, worst_tilt
-from pymc_unbiased.bounds.tails import exceedances, pareto_shape
 
 quick = settings(derandomize=True, deadline=None, max_examples=100)
 samples = st.lists(st.floats(-1e6, 1e6).map(lambda x: round(x, 6)), min_size=2, max_size=30).map(

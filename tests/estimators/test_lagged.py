@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from pymc_unbiased.estimators import controls, lagged
+from pymc_unbiased.estimators import lagged
+from pymc_unbiased.tuning import control_variates as controls
 from tests.exact_models import hierarchical, skewed
 
 FAR = {"rate": [12.0, 0.01, 15.0], "share": 0.97}

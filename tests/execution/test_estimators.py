@@ -18,8 +18,8 @@ import pymc_unbiased as pmu
 from pymc_unbiased.execution import checkpoint, dispatch, worker
 from pymc_unbiased.execution.cluster import QuietExecutor
 from pymc_unbiased.execution.run import Run
+from tests.estimators.multilevel import hierarchies
 from tests.execution.processes import after, interrupt, local_client
-from tests.multilevel import hierarchies
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 QUIET = {"random_seed": 1, "progressbar": False}

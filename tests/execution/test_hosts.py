@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 from IPython import display
 from rich import console
 
-from pymc_unbiased.core.jit import heed_interrupt
+from pymc_unbiased.core.jit.functions import heed_interrupt
 from pymc_unbiased.execution import progress
 from pymc_unbiased.execution.run import Run
 from tests.execution.processes import after, interrupt

@@ -13,9 +13,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pymc_unbiased as pmu
-from pymc_unbiased import estimation
+from pymc_unbiased.api import estimate as estimation
 from pymc_unbiased.estimators import lagged
-from pymc_unbiased.estimators.truncation import outlook
+from pymc_unbiased.estimators.truncation import level_forecast as outlook
 from pymc_unbiased.execution import checkpoint, run
 from tests.stored import calls
 from tests.stored.calls import CALLS, FOLDER, QUIET

@@ -5,11 +5,11 @@ import pymc as pm
 import pytest
 from scipy import stats
 
-from pymc_unbiased.core import sweep as moves
-from pymc_unbiased.core.chart import ELEMENT, IDENTITY, LAYER, NONE, Chart
-from pymc_unbiased.core.jit import entry
-from pymc_unbiased.core.sweep import Gaussian, Sweep, move
+from pymc_unbiased.core import kernel_spec as moves
+from pymc_unbiased.core.jit.functions import entry
+from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec, move
 from pymc_unbiased.core.target import LOWER, POINT, UPPER, points
+from pymc_unbiased.core.transport import ELEMENT, IDENTITY, LAYER, NONE, Transport
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.kernels.iteration import iterate
 from pymc_unbiased.kernels.sampler import Sampler, current
@@ -20,7 +20,7 @@ from pymc_unbiased.tuning.pilots import Pilots
 DRAWS, ITERATIONS = 10_000, 3
 SHARES = [0.5, 0.2, 0.3]
 LABELS, COUNTS = {"first": 0, "last": 6}, {"first": 6, "last": 8}
-CHART = Chart(
+TRANSPORT = Transport(
     np.array([(0, 1, NONE, NONE, 0.0), (1, 2, 0, 2, 0.3)], LAYER),
     np.array([(0, 0.4, 0, 0.8, 0.7, 0.1), (1, 0.2, 0.6, 0, 0, 0)], ELEMENT),
 )
@@ -75,18 +75,18 @@ def advance_each(sampler, pairs, chains):
             copy(current(sampler, chain), pair[chain])
 
 
-def advance(problem, row, first, second, chains, chart=IDENTITY, spoil=None):
+def advance(problem, row, first, second, chains, transport=IDENTITY, spoil=None):
     rotated = np.linalg.qr(np.arange(9.0).reshape(3, 3) ** 2)[0]
     gaussians = [
         Gaussian(np.array([0.3, 0, 0]), np.array([0.8, 1.5, 1]), rotated[:2], np.array([1.4, 0.7])),
         Gaussian.diagonal(np.array([-1.0, 0.2, 0.5]), np.array([1, 0.3, 1])),
     ]
-    sweep = Sweep.build([row], problem.sites, gaussians, [0.7, 0.3], chart, SHIFTS)
+    spec = KernelSpec.build([row], problem.sites, gaussians, [0.7, 0.3], transport, SHIFTS)
     pilots = Pilots(Run(problem))
-    pairs = np.stack([pilots.evaluate(at, chart) for at in (first, second)], axis=1)
+    pairs = np.stack([pilots.evaluate(at, transport) for at in (first, second)], axis=1)
     if spoil:
         spoil(pairs)
-    advance_each(Sampler(problem.target, sweep, np.random.default_rng(1)), pairs, chains)
+    advance_each(Sampler(problem.target, spec, np.random.default_rng(1)), pairs, chains)
     return points(pairs, problem.layout.size).transpose(1, 0, 2)
 
 
@@ -102,15 +102,15 @@ def distance(first, second):
     return abs(stats.ttest_ind(features(first), features(second)).statistic).max()
 
 
-CASES = [(name, IDENTITY) for name in MOVES] + [(name, CHART) for name in CONTINUOUS]
-IDS = [name + " in a chart" * len(chart.layers[:1]) for name, chart in CASES]
+CASES = [(name, IDENTITY) for name in MOVES] + [(name, TRANSPORT) for name in CONTINUOUS]
+IDS = [name + " in a chart" * len(transport.layers[:1]) for name, transport in CASES]
 
 
-@pytest.mark.parametrize(("name", "chart"), CASES, ids=IDS)
-def test_the_posterior_is_kept(problem, name, chart):
+@pytest.mark.parametrize(("name", "transport"), CASES, ids=IDS)
+def test_the_posterior_is_kept(problem, name, transport):
     rng = np.random.default_rng(0)
     start = exact_draws(rng)
-    moved, _ = advance(problem, MOVES[name], start, start, 1, chart)
+    moved, _ = advance(problem, MOVES[name], start, start, 1, transport)
     assert (moved != start).any(axis=1).mean() > 0.3
     assert distance(moved, exact_draws(rng)) < 4.5
 
@@ -125,13 +125,13 @@ def test_a_move_that_cheats_on_acceptance_fails_that_test(problem):
     assert distance(moved, exact_draws(rng)) > 4.5
 
 
-@pytest.mark.parametrize(("name", "chart"), CASES, ids=IDS)
-def test_each_coupled_chain_moves_as_it_would_alone(problem, name, chart):
+@pytest.mark.parametrize(("name", "transport"), CASES, ids=IDS)
+def test_each_coupled_chain_moves_as_it_would_alone(problem, name, transport):
     first = np.tile([0.5, 1.0, 0.3, 0, 1, 2, 0, 1, 2, 4, 2], (DRAWS, 1))
     second = np.tile([-0.4, -0.2, -0.6, 2, 0, 2, 1, 1, 0, 1, 3], (DRAWS, 1))
-    coupled = advance(problem, MOVES[name], first, second, 2, chart)
+    coupled = advance(problem, MOVES[name], first, second, 2, transport)
     for start, together in zip((first, second), coupled, strict=True):
-        alone, _ = advance(problem, MOVES[name], start, start, 1, chart)
+        alone, _ = advance(problem, MOVES[name], start, start, 1, transport)
         varies = alone.std(axis=0) > 1e-12
         np.testing.assert_allclose(together[:, ~varies], alone[:, ~varies], atol=1e-9)
         for power in (1, 2):
@@ -139,10 +139,10 @@ def test_each_coupled_chain_moves_as_it_would_alone(problem, name, chart):
             assert abs(found.statistic).max() < 4.5
 
 
-@pytest.mark.parametrize(("name", "chart"), CASES, ids=IDS)
-def test_chains_that_have_met_stay_together(problem, name, chart):
+@pytest.mark.parametrize(("name", "transport"), CASES, ids=IDS)
+def test_chains_that_have_met_stay_together(problem, name, transport):
     start = exact_draws(np.random.default_rng(0), 2000)
-    np.testing.assert_array_equal(*advance(problem, MOVES[name], start, start, 2, chart))
+    np.testing.assert_array_equal(*advance(problem, MOVES[name], start, start, 2, transport))
 
 
 @pytest.mark.parametrize("name", ["one step", "pcn", "walk", "independence"])
@@ -153,8 +153,10 @@ def test_single_steps_meet_exactly(problem, name):
     assert (first == second).all(axis=1).mean() > 0.4
 
 
-def test_a_state_holds_the_models_own_point_under_a_chart(problem):
+def test_a_state_holds_the_models_own_point_under_a_transport(problem):
     at = exact_draws(np.random.default_rng(0), 100)
-    plain, charted = (Pilots(Run(problem)).evaluate(at, chart) for chart in (IDENTITY, CHART))
-    np.testing.assert_allclose(charted[:, POINT : POINT + at.shape[1]], at, atol=1e-9)
-    np.testing.assert_allclose(charted[:, :3], plain[:, :3], atol=1e-7)
+    plain, transported = (
+        Pilots(Run(problem)).evaluate(at, transport) for transport in (IDENTITY, TRANSPORT)
+    )
+    np.testing.assert_allclose(transported[:, POINT : POINT + at.shape[1]], at, atol=1e-9)
+    np.testing.assert_allclose(transported[:, :3], plain[:, :3], atol=1e-7)

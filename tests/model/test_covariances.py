@@ -5,9 +5,9 @@ import numpy as np
 import pymc as pm
 import pytest
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.target import gradients, log_densities
 from pymc_unbiased.execution.run import Run
-from pymc_unbiased.model import graphs
 from pymc_unbiased.model.covariances import normal_terms
 from pymc_unbiased.model.reading import read_model
 from pymc_unbiased.tuning.pilots import Pilots

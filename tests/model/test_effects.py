@@ -8,16 +8,16 @@ import pytest
 from scipy.optimize import approx_fprime
 
 import pymc_unbiased as pmu
-from pymc_unbiased.core.chart import IDENTITY
-from pymc_unbiased.core.sweep import Gaussian
+from pymc_unbiased.compiler import graphs
+from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.target import LOG_JACOBIAN, gradients, log_densities, points, positions
+from pymc_unbiased.core.transport import IDENTITY
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.kernels.chains import evaluate_states
-from pymc_unbiased.model import graphs
 from pymc_unbiased.model.reading import read_model
-from pymc_unbiased.tuning.evidence import fit_evidence
-from pymc_unbiased.tuning.frames import standardised
 from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots, idle_sampler
+from pymc_unbiased.tuning.transport.frames import standardised
+from pymc_unbiased.tuning.transport.recentring import fit_evidence
 
 GROUP, WEIGHTS = np.array([0, 0, 1, 2, 2]), np.array([1.0, 2, 3, 4, 5])
 
@@ -111,13 +111,13 @@ def model_states(problem, count):
 
 
 def test_the_jacobian_and_the_gradient_match_differences(problem):
-    chart = IDENTITY._replace(evidence=np.random.default_rng(1).gamma(2, size=(2, 5)))
-    plain, sampler, size = model_states(problem, 1), idle_sampler(problem, chart), 7
-    inside = standardised(problem, plain, chart.evidence)
+    transport = IDENTITY._replace(evidence=np.random.default_rng(1).gamma(2, size=(2, 5)))
+    plain, sampler, size = model_states(problem, 1), idle_sampler(problem, transport), 7
+    inside = standardised(problem, plain, transport.evidence)
 
     def evaluated(position):
         states = np.zeros_like(plain)
-        positions(states, problem, chart)[:] = position
+        positions(states, problem, transport)[:] = position
         evaluate_states(sampler, states, NO_ROWS)
         return states[0]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pymc_unbiased as pmu
-from pymc_unbiased.bounds.total_variation import total_variation_bound
+from pymc_unbiased.bounds.draws.total_variation import total_variation_bound
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.report.result import build_result
 

@@ -62,5 +62,5 @@ def test_trajectories_are_right_where_the_gradient_is_nan(name, step):
 
 @pytest.mark.parametrize("step", [pmu.BouncyParticle, pmu.ZigZag])
 def test_thinning_names_the_variable_whose_gradient_is_nan(step):
-    with pytest.raises(pmu.ModelError, match="gradient in (a_logodds|b_log)__ is NaN"):
+    with pytest.raises(pmu.ModelError, match=r"gradient in (a_logodds|b_log)__ is NaN"):
         sample(CASES["power_of_zero"]().model, partial(step, hessian_bound=1e4))

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 
 import pymc_unbiased as pmu
 from pymc_unbiased.bounds.mixing import standard_error
-from pymc_unbiased.core.sweep import Gaussian
-from pymc_unbiased.tuning.particle import Particle
+from pymc_unbiased.core.kernel_spec import Gaussian
+from pymc_unbiased.kernels.particle_settings import Particle
 from tests.steps import skewed
 
 PARTICLES = [pmu.BouncyParticle, pmu.ZigZag]

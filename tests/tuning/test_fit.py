@@ -1,17 +1,17 @@
-"""The fitted Gaussian and the fitted chart, on draws whose law is known."""
+"""The fitted Gaussian and the fitted transport, on draws whose law is known."""
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pymc_unbiased.core.kernel_spec import TRAJECTORY, Gaussian, KernelSpec, move
 from pymc_unbiased.core.plan import from_arrays, to_arrays
-from pymc_unbiased.core.sweep import TRAJECTORY, Gaussian, Sweep, move
 from pymc_unbiased.core.target import SITE
 from pymc_unbiased.estimators.tails import tail_shapes
-from pymc_unbiased.tuning.fit import fit_to_gradients
-from pymc_unbiased.tuning.lowrank import fit_to_draws
-from pymc_unbiased.tuning.straighten import find_shears, find_warps, unchart
+from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
+from pymc_unbiased.tuning.fit.low_rank import fit_to_draws
+from pymc_unbiased.tuning.transport.reparameterise import find_shears, find_warps, invert
 
 quick = settings(derandomize=True, max_examples=30, deadline=None)
 
@@ -54,7 +54,7 @@ def test_draws_alone_give_the_covariance():
     np.testing.assert_allclose(whitened_spectrum(fitted, factor), 1, atol=0.03)
 
 
-def test_a_shear_straightens_a_funnel_about_its_moving_centre():
+def test_a_shear_reparameterises_a_funnel_about_its_moving_centre():
     rng = np.random.default_rng(0)
     mu, log_tau, z = rng.normal(0, 3, 800), rng.normal(0, 1.5, 800), rng.normal(size=(800, 6))
     pull = z * np.exp(-log_tau)[:, None]
@@ -62,18 +62,18 @@ def test_a_shear_straightens_a_funnel_about_its_moving_centre():
     to_log_tau = (z**2 - 1).sum(axis=1) - log_tau / 1.5**2
     slopes = np.column_stack([pull.sum(axis=1) - mu / 9, to_log_tau, -pull])
     variables = [np.array([0]), np.array([1]), np.arange(2, 8)]
-    chart = find_shears(at, slopes, fit_to_gradients(at, slopes, unit(8)), variables)
-    assert chart.layers[["hub", "pivot"]].tolist() == [(1, 0)]
-    np.testing.assert_allclose(chart.elements["power"], 1, atol=0.05)
+    transport = find_shears(at, slopes, fit_to_gradients(at, slopes, unit(8)), variables)
+    assert transport.layers[["hub", "pivot"]].tolist() == [(1, 0)]
+    np.testing.assert_allclose(transport.elements["power"], 1, atol=0.05)
 
 
 def test_only_long_tails_are_warped():
     rng = np.random.default_rng(0)
     at = np.column_stack([rng.normal(size=2000), np.log(rng.exponential(size=2000))])
     slopes = np.column_stack([-at[:, 0], 1 - np.exp(at[:, 1])])
-    chart = find_warps(at, slopes, np.full(2, 2000))
-    assert list(chart.elements["coordinate"]) == [1]
-    warped, pulled = unchart(chart, at, slopes)
+    transport = find_warps(at, slopes, np.full(2, 2000))
+    assert list(transport.elements["coordinate"]) == [1]
+    warped, pulled = invert(transport, at, slopes)
     assert warped[:, 1].var() * pulled[:, 1].var() < 0.8 * at[:, 1].var() * slopes[:, 1].var()
     # Stein's identity holds only if the gradient includes the warp's Jacobian.
     products = warped[:, 1] * pulled[:, 1]
@@ -94,8 +94,8 @@ def test_a_rare_lump_is_not_a_heavy_tail():
 
 @quick
 @given(step=st.floats(1e-9, 2), refinements=st.integers(0, 9))
-def test_a_sweep_survives_being_saved_as_plain_arrays(step, refinements):
+def test_a_spec_survives_being_saved_as_plain_arrays(step, refinements):
     row = move(TRAJECTORY, step=step, refinements=refinements)
-    sweep = Sweep.build([row], np.zeros(2, SITE), [unit(3)])
-    for before, after in zip(sweep, from_arrays(Sweep, to_arrays(sweep)), strict=True):
+    spec = KernelSpec.build([row], np.zeros(2, SITE), [unit(3)])
+    for before, after in zip(spec, from_arrays(KernelSpec, to_arrays(spec)), strict=True):
         np.testing.assert_array_equal(before, after, strict=True)

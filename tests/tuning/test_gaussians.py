@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pymc_unbiased.core.correlation import Correlation
-from pymc_unbiased.core.sweep import Gaussian
-from pymc_unbiased.tuning.following import with_prior, with_strength
-from pymc_unbiased.tuning.lowrank import fit_to_draws, reshaped
+from pymc_unbiased.core.kernel_spec import Gaussian
+from pymc_unbiased.tuning.fit.conditional import with_prior, with_strength
+from pymc_unbiased.tuning.fit.low_rank import fit_to_draws, reshaped
 
 each_case = given(st.integers(0, 10**6), st.integers(2, 7))
 quickly = settings(derandomize=True, max_examples=25, deadline=None)

@@ -12,7 +12,7 @@ import numpy as np
 
 from pymc_unbiased.core.hierarchy import Hierarchy
 from pymc_unbiased.estimators.multilevel.increments import Ladder, draw_increments
-from pymc_unbiased.estimators.multilevel.rungs import rung_below
+from pymc_unbiased.estimators.multilevel.tuned_levels import tuned_at_or_below
 from pymc_unbiased.execution.run import Arrays, Run, joined
 from pymc_unbiased.execution.seeds import stream
 
@@ -40,7 +40,7 @@ def choose_base(run: Run, ladder: Ladder, variance: np.ndarray, reached: int) ->
     roots, spent = [0.0], 0.0
 
     def total_cost(base: int) -> float:
-        sizing = rung_below(ladder.rungs, base).sizing
+        sizing = tuned_at_or_below(ladder.tuned_levels, base).sizing
         overhead = (fixed * sizing.cost + sizing.spent) * cost(base)
         if base and overhead > request.budget * cost(0) / 4:
             return math.inf

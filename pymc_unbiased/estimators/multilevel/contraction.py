@@ -3,17 +3,17 @@
 import numpy as np
 
 from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.kernel_spec import KernelSpec
 from pymc_unbiased.core.plan import Plan
-from pymc_unbiased.core.sweep import Sweep
+from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import POINT, Problem
 from pymc_unbiased.estimators.multilevel.increments import NO_SWAP
 from pymc_unbiased.estimators.planning import MEETING_PAIRS
-from pymc_unbiased.estimators.request import Request
 from pymc_unbiased.estimators.sizing import Sizing
-from pymc_unbiased.estimators.survey import Survey
 from pymc_unbiased.kernels.increments import run_top_and_bottom
 from pymc_unbiased.kernels.sampler import Sampler
 from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.survey import Survey
 
 # The first stage is twice as long as this share of pairs need to come within this many standard
 # deviations. Stragglers would otherwise give the increments heavy tails.
@@ -31,11 +31,11 @@ def plan_contraction(
     if burn_in is None:
         burn_in = 2 * _contraction_time(pilots, found, draws, starts, request.limit)
     length = request.length or max(16, 6 * burn_in)
-    plan = Plan(found.kernel.sweep(), found.controls, starts, burn_in, 1, length, request.limit, 1)
+    plan = Plan(found.kernel.spec(), found.controls, starts, burn_in, 1, length, request.limit, 1)
     return plan, Sizing.of(
         pilots,
         found,
-        ratios=np.array([found.slowness / length]),
+        ratios=np.array([found.autocorrelation_time / length]),
         meeting_time=burn_in,
         cost=found.cost * (burn_in + length),
         fewest=0,
@@ -46,7 +46,7 @@ def _contraction_time(
     pilots: Pilots, found: Survey, draws: np.ndarray, starts: np.ndarray, limit: int
 ) -> int:
     """Couple chains from the starts to chains from the posterior, until most are near."""
-    rng, sweep = pilots.rng(), found.kernel.sweep()
+    rng, spec = pilots.rng(), found.kernel.spec()
     pairs = np.stack([rng.choice(pool, MEETING_PAIRS) for pool in (draws, starts)], axis=1)
     spread = found.states.std(axis=(0, 1))
     point = slice(POINT, POINT + pilots.problem.layout.size)
@@ -54,7 +54,7 @@ def _contraction_time(
     while time < limit:
         steps = min(max(2, round((GROWTH - 1) * time)), limit - time)
         tasks = [(pair, steps, pilots.rng()) for pair in pairs]
-        ends = pilots.run.map(pilots.phase, _contract, tasks, common=(sweep,))
+        ends = pilots.run.map(pilots.phase, _contract, tasks, common=(spec,))
         pairs, time = np.array([pair for pair, _ in ends]), time + steps
         pilots.charge(np.sum([tally for _, tally in ends], axis=0))
         near = abs(pairs[:, 0] - pairs[:, 1])[:, point] <= NEAR * spread[point]
@@ -70,9 +70,9 @@ def _contraction_time(
 
 
 def _contract(
-    problem: Problem, sweep: Sweep, pair: np.ndarray, steps: int, rng: np.random.Generator
+    problem: Problem, spec: KernelSpec, pair: np.ndarray, steps: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    sampler = Sampler(problem.target, sweep, rng)
+    sampler = Sampler(problem.target, spec, rng)
     sampler.states[sampler.slot] = pair
     run_top_and_bottom(sampler, sampler, NO_SWAP, 0, True, steps, 0, np.empty(0))
     return sampler.states[sampler.slot], sampler.tally

@@ -8,15 +8,15 @@ import numpy as np
 
 from pymc_unbiased.core.errors import UnreliableEstimateError
 from pymc_unbiased.core.hierarchy import Hierarchy, at_level, embedding
+from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
-from pymc_unbiased.estimators.controls import split_sums
 from pymc_unbiased.estimators.lagged import run_block
-from pymc_unbiased.estimators.multilevel.rungs import Chains, Rung, rung_below
-from pymc_unbiased.estimators.request import Request
+from pymc_unbiased.estimators.multilevel.tuned_levels import Chains, TunedLevel, tuned_at_or_below
 from pymc_unbiased.execution.run import Arrays
 from pymc_unbiased.kernels.increments import Swap, run_lagged_swaps, run_top_and_bottom
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import EVALUATIONS, FAILURES
+from pymc_unbiased.tuning.control_variates import split_sums
 from pymc_unbiased.tuning.pilots import idle_sampler, load_kernels
 
 NO_SWAP = Swap(np.empty(0, np.int64), 1)
@@ -42,7 +42,7 @@ class Timing(NamedTuple):
 class Ladder(NamedTuple):
     """Everything that fixes the law of the increments."""
 
-    rungs: tuple[Rung, ...]  # the first is the base, which is estimated alone
+    tuned_levels: tuple[TunedLevel, ...]  # the first is the base, which is estimated alone
     finest_level: int | None
     method: str
     request: Request
@@ -50,12 +50,12 @@ class Ladder(NamedTuple):
 
     @property
     def base(self) -> int:
-        return self.rungs[0].level
+        return self.tuned_levels[0].level
 
     @property
     def declined(self) -> np.ndarray:
         """Why each quantity is declined at some tuned level; see `estimators.declined`."""
-        return np.max([rung.sizing.declined for rung in self.rungs], axis=0)
+        return np.max([tuned_level.sizing.declined for tuned_level in self.tuned_levels], axis=0)
 
     def levels(self, index: int) -> range:
         """Return the levels whose terms make up an increment."""
@@ -68,15 +68,21 @@ class Ladder(NamedTuple):
     def timing(self, level: int) -> Timing:
         """A swap costs two evaluations, so slow chains are offered one only now and then."""
         if level == self.base:
-            plan = self.rungs[0].plan
+            plan = self.tuned_levels[0].plan
             return Timing(1, plan.burn_in, plan.lag, plan.length)
-        rungs = [rung_below(self.rungs, each) for each in (level - 1, level)]
+        tuned_levels = [tuned_at_or_below(self.tuned_levels, each) for each in (level - 1, level)]
         asked = self.request
         is_tuned = asked.burn_in is None and asked.lag is None and asked.length is None
-        thin = max(1, round(min(x.sizing.plain_slowness for x in rungs) / 2)) if is_tuned else 1
-        burn_in = math.ceil(max(rung.plan.burn_in for rung in rungs) / thin)
+        thin = (
+            max(1, round(min(x.sizing.plain_autocorrelation_time for x in tuned_levels) / 2))
+            if is_tuned
+            else 1
+        )
+        burn_in = math.ceil(max(tuned_level.plan.burn_in for tuned_level in tuned_levels) / thin)
         # Short increments visit deep levels more often, which steadies the error bar.
-        length = asked.length or math.ceil(max(rung.plan.length for rung in rungs) / (2 * thin))
+        length = asked.length or math.ceil(
+            max(tuned_level.plan.length for tuned_level in tuned_levels) / (2 * thin)
+        )
         return Timing(thin, burn_in, asked.lag or max(length, burn_in), length)
 
     def increment_cost(self, index: int) -> float:
@@ -87,7 +93,7 @@ class Ladder(NamedTuple):
         timing, beyond = self.timing(self.base), self.base + index - self.levels(index)[-1]
         return (
             2**beyond
-            * self.rungs[0].iteration_cost
+            * self.tuned_levels[0].iteration_cost
             * sum(
                 (timing.skipped(self.base + index - level) + timing.length) * self.cost(level)
                 for level in self.levels(index)
@@ -109,7 +115,7 @@ def _draw_lagged(
 ) -> Arrays:
     """Draw unbiased gaps between the means of a level and the one before, by chains that meet."""
     if level == ladder.base:
-        plan = ladder.rungs[0].plan._replace(block_size=count, limit=ladder.request.limit)
+        plan = ladder.tuned_levels[0].plan._replace(block_size=count, limit=ladder.request.limit)
         with at_level(hierarchy, level):
             block = run_block(hierarchy.problem(level), plan, int(rng.integers(2**63)), "base", 0)
         failures = np.zeros(count, np.int64)
@@ -131,7 +137,8 @@ def _draw_lagged(
                 raise UnreliableEstimateError(
                     f"A pair of chains at level {level} did not meet within `max_meeting_time`="
                     f"{ladder.request.limit:,} iterations under the tuning of level "
-                    f"{pair.levels[0].rung.level}, and to drop it would bias the estimate. Check "
+                    f"{pair.levels[0].tuned_level.level}, and to drop it would bias the
+                    estimate. Check "
                     "that the levels converge, give new modes a non-centred prior, or raise "
                     "`max_meeting_time`.",
                     pair.levels[0].states,
@@ -184,7 +191,9 @@ class _Pair:
         self, hierarchy: Hierarchy, ladder: Ladder, level: int, count: int, rng: np.random.Generator
     ) -> None:
         numbers = [level, level - 1] if level > ladder.base else [level]
-        self.levels = [Chains(hierarchy, rung_below(ladder.rungs, n), n, rng) for n in numbers]
+        self.levels = [
+            Chains(hierarchy, tuned_at_or_below(ladder.tuned_levels, n), n, rng) for n in numbers
+        ]
         fine, coarse = self.levels[0], self.levels[-1]
         swap, noise_terms = NO_SWAP, NOISE_TERMS * fine.problem.continuous
         if level > ladder.base:
@@ -203,7 +212,7 @@ class _Pair:
         fine, spent = self.levels[0], np.diff(self._tallies, axis=0)
         values, terms = split_sums(self.sums, fine.problem.estimated)
         if len(self.levels) == 1:
-            values = values - fine.rung.plan.controls.noise(terms)
+            values = values - fine.tuned_level.plan.controls.noise(terms)
         return {
             "value": values,
             "cost": spent[..., EVALUATIONS] @ self._prices,

@@ -11,7 +11,7 @@ from pymc_unbiased.core.target import points
 from pymc_unbiased.core.truncated import Truncated
 from pymc_unbiased.estimators.multilevel.base import DEEPEST
 from pymc_unbiased.estimators.multilevel.increments import Ladder
-from pymc_unbiased.estimators.multilevel.rungs import Chains, Rung, rung_below
+from pymc_unbiased.estimators.multilevel.tuned_levels import Chains, TunedLevel, tuned_at_or_below
 from pymc_unbiased.estimators.truncation.moments import FEWEST_EVENTS
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import stream
@@ -39,12 +39,12 @@ def look_deeper(run: Run, ladder: Ladder, first: int, known: int, ahead: int = 0
     Only changes beyond the level `known` are reported.
     """
     finest = math.inf if ladder.finest_level is None else ladder.finest_level
-    rung = rung_below(ladder.rungs, max(first - 1, ladder.base))
-    variance, level = rung.sizing.variance, max(first - 1, ladder.base)
+    tuned_level = tuned_at_or_below(ladder.tuned_levels, max(first - 1, ladder.base))
+    variance, level = tuned_level.sizing.variance, max(first - 1, ladder.base)
     if known >= finest:
         return Plateau(None, np.zeros(len(variance)), 0.0)
-    seen = {level: _view(run, rung, level)}
-    may_be_flat = np.append(True, _may_depend_on_level(run.shared, rung))
+    seen = {level: _view(run, tuned_level, level)}
+    may_be_flat = np.append(True, _may_depend_on_level(run.shared, tuned_level))
     is_flat, end = np.zeros_like(may_be_flat), None
     while level < known or (
         (is_flat.any() or level < known + ahead)
@@ -52,7 +52,7 @@ def look_deeper(run: Run, ladder: Ladder, first: int, known: int, ahead: int = 0
         and ladder.cost(level + 1) <= ladder.cost(0) * (FAR if is_flat[0] else NEAR)
     ):
         try:
-            seen[level + 1] = _view(run, rung, level + 1)
+            seen[level + 1] = _view(run, tuned_level, level + 1)
         except ModelError:
             if is_flat[0]:
                 raise
@@ -85,17 +85,17 @@ def allow_for_plateaus(
     return truncated._replace(mcse=np.hypot(truncated.mcse, shift), attrs=attrs, refusal=refusal)
 
 
-def _view(run: Run, rung: Rung, level: int) -> np.ndarray:
+def _view(run: Run, tuned_level: TunedLevel, level: int) -> np.ndarray:
     """Return the log density ratio and then the quantities, at the same points on every level."""
     with at_level(run.shared, level), np.errstate(all="ignore"):
-        chains = Chains(run.shared, rung, level, stream(run.seed, "plateau"))
-        states, ratios = chains.lift_all(_points(rung))
+        chains = Chains(run.shared, tuned_level, level, stream(run.seed, "plateau"))
+        states, ratios = chains.lift_all(_points(tuned_level))
         values = quantities_at(chains.problem, states)[:, : chains.problem.estimated]
     return np.nan_to_num(np.column_stack([ratios, values]), nan=-1e50, posinf=1e50, neginf=-1e50)
 
 
-def _points(rung: Rung) -> np.ndarray:
-    return rung.draws[:: len(rung.draws) // POINTS]
+def _points(tuned_level: TunedLevel) -> np.ndarray:
+    return tuned_level.draws[:: len(tuned_level.draws) // POINTS]
 
 
 def _change(before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -110,11 +110,11 @@ def _differ(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return (abs(_change(before, after)) > OF_SPREAD * spread + OF_SIZE * abs(before)).any(axis=0)
 
 
-def _may_depend_on_level(levels: Any, rung: Rung) -> np.ndarray:
+def _may_depend_on_level(levels: Any, tuned_level: TunedLevel) -> np.ndarray:
     """Free variables, and copies of their elements, are the same at every level by definition."""
-    problem, names = levels.problem(rung.level), {rv.name for rv in levels.model(0).free_RVs}
-    values, slices = quantities_at(problem, _points(rung)), problem.quantities.slices
+    problem, names = levels.problem(tuned_level.level), {rv.name for rv in levels.model(0).free_RVs}
+    values, slices = quantities_at(problem, _points(tuned_level)), problem.quantities.slices
     free = [values[:, slices[name]] for name in names.intersection(slices)]
-    copied = np.hstack([points(_points(rung), problem.layout.size), *free])
+    copied = np.hstack([points(_points(tuned_level), problem.layout.size), *free])
     is_copy = np.isin(values[:, : problem.estimated], copied).all(axis=0)
-    return ~is_copy & (rung.sizing.declined == 0)
+    return ~is_copy & (tuned_level.sizing.declined == 0)

@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from pymc_unbiased.core.truncated import Truncated
 from pymc_unbiased.estimators.truncation.costs import checked_cost
 from pymc_unbiased.estimators.truncation.draws import Increments
-from pymc_unbiased.estimators.truncation.evidence import Evidence
 from pymc_unbiased.estimators.truncation.forecast import expected_cost
 from pymc_unbiased.estimators.truncation.laws import (
     NEVER,
@@ -18,13 +17,14 @@ from pymc_unbiased.estimators.truncation.laws import (
     law_rate,
     use_probabilities,
 )
-from pymc_unbiased.estimators.truncation.outlook import Outlook
+from pymc_unbiased.estimators.truncation.level_forecast import LevelForecast
+from pymc_unbiased.estimators.truncation.level_statistics import LevelStatistics
 from pymc_unbiased.estimators.truncation.pilot import Pilot, run_pilot
 from pymc_unbiased.estimators.truncation.rarity import judge_rarity, unseen_variance
 from pymc_unbiased.estimators.truncation.replicates import run_replicates
 from pymc_unbiased.estimators.truncation.resuming import check_inherited, saved_design
+from pymc_unbiased.estimators.truncation.settings import TruncationSettings
 from pymc_unbiased.estimators.truncation.sizing import size_for, within_limits
-from pymc_unbiased.estimators.truncation.tactics import Tactics
 from pymc_unbiased.estimators.truncation.tails import TailJudge
 from pymc_unbiased.execution.run import Arrays, Run
 
@@ -39,7 +39,7 @@ def truncate(
     run: Run,
     increments: Increments,
     cost: Callable[[int], float],
-    tactics: Tactics,
+    settings: TruncationSettings,
     *,
     scheme: str = "independent_sum",
     survival: np.ndarray | None = None,
@@ -65,13 +65,13 @@ def truncate(
         should not size the run), in either case within an expected cost that includes the pilot.
     """
     cost = functools.cache(functools.partial(checked_cost, cost))
-    pilot = run_pilot(run, increments, cost, tactics, scheme, survival, max_cost)
+    pilot = run_pilot(run, increments, cost, settings, scheme, survival, max_cost)
     if pilot.refusal is not None:
         return _refused(pilot, scheme, run.seed)
 
-    seen, finest = pilot.evidence, increments.finest_level
-    outlook = Outlook(seen, scheme, survival, finest, tactics)
-    design = saved_design(run, outlook, increments, cost, tactics, scheme, survival, scale)
+    seen, finest = pilot.statistics, increments.finest_level
+    level_forecast = LevelForecast(seen, scheme, survival, finest, settings)
+    design = saved_design(run, level_forecast, increments, cost, settings, scheme, survival, scale)
     survival = design.survival
     used = use_probabilities(survival, scheme)
     # A checkpoint's law may end before the levels that this pilot looked at.
@@ -79,21 +79,21 @@ def truncate(
     # Levels that no run will see must not price it, though a user's law may make them infinite.
     in_reach = used[: np.count_nonzero(survival > OUT_OF_REACH)]
     mean_cost = expected_cost(in_reach, seen.costs, seen.growth)
-    needed = replicates or size_for(outlook.expected.variance(used), target_mcse)
-    wanted = replicates or max(needed, tactics.fewest)
+    needed = replicates or size_for(level_forecast.expected.variance(used), target_mcse)
+    wanted = replicates or max(needed, settings.fewest)
     count = within_limits(wanted, max_cost - seen.cost, mean_cost, used, increments.layout.size)
 
-    covered = check_inherited(run, design, outlook.offsets, cost, pilot.draws)
+    covered = check_inherited(run, design, level_forecast.offsets, cost, pilot.draws)
     count = count if replicates else max(count, covered)
     sample = run_replicates(run, design, count, cost, pilot.draws)
-    final = Evidence(sample.draws, cost, increments)
-    values = sample.values(used, outlook.offsets)
+    final = LevelStatistics(sample.draws, cost, increments)
+    values = sample.values(used, level_forecast.offsets)
     # A run that happens to miss the deep levels has both a low estimate and a small spread.
-    share = 1 + VARIANCE_DOUBT / math.sqrt(count) if tactics.centre else MCSE_FLOOR**2
-    floor = share * outlook.given(final).variance(used, count)
+    share = 1 + VARIANCE_DOUBT / math.sqrt(count) if settings.centre else MCSE_FLOOR**2
+    floor = share * level_forecast.given(final).variance(used, count)
     variance = np.maximum(values.var(axis=0, ddof=1), floor) / count
 
-    judge = TailJudge(run, increments, tactics.tail_draws, tactics.tail_effort * final.cost)
+    judge = TailJudge(run, increments, settings.tail_draws, settings.tail_effort * final.cost)
     refusal = judge.refusal(final, used)
     mcse = np.sqrt(variance + unseen_variance(final, count * used) + judge.missed / count)
     if refusal is None and finest is None and final.deepest > seen.deepest:
@@ -112,13 +112,13 @@ def truncate(
     return Truncated(values, mcse, stats, table, final.seconds, attrs, refusal)
 
 
-def _table(evidence: Evidence, used: np.ndarray, visits: np.ndarray) -> Arrays:
-    count, mean, variance = evidence.moments[:3]
+def _table(statistics: LevelStatistics, used: np.ndarray, visits: np.ndarray) -> Arrays:
+    count, mean, variance = statistics.moments[:3]
     return {
-        "level": evidence.first_level + np.arange(len(count)),
+        "level": statistics.first_level + np.arange(len(count)),
         "mean": np.where(count[:, None] > 0, mean, np.nan),
         "variance": np.where(count[:, None] > 1, variance, np.nan),
-        "cost": evidence.costs,
+        "cost": statistics.costs,
         "probability": used[: len(count)],
         "visits": visits,
         "draws": count,
@@ -126,20 +126,20 @@ def _table(evidence: Evidence, used: np.ndarray, visits: np.ndarray) -> Arrays:
 
 
 def _attrs(
-    evidence: Evidence, scheme: str, seed: int, pilot_cost: float
+    statistics: LevelStatistics, scheme: str, seed: int, pilot_cost: float
 ) -> dict[str, int | float | str]:
     return {
         "scheme": scheme,
         "seed": seed,
         "pilot_cost": pilot_cost,
-        "shrink_rate": evidence.rate,
-        "shrink_rate_error": evidence.rate_error,
-        "cost_rate": evidence.growth,
+        "shrink_rate": statistics.rate,
+        "shrink_rate_error": statistics.rate_error,
+        "cost_rate": statistics.growth,
     }
 
 
 def _refused(pilot: Pilot, scheme: str, seed: int) -> Truncated:
-    seen, levels = pilot.evidence, len(pilot.draws)
+    seen, levels = pilot.statistics, len(pilot.draws)
     table = _table(seen, np.full(levels, np.nan), np.zeros(levels, int))
     none, attrs = np.empty((0, seen.layout.size)), _attrs(seen, scheme, seed, seen.cost)
     return Truncated(none, np.empty(0), {}, table, seen.seconds, attrs, pilot.refusal)

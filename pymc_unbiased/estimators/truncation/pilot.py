@@ -9,9 +9,14 @@ import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.estimators.truncation.draws import Increments, pilot_chunk
-from pymc_unbiased.estimators.truncation.evidence import MARGIN, REMEDIES, STANDARD_ERRORS, Evidence
+from pymc_unbiased.estimators.truncation.level_statistics import (
+    MARGIN,
+    REMEDIES,
+    STANDARD_ERRORS,
+    LevelStatistics,
+)
 from pymc_unbiased.estimators.truncation.moments import Moments
-from pymc_unbiased.estimators.truncation.tactics import FEWEST_TAIL_DRAWS, Tactics
+from pymc_unbiased.estimators.truncation.settings import FEWEST_TAIL_DRAWS, TruncationSettings
 from pymc_unbiased.estimators.truncation.tails import TailJudge
 from pymc_unbiased.execution.run import Arrays, Run, joined
 
@@ -36,7 +41,7 @@ OF_VARIATION, OF_SIZE = 1e-12, 1e-18
 
 class Pilot(NamedTuple):
     draws: list[Arrays]  # by level
-    evidence: Evidence
+    statistics: LevelStatistics
     refusal: str | None
     looked: float = 0.0  # the cost of further draws that showed nothing new
 
@@ -45,15 +50,15 @@ def run_pilot(
     run: Run,
     increments: Increments,
     cost: Callable[[int], float],
-    tactics: Tactics,
+    settings: TruncationSettings,
     scheme: str,
     survival: np.ndarray | None,
     max_cost: float,
 ) -> Pilot:
     """Add levels and draws until the rates are clear. `survival` is the user's law, if any."""
     # A law that follows the fitted rate needs it to be fairly precise.
-    needs_rate = survival is None and tactics.steepest == math.inf
-    first_draws = tactics.pilot_draws
+    needs_rate = survival is None and settings.steepest == math.inf
+    first_draws = settings.pilot_draws
     finest = increments.finest_level
     last = min(
         DEEPEST_BY_ROUND[-1] if finest is None else finest,
@@ -76,53 +81,58 @@ def run_pilot(
                 "levels converge. Raise it."
             )
         draws = _topped_up(run, increments, scheme, draws, counts, f"pilot {round_}")
-        evidence = Evidence(draws, cost, increments)
+        statistics = LevelStatistics(draws, cost, increments)
         proof = STANDARD_ERRORS if round_ < len(DEEPEST_BY_ROUND) - 1 else LAST_PROOF
-        pilot = Pilot(draws, evidence, _objection(evidence, survival, proof))
-        spent = evidence.cost
+        pilot = Pilot(draws, statistics, _objection(statistics, survival, proof))
+        spent = statistics.cost
         if len(draws) - 1 == finest:
             break
-        is_unsettled = evidence.is_slowing()
+        is_unsettled = statistics.is_slowing()
         is_rough = (
-            round_ == 0 and WELL_APART * evidence.rate_error > evidence.rate - evidence.growth
+            round_ == 0 and WELL_APART * statistics.rate_error > statistics.rate - statistics.growth
         )
         if pilot.refusal is None and not is_unsettled and not (is_rough and needs_rate):
             break
         # Increments may begin to shrink late, so even clear failure is given deeper rounds.
-        fails = evidence.rate_refusal(evidence.growth) is not None
-        if pilot.refusal and round_ >= (2 if fails else 3) and evidence.rate < _needed(evidence):
+        fails = statistics.rate_refusal(statistics.growth) is not None
+        if (
+            pilot.refusal
+            and round_ >= (2 if fails else 3)
+            and statistics.rate < _needed(statistics)
+        ):
             break
         fewest *= 1 if fails or is_unsettled else 2
-    if tactics.reach and (watched := evidence.may_hide_changes()).any():
-        reach = tactics.reach * first_draws
+    if settings.reach and (watched := statistics.may_hide_changes()).any():
+        reach = settings.reach * first_draws
         most = MOST_NUMBERS // increments.layout.size
         levels = itertools.takewhile(lambda n: cost(n) <= reach * cost(0), range(last + 1))
         paid_for = [int(reach * cost(0) / cost(level)) for level in levels]
         # Many draws find the rare events of early levels, and a few the end of a plateau.
         counts = [min(n, most, max(reach >> 2 * at, FEW)) for at, n in enumerate(paid_for)]
         deeper = _topped_up(run, increments, scheme, draws, counts, "look")
-        found = Evidence(deeper, cost, increments)
-        if _has_changed(evidence.moments, found.moments)[watched].any():
+        found = LevelStatistics(deeper, cost, increments)
+        if _has_changed(statistics.moments, found.moments)[watched].any():
             counts = [min(FEW * n, most, first_draws) for n in paid_for]
             draws = _topped_up(run, increments, scheme, deeper, counts, "after the look")
-            evidence = Evidence(draws, cost, increments)
+            statistics = LevelStatistics(draws, cost, increments)
             # Plateaus scatter about any rate, so one that passed need not be proved again.
-            proof = LAST_PROOF if pilot.refusal or evidence.rate_error == math.inf else 0
-            pilot = Pilot(draws, evidence, _objection(evidence, survival, proof))
+            proof = LAST_PROOF if pilot.refusal or statistics.rate_error == math.inf else 0
+            pilot = Pilot(draws, statistics, _objection(statistics, survival, proof))
         else:
-            pilot = pilot._replace(looked=found.cost - evidence.cost)
+            pilot = pilot._replace(looked=found.cost - statistics.cost)
     if finest is not None:  # A finite sum has finite variance and cost at any rates.
         return pilot._replace(refusal=None)
     if pilot.refusal is not None:
         tails = TailJudge(run, increments, FEWEST_TAIL_DRAWS, 0).refusal(
-            evidence, np.ones(len(draws))
+            statistics, np.ones(len(draws))
         )
         return pilot._replace(refusal=tails or pilot.refusal)
-    if survival is None and evidence.deepest > DEEPEST_BY_ROUND[2] and evidence.is_slowing():
+    if survival is None and statistics.deepest > DEEPEST_BY_ROUND[2] and statistics.is_slowing():
         return pilot._replace(
-            refusal=f"The increments shrink ever more slowly, at rate {evidence.rate:.2f} by level "
-            f"{evidence.first_level + evidence.deepest}, with cost growing at rate "
-            f"{evidence.growth:.2f}, so no geometric law gives a finite variance. Let each level "
+            refusal=f"The increments shrink ever more slowly, at rate {statistics.rate:.2f} by
+            level "
+            f"{statistics.first_level + statistics.deepest}, with cost growing at rate "
+            f"{statistics.growth:.2f}, so no geometric law gives a finite variance. Let each level "
             f"double the work of the last. {REMEDIES}"
         )
     return pilot
@@ -136,14 +146,16 @@ def _has_changed(before: Moments, after: Moments) -> np.ndarray:
     return is_new.any(axis=0)
 
 
-def _needed(evidence: Evidence) -> float:
-    return (1 + MARGIN) * evidence.growth + LEAST_RATE
+def _needed(statistics: LevelStatistics) -> float:
+    return (1 + MARGIN) * statistics.growth + LEAST_RATE
 
 
-def _objection(evidence: Evidence, survival: np.ndarray | None, proof: float) -> str | None:
+def _objection(
+    statistics: LevelStatistics, survival: np.ndarray | None, proof: float
+) -> str | None:
     if survival is None:
-        return evidence.rate_refusal(_needed(evidence), proof=proof)
-    return evidence.law_refusal(survival)
+        return statistics.rate_refusal(_needed(statistics), proof=proof)
+    return statistics.law_refusal(survival)
 
 
 def _topped_up(

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_unbiased.estimators.truncation.evidence import Evidence
+from pymc_unbiased.estimators.truncation.level_statistics import LevelStatistics
 from pymc_unbiased.estimators.truncation.moments import ratio
 
 # A level is rare if its variance rests on less than this share of its draws.
@@ -13,21 +13,21 @@ UNSEEN_EVENTS = 3
 FEWEST_SIZES = 8
 
 
-def unseen_variance(evidence: Evidence, visits: np.ndarray) -> np.ndarray:
+def unseen_variance(statistics: LevelStatistics, visits: np.ndarray) -> np.ndarray:
     """Return what a few more events at each rare level would add to the estimate's variance."""
-    moments = evidence.moments
+    moments = statistics.moments
     is_rare = moments.support < RARE * moments.draws[:, None]
     one_event = is_rare * ratio(moments.variance, moments.support)
     return UNSEEN_EVENTS * (1 / np.maximum(visits[: len(one_event)], 1)) @ one_event
 
 
-def judge_rarity(evidence: Evidence) -> tuple[np.ndarray, str | None]:
+def judge_rarity(statistics: LevelStatistics) -> tuple[np.ndarray, str | None]:
     """Return the least error bars of a random increment, and an objection if none would hold.
 
     An element that never varied may be a constant or a rare event. If others did vary, it is given
     the error bar of an unseen event as large as any value drawn, or NaN if it was always zero.
     """
-    values, moments = evidence.values, evidence.moments
+    values, moments = statistics.values, statistics.moments
     usual = [np.median(level[:101], axis=0) if len(level) else 0 for level in values]
     events = sum((level != at).sum(axis=0) for level, at in zip(values, usual, strict=True))
     is_count = np.all([(level % 1 == 0).all(axis=0) for level in values], axis=0)
@@ -40,7 +40,7 @@ def judge_rarity(evidence: Evidence) -> tuple[np.ndarray, str | None]:
     if not len(doubtful):
         return least, None
     return least, (
-        f"The increment of `{evidence.layout.label(int(doubtful[0]))}` left its usual value in "
+        f"The increment of `{statistics.layout.label(int(doubtful[0]))}` left its usual value in "
         f"{np.ravel(events)[doubtful[0]]} of {moments.draws.sum():,} draws, too rarely for an "
         "error bar. Use more `replicates`, or make its events likelier by importance sampling."
     )

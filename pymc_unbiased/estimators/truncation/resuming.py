@@ -7,13 +7,13 @@ import numpy as np
 from pymc_unbiased.core.errors import CheckpointError
 from pymc_unbiased.estimators.pooling import COMPARED, check_agreement
 from pymc_unbiased.estimators.truncation.draws import PHASE, Design, Increments, replicate_block
-from pymc_unbiased.estimators.truncation.evidence import Evidence
 from pymc_unbiased.estimators.truncation.laws import use_probabilities
+from pymc_unbiased.estimators.truncation.level_forecast import LevelForecast
+from pymc_unbiased.estimators.truncation.level_statistics import LevelStatistics
 from pymc_unbiased.estimators.truncation.moments import ratio
-from pymc_unbiased.estimators.truncation.outlook import Outlook
 from pymc_unbiased.estimators.truncation.plain import REPEATABLE, Increment
 from pymc_unbiased.estimators.truncation.replicates import run_replicates
-from pymc_unbiased.estimators.truncation.tactics import Tactics
+from pymc_unbiased.estimators.truncation.settings import TruncationSettings
 from pymc_unbiased.execution.checkpoint import BLOCKS, Checkpoint
 from pymc_unbiased.execution.run import Arrays, Run, joined
 
@@ -23,28 +23,28 @@ REPLAY_SECONDS, REPLAY_SHARE = 1.0, 0.02
 
 def saved_design(
     run: Run,
-    outlook: Outlook,
+    level_forecast: LevelForecast,
     increments: Increments,
     cost: Callable[[int], float],
-    tactics: Tactics,
+    settings: TruncationSettings,
     scheme: str,
     survival: np.ndarray | None,
     scale: np.ndarray | None,
 ) -> Design:
     """Return the design of the saved blocks, or else a new one. `outlook` takes its offsets."""
 
-    def weights(outlook: Outlook, best: np.ndarray | None = None) -> Arrays:
+    def weights(level_forecast: LevelForecast, best: np.ndarray | None = None) -> Arrays:
         return {
-            "survival": outlook.law(scale, best) if survival is None else survival,
-            "offsets": outlook.offsets,
-            "block_sizes": np.array(tactics.block_sizes),
+            "survival": level_forecast.law(scale, best) if survival is None else survival,
+            "offsets": level_forecast.offsets,
+            "block_sizes": np.array(settings.block_sizes),
             "first_level": np.array(increments.first_level),
         }
 
     def first_weights() -> Arrays:
         if run.inherited(PHASE):
             raise _unweighted()
-        return weights(outlook)
+        return weights(level_forecast)
 
     saved = run.remember("weights", first_weights)
     if "pilot level" in saved:  # Format 1 saved what the weights follow from.
@@ -52,14 +52,14 @@ def saved_design(
             raise _unweighted()
         pilot = {name[6:]: x for name, x in saved.items() if name.startswith("pilot ")}
         levels = [pilot["level"] == level for level in range(pilot["level"].max() + 1)]
-        seen = Evidence(
+        seen = LevelStatistics(
             [{k: x[rows] for k, x in pilot.items()} for rows in levels], cost, increments
         )
-        former = Outlook(seen, scheme, survival, increments.finest_level, tactics)
+        former = LevelForecast(seen, scheme, survival, increments.finest_level, settings)
         saved = run.replace("weights", weights(former, saved.get("survival")))
     if saved["first_level"] != increments.first_level:
         raise _unweighted()
-    outlook.offsets = saved["offsets"]
+    level_forecast.offsets = saved["offsets"]
     return Design(increments, scheme, saved["survival"], tuple(saved["block_sizes"].tolist()))
 
 
@@ -89,7 +89,7 @@ def replay(
     increments: Increments,
     scheme: str,
     survival: np.ndarray | None,
-    tactics: Tactics,
+    settings: TruncationSettings,
     saved: Checkpoint,
 ) -> str | None:
     """Draw saved blocks again, the most unusual first, since they took the rarest branches."""
@@ -98,7 +98,7 @@ def replay(
     weights = (saved.load("weights") or saved.load("law")).get(0, {})
     if (survival := weights.get("survival", survival)) is None:
         raise _unweighted()
-    smallest, largest = weights.get("block_sizes", tactics.block_sizes)
+    smallest, largest = weights.get("block_sizes", settings.block_sizes)
     design = Design(increments, scheme, survival, (smallest, largest))
     drawn = joined([{k: x[k] for k in ("value", "level", "seconds")} for x in blocks.values()])
     oddness, has_ties = np.zeros(len(drawn["level"])), False

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.estimators.truncation.moments import ratio
-from pymc_unbiased.estimators.truncation.tactics import FEWEST_REPLICATES
+from pymc_unbiased.estimators.truncation.settings import FEWEST_REPLICATES
 
 SIZE_MARGIN = 1.25
 MAX_NUMBERS_HELD = 300_000_000

@@ -13,9 +13,9 @@ import numpy as np
 
 from pymc_unbiased.estimators.tails import tail_shapes
 from pymc_unbiased.estimators.truncation.draws import Increments, draw_level
-from pymc_unbiased.estimators.truncation.evidence import STANDARD_ERRORS, Evidence
+from pymc_unbiased.estimators.truncation.level_statistics import STANDARD_ERRORS, LevelStatistics
 from pymc_unbiased.estimators.truncation.moments import ratio
-from pymc_unbiased.estimators.truncation.tactics import FEWEST_TAIL_DRAWS
+from pymc_unbiased.estimators.truncation.settings import FEWEST_TAIL_DRAWS
 from pymc_unbiased.execution.run import Arrays, Run
 from pymc_unbiased.execution.seeds import stream
 
@@ -41,17 +41,17 @@ class TailJudge:
         self._run, self._increments, self._fewest, self._budget = run, increments, fewest, budget
         self.spent, self.missed = 0.0, np.zeros(increments.layout.size)
 
-    def refusal(self, evidence: Evidence, used: np.ndarray) -> str | None:
+    def refusal(self, statistics: LevelStatistics, used: np.ndarray) -> str | None:
         """Object to a heavy tail, given the probability that each level is drawn."""
-        moments = evidence.moments
+        moments = statistics.moments
         shares = moments.variance / used[: len(moments.draws), None]
         matters = ratio(shares, shares.sum(axis=0)) > SHARE
         for level in np.flatnonzero(moments.draws >= self._fewest).tolist():
             (suspects,) = np.nonzero(matters[level] & (moments.support[level] < MANY_DRAWS))
-            if len(suspects) and (found := self._heaviest(evidence, level, suspects, used)):
+            if len(suspects) and (found := self._heaviest(statistics, level, suspects, used)):
                 return (
-                    f"The increment of `{evidence.layout.label(found[0])}` at level "
-                    f"{evidence.first_level + level} has tails too heavy for an error bar: their "
+                    f"The increment of `{statistics.layout.label(found[0])}` at level "
+                    f"{statistics.first_level + level} has tails too heavy for an error bar: their "
                     f"Pareto shape is {found[1]:.2f}, and from 0.5 the variance is infinite. "
                     "Estimate a bounded or logarithmic function of it instead or, if its large "
                     "values are merely rare, use more `replicates`."
@@ -59,14 +59,14 @@ class TailJudge:
         return None
 
     def _heaviest(
-        self, evidence: Evidence, level: int, suspects: np.ndarray, used: np.ndarray
+        self, statistics: LevelStatistics, level: int, suspects: np.ndarray, used: np.ndarray
     ) -> tuple[int, float] | None:
         """Double the draws until every suspect is cleared, or return the worst and its shape."""
-        values = evidence.values[level][:, suspects]
-        chunks, price = 0, CHUNK * evidence.costs[level]
+        values = statistics.values[level][:, suspects]
+        chunks, price = 0, CHUNK * statistics.costs[level]
         while True:
             shapes, scores = np.array([_heaviness(column) for column in values.T]).T
-            scores -= evidence.allowance - STANDARD_ERRORS
+            scores -= statistics.allowance - STANDARD_ERRORS
             order = np.argsort(-scores, kind="stable")[:MOST_SUSPECTS]
             wanted = math.ceil(min(len(values), DECISIVE_DRAWS - len(values)) / CHUNK)
             is_last = wanted <= 0 or self.spent + wanted * price > self._budget

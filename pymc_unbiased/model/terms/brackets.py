@@ -10,10 +10,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from pymc_unbiased.compiler import graphs
+from pymc_unbiased.compiler.callback import CallingOp
 from pymc_unbiased.core.checks import whole_number
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
-from pymc_unbiased.model import graphs
-from pymc_unbiased.model.terms.callback import CallingOp
 from pymc_unbiased.model.terms.function import (
     FLOAT,
     Place,

@@ -8,8 +8,8 @@ from pytensor.gradient import NullType
 from pytensor.graph import Apply
 from pytensor.tensor import TensorType
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.model import graphs
 from pymc_unbiased.model.terms.function import Place, real_array, unpack
 
 

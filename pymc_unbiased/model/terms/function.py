@@ -7,9 +7,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.checks import as_reals
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
-from pymc_unbiased.model import graphs
 
 type Shape = tuple[int, ...]
 

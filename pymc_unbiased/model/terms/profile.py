@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from pytensor.graph import Variable
 
-from pymc_unbiased.model import graphs
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.model.terms.records import Entry, Records
 from pymc_unbiased.model.terms.refinement import INPUTS, KEEP, SOLVED, TRY
 

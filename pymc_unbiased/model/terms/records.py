@@ -11,9 +11,9 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 
+from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.target import LEVEL
-from pymc_unbiased.model import graphs
 from pymc_unbiased.model.terms.brackets import BracketTerm
 from pymc_unbiased.model.terms.foreign import ForeignTerm, is_black_box
 from pymc_unbiased.model.terms.function import Place

@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import grad_not_implemented
 from pytensor.graph import Apply, Variable
 
-from pymc_unbiased.model.terms.callback import Callback, CallingOp, call_python, compiled
+from pymc_unbiased.compiler.callback import Callback, CallingOp, call_python, compiled
 from pymc_unbiased.model.terms.function import Place, Shape, places, unpack
 
 # SOLVED is the number of levels solved, so 0 for an empty record. WIDTH is the bracket's when it

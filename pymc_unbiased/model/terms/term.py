@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Variable
 
-from pymc_unbiased.model.terms.callback import Callback, CallingOp, call_python, compiled
+from pymc_unbiased.compiler.callback import Callback, CallingOp, call_python, compiled
 from pymc_unbiased.model.terms.function import Place, Shape, UserFunction, places, unpack
 
 # A vector, and where the arguments and the results lie in it.

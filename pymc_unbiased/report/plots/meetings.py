@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.bounds.total_variation import total_variation_bound
+from pymc_unbiased.bounds.draws.total_variation import total_variation_bound
 from pymc_unbiased.core.checks import positive_number
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import node

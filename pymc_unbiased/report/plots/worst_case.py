@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from pymc_unbiased.bounds.draws.means import mean_bounds
 from pymc_unbiased.bounds.gibbs import worst_tilt
-from pymc_unbiased.bounds.means import mean_bounds
 from pymc_unbiased.core.checks import non_negative_number, one_of
 from pymc_unbiased.report.draws import (
     Names,

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from pymc_unbiased import markov
-from pymc_unbiased.bounds.hypocoercive import SAMPLERS
+from pymc_unbiased.bounds.markov.hypocoercive import SAMPLERS
 from tests.bounds.markov import galerkin
 from tests.bounds.markov.examples import promised_log_moment
 from tests.bounds.markov.simulate import sign_averages

@@ -1,0 +1,1 @@
+"""Bounds that are estimated from draws."""

@@ -1,0 +1,60 @@
+"""Bounds on a quantile, from draws."""
+
+import math
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit, log_expit, logit
+
+from pymc_unbiased.bounds.draws.means import constant_side
+from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side
+from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, MIN_INDEPENDENT_DRAWS
+from pymc_unbiased.bounds.gibbs import LARGEST_EXPONENT
+from pymc_unbiased.bounds.mixing import autocorrelation_time
+
+_MIN_BEYOND = 10
+_MIN_INDEPENDENT_BEYOND = 4
+
+
+def quantile_bounds(quantity: Quantity, kl: float, prob: float) -> Bounds:
+    """The sharp range of the quantile at `prob`."""
+    return Bounds(
+        float(np.quantile(quantity.values, prob)),
+        _upper_quantile(quantity.mirror, kl, 1 - prob).negated(),
+        _upper_quantile(quantity, kl, prob),
+    )
+
+
+def _mass_above(prob: float, kl: float) -> float:
+    """The least baseline mass that the budget can inflate to ``1 - prob``."""
+    start = logit(prob)
+
+    def overspend(odds: float) -> float:
+        below, above = log_expit(start) - log_expit(odds), log_expit(-start) - log_expit(-odds)
+        return prob * below + (1 - prob) * above - kl
+
+    if overspend(LARGEST_EXPONENT) <= 0:
+        return 0.0
+    return float(expit(-brentq(overspend, start, LARGEST_EXPONENT)))
+
+
+def _upper_quantile(quantity: Quantity, kl: float, prob: float) -> Side:
+    values, count = quantity.values, quantity.values.size
+    if quantity.is_constant and kl > 0:
+        return constant_side(quantity, quantity.top, quantity.high)
+    above = _mass_above(prob, kl)
+    value = float(np.quantile(values, 1 - above))
+    time = max(autocorrelation_time(1.0 * (quantity.draws >= value)), 1.0)
+    spread = math.sqrt(above * (1 - above) * time / count)
+    low, high = np.quantile(values, np.clip([1 - above - spread, 1 - above + spread], 0, 1))
+    outer = min(above, 1 - above)
+    side = Side(value, float(high - low) / 2, ess=count * outer / time)
+    if kl == 0:
+        return side
+    if count < MIN_INDEPENDENT_DRAWS * quantity.time:
+        return side.refused(quantity.high, FEW_DRAWS, MIN_INDEPENDENT_DRAWS * quantity.time)
+    needed = max(_MIN_BEYOND, _MIN_INDEPENDENT_BEYOND * time) / max(outer, 1e-300)
+    if needed > count:
+        reason = f"it lies in the baseline's outer {outer:.1e}, where there are too few draws"
+        return side.refused(quantity.high, reason, needed)
+    return side

@@ -1,0 +1,152 @@
+"""One scalar quantity's draws, and the form of a bound on it."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.bounds.draws.pareto import exceedances, pareto_shape, tail_size, top_shape
+from pymc_unbiased.bounds.mixing import autocorrelation_time
+
+# This many independent draws on the largest value mark it as the edge of the support.
+_EDGE_DRAWS = 25
+
+
+class Side(NamedTuple):
+    """One side of a bound, with the evidence for it. Figures that do not apply are NaN."""
+
+    value: float
+    mcse: float = math.nan
+    reliable: bool = True
+    ess: float = math.nan
+    tail_shape: float = math.nan
+    weight_shape: float = math.nan
+    draws_needed: float = math.nan
+    reason: str = ""
+
+    def negated(self) -> "Side":
+        return self._replace(value=0.0 - self.value)
+
+    def refused(self, edge: float, reason: str, draws_needed: float = math.nan) -> "Side":
+        """Fall back on `edge`, which holds whatever the draws have missed."""
+        if math.isfinite(draws_needed):
+            draws_needed = float(f"{draws_needed * 1.05:.2g}")
+            shown = f"{draws_needed:,.0f}" if draws_needed < 1e9 else f"{draws_needed:.1e}"
+            reason += f"; it needs {shown} draws or more"
+        return self._replace(
+            value=edge, mcse=math.nan, reliable=False, draws_needed=draws_needed, reason=reason
+        )
+
+
+class Bounds(NamedTuple):
+    """A statistic under the baseline, and its range within one budget."""
+
+    estimate: float
+    lower: Side
+    upper: Side
+
+
+def widening(found: Sequence[Bounds], budgets: Sequence[float]) -> list[Bounds]:
+    """Carry a side that one budget could not support on to every larger budget."""
+    ordered, result = np.argsort(budgets), list(found)
+    for smaller, larger in itertools.pairwise(ordered):
+        (_, low, high), (estimate, lower, upper) = result[smaller], result[larger]
+        result[larger] = Bounds(
+            estimate,
+            low if not low.reliable and low.value < lower.value else lower,
+            high if not high.reliable and high.value > upper.value else upper,
+        )
+    return result
+
+
+@dataclass
+class Quantity:
+    """Finite draws shaped (chain, draw), and what else is known of them.
+
+    `unbiased` is a better estimate of the mean, with its standard error. `mixing` gives the
+    autocorrelation time to assume if the draws never vary.
+    """
+
+    draws: np.ndarray
+    low: float = -math.inf
+    high: float = math.inf
+    is_event: bool = False
+    unbiased: tuple[float, float] | None = None
+    mixing: Callable[[], float] = field(default=lambda: 1.0)
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self.draws.ravel()
+
+    @cached_property
+    def top(self) -> float:
+        return float(self.values.max())
+
+    @cached_property
+    def is_constant(self) -> bool:
+        return self.top == self.values.min()
+
+    @cached_property
+    def draws_mean(self) -> float:
+        return self.top if self.is_constant else float(self.values.mean())
+
+    @cached_property
+    def sd(self) -> float:
+        unit = float(np.ptp(self.values)) or 1.0
+        return unit * float(((self.values - self.draws_mean) / unit).std())
+
+    @cached_property
+    def standardised(self) -> np.ndarray:
+        return (self.values - self.draws_mean) / self.sd
+
+    @cached_property
+    def mean(self) -> float:
+        """The best estimate of the mean, kept inside the support."""
+        best = self.unbiased[0] if self.unbiased else self.draws_mean
+        return min(max(best, self.low), self.high)
+
+    @cached_property
+    def time(self) -> float:
+        """Draws per independent draw; antithetic chains earn no credit in the tails."""
+        return self.mixing() if self.is_constant else max(autocorrelation_time(self.draws), 1.0)
+
+    @cached_property
+    def excess(self) -> np.ndarray:
+        return exceedances(self.values, tail_size(self.values.size, self.time))
+
+    @cached_property
+    def tail_shape(self) -> float:
+        return pareto_shape(self.excess)
+
+    @cached_property
+    def shoulder_shape(self) -> float:
+        """The shape of the top fifth, which is steadier but says less about the far tail."""
+        return top_shape(self.values, self.values.size // 5)
+
+    @cached_property
+    def end_shapes(self) -> tuple[float, float]:
+        """The shapes of the lower and upper ends, each twice as long as a tail."""
+        size = 2 * tail_size(self.values.size)
+        return top_shape(-self.values, size), top_shape(self.values, size)
+
+    @cached_property
+    def piles_up_at_top(self) -> bool:
+        return bool(np.sum(self.values == self.top) >= _EDGE_DRAWS * self.time)
+
+    @cached_property
+    def mirror(self) -> "Quantity":
+        """The negated quantity, whose upper side is this one's lower side."""
+        unbiased = self.unbiased and (-self.unbiased[0], self.unbiased[1])
+        mirror = replace(self, draws=-self.draws, low=-self.high, high=-self.low, unbiased=unbiased)
+        mirror.time = self.time
+        return mirror
+
+    def derived(
+        self, values: np.ndarray, low: float = -math.inf, high: float = math.inf
+    ) -> "Quantity":
+        """A function of the same draws."""
+        return Quantity(values.reshape(self.draws.shape), low, high)

@@ -1,0 +1,1 @@
+"""From a PyTensor graph to checked machine code, behind the type `Routine`."""

@@ -1,0 +1,1 @@
+"""From dispersed starts to the posterior's modes."""

@@ -1,0 +1,82 @@
+"""Look down the neck of each funnel for a mode in which the effects ignore their data.
+
+A heavy-tailed likelihood allows one: a group is an outlier, and the scale is small. In the model's
+own coordinates no valley shows it, so it is sought once the effects have been recentred.
+"""
+
+import numpy as np
+
+from pymc_unbiased.core.kernel_spec import Gaussian
+from pymc_unbiased.core.target import (
+    LOG_JACOBIAN,
+    Problem,
+    gradients,
+    log_densities,
+    points,
+    positions,
+)
+from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
+from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.modes import search as modes
+from pymc_unbiased.tuning.modes.separation import negligible
+from pymc_unbiased.tuning.pilots import Pilots, Trace
+from pymc_unbiased.tuning.transport.frames import frames_at
+from pymc_unbiased.tuning.transport.reparameterise import LARGEST_HUB_VARIABLE
+
+MOST_HUBS, ITERATIONS = 4, 48
+# Each scale is shrunk by these numbers of e-folds.
+DEPTHS = np.linspace(1, 3, 8)
+# A coordinate sets a scale if the scale's log follows it at least this steeply.
+LEAST_SLOPE, NUDGE = 0.25, 1e-3
+
+
+def add_neck_mode(pilots: Pilots, kernel: Kernel, trace: Trace) -> tuple[Kernel, np.ndarray] | None:
+    """Return the kernel with a Gaussian for such a mode and pilots in both, if there is one."""
+    problem, transport, (main,) = pilots.problem, kernel.transport, kernel.gaussians
+    starts = pilots.evaluate(_shrunk(problem, trace.last[0], pilots.rng()), transport)
+    starts = starts[np.isfinite(log_densities(starts))]
+    if not len(starts):
+        return None
+    runs = pilots.advance(kernel.but(jumps=0.0).spec(), starts, ITERATIONS).states
+    settled = trace.settled_rows()
+    runs, bulk = runs[:, ITERATIONS // 3 :], positions(settled, problem, transport)
+    # A chain that cannot move at all is in stiff ground, which says nothing of any mass.
+    runs = runs[(np.diff(log_densities(runs)) != 0).mean(axis=1) > 0.25]
+    runs = runs[[not modes.overlap(bulk, positions(run, problem, transport), main) for run in runs]]
+    if not len(runs):
+        return None
+    rows = np.concatenate(runs)
+    other = fit_to_gradients(positions(rows, problem, transport), gradients(rows, problem), main)
+    masses = np.array([_log_mass(settled, main), _log_mass(rows, other)])
+    if negligible(problem, masses)[1]:
+        return None
+    both = kernel.but(gaussians=(main, other), weights=modes.proposal_weights(masses), jumps=1.0)
+    return both, np.vstack([trace.last, runs[:, -1]])
+
+
+def _log_mass(rows: np.ndarray, gaussian: Gaussian) -> float:
+    return float(np.mean(log_densities(rows) + rows[:, LOG_JACOBIAN])) + gaussian.log_volume
+
+
+def _shrunk(problem: Problem, state: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Return points at which one scale is smaller, and its effects are drawn from their prior."""
+    places, size = np.concatenate(problem.effects), problem.layout.size
+    small = [x.name for x in problem.layout if x.size <= LARGEST_HUB_VARIABLE]
+    hubs = np.setdiff1d(problem.layout.indices(small), places)
+    hubs = hubs[hubs < problem.continuous]
+    nudged = np.tile(state, (len(hubs) + 1, 1))
+    points(nudged, size)[np.arange(len(hubs)), hubs] += NUDGE
+    frame = frames_at(problem, nudged)
+    reach = np.log(abs(frame.scale * frame.factor))
+    slopes = np.nan_to_num((reach[:-1] - reach[-1]) / NUDGE, posinf=0.0, neginf=0.0)
+    follows, found = abs(slopes) > LEAST_SLOPE, [np.empty((0, size))]
+    for row in np.argsort(-follows.sum(axis=1), kind="stable")[:MOST_HUBS]:
+        if (own := follows[row]).any():
+            states = np.tile(state, (len(DEPTHS), 1))
+            at, slope = points(states, size), slopes[row, own]
+            at[:, hubs[row]] -= DEPTHS * np.sign(np.median(slope)) / np.median(abs(slope))
+            frame = frames_at(problem, states)
+            drawn = frame.location + frame.scale * rng.standard_normal(frame.scale.shape)
+            at[:, places[own]] = drawn[:, own]
+            found.append(at)
+    return np.vstack(found)

@@ -1,0 +1,108 @@
+"""Bring dispersed starts to the posterior's bulk, each with a Gaussian fit of its own."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.kernel_spec import RANDOM_WALK, TRAJECTORY, Gaussian, KernelSpec, move
+from pymc_unbiased.core.target import POINT, Problem, gradients, log_densities, points
+from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
+from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.pilots import Pilots
+
+STEPS, WINDOW, DENSE = 3, 12, 40
+# Climbing ends after PATIENT windows if half the pilots have arrived, and after LONGEST anyway.
+PATIENT, LONGEST = 12, 40
+
+
+class LocalFit(NamedTuple):
+    """One pilot at the end of its climb."""
+
+    states: np.ndarray  # of its last window
+    gaussian: Gaussian
+
+    @property
+    def logp(self) -> float:
+        return float(log_densities(self.states[len(self.states) // 2 :]).mean())
+
+    @property
+    def log_mass(self) -> float:
+        """A rough log posterior mass of its surroundings, up to a constant."""
+        return self.logp + self.gaussian.log_volume
+
+
+def optimise(
+    pilots: Pilots, kernel: Kernel, starts: np.ndarray, earlier: Sequence[LocalFit] = ()
+) -> list[LocalFit]:
+    """Return the pilots, new or `earlier`, in regions whose mass could matter, the best first."""
+    problem = pilots.problem
+    size, count = problem.continuous, len(starts)
+    rows = WINDOW + (size if size <= DENSE else 0)
+    discrete = kernel.discrete_moves()
+
+    def spec(gaussian: Gaussian, step: float) -> KernelSpec:
+        wander = move(RANDOM_WALK, 0.3, step=0.1, jitter=4.0)
+        ascent = move(TRAJECTORY, step=step, angle=STEPS * step, jitter=0.5, goal=0.6, optimises=1)
+        return KernelSpec.build(discrete + [wander, ascent] * (size > 0), kernel.sites, [gaussian])
+
+    # A vanishing step reads the gradient, which gives each coordinate's first scale.
+    first = pilots.advance(spec(kernel.gaussians[0], 1e-30), starts, 1)
+    grads = abs(gradients(first.last, problem))
+    # A gradient near zero may only mean that the start is near a mode.
+    widest = 10 * (1 + abs(points(starts, size)))
+    scales = np.where(grads > 0, grads**-0.5, 1.0).clip(1e-12, widest)
+    local_fits = [
+        LocalFit(states, Gaussian.diagonal(points(states[-1], size), scale))
+        for states, scale in zip(first.states, scales, strict=True)
+    ]
+    steps, calm = np.full(count, 0.3), np.zeros(count, int)
+    for window in range(LONGEST):
+        (active,) = np.nonzero(calm < 2)
+        if not len(active) or (window >= PATIENT and len(active) <= count / 2):
+            break
+        sweeps = [spec(local_fits[i].gaussian, steps[i]) for i in active]
+        before = np.array([local_fits[i].states[-1] for i in active])
+        trace = pilots.advance(sweeps, before, rows, adaptation=1.5)
+        rises = log_densities(trace.last) - log_densities(before)
+        ends = trace.moves["step"][:, -1]
+        for i, states, rise, step in zip(active, trace.states, rises, ends, strict=True):
+            old = gaussian = local_fits[i].gaussian
+            moved = np.any(points(states[0], size) != points(states[-1], size))
+            # A pilot that stood still would be fitted to rounding error, ever wider.
+            if moved:
+                at, grad = points(states, size), gradients(states, problem)
+                gaussian = fit_to_gradients(at, grad, old, settled=False)
+            steps[i] = min(max(step, 0.05), 0.7) if moved else step
+            rescaled = abs(np.log(gaussian.spread / old.spread)).max(initial=0) > 3
+            arrived = rise < 3 + 2 * np.sqrt(problem.layout.size) and not rescaled
+            calm[i] = calm[i] + 1 if arrived and (moved or not size) else 0
+            local_fits[i] = LocalFit(states, gaussian)
+    return contenders([*earlier, *local_fits], problem)
+
+
+def contenders(local_fits: list[LocalFit], problem: Problem) -> list[LocalFit]:
+    """Drop a pilot only if another beats it by far, both in density and in mass."""
+    margin = 15 + 5 * np.sqrt(problem.layout.size)
+    scores = np.array([(local_fit.logp, local_fit.log_mass) for local_fit in local_fits])
+    beaten = (scores[:, None] + margin < scores).all(axis=2).any(axis=1)
+    kept = [local_fits[i] for i in np.argsort(-scores[:, 1], kind="stable") if not beaten[i]]
+    return _on_one_turn(kept, problem.angles) if len(problem.angles) else kept
+
+
+def _on_one_turn(local_fits: list[LocalFit], angles: np.ndarray) -> list[LocalFit]:
+    """Shift each pilot by whole turns, so that every circle is cut in the widest gap between."""
+    centers = np.array([local_fit.gaussian.center[angles] for local_fit in local_fits])
+    around = np.sort(centers % math.tau, axis=0)
+    gaps = np.diff(around, axis=0, append=around[:1] + math.tau)
+    cut = np.take_along_axis(around + gaps / 2, gaps.argmax(axis=0)[None], axis=0)[0]
+    shifted = []
+    for (states, gaussian), own in zip(local_fits, centers, strict=True):
+        states, center = states.copy(), gaussian.center.copy()
+        center[angles] = middle = cut + (own - cut) % math.tau
+        states[:, POINT + angles] += math.tau * np.rint(
+            (middle - states[:, POINT + angles]) / math.tau
+        )
+        shifted.append(LocalFit(states, gaussian._replace(center=center)))
+    return shifted

@@ -1,0 +1,47 @@
+"""Settle a kernel's trajectory by trial, and survey it."""
+
+import numpy as np
+
+from pymc_unbiased.core.request import Request
+from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.survey import CHAINS, Survey, economise, search, survey
+from pymc_unbiased.tuning.transport.frames import check_resolution
+
+# Rows of each chain in a survey: the fewest, at a first glimpse, in a trial of a kernel, and the
+# most. The numbers that a chain holds are limited too.
+FEWEST_ROWS, GLIMPSE_ROWS, TRIAL_ROWS, MOST_ROWS, MOST_HELD = 32, 128, 400, 1000, 2_500_000
+# Slow chains are thinned to about this many draws for each effective one.
+DRAWS_PER_EFFECTIVE = 5
+# Other kernels are tried if the run will cost this many times as much as one trial.
+WORTH_A_SEARCH = 12
+GLIMPSE_SHARE, SURVEY_SHARE = 0.05, 0.2
+LEAST_RUN, COSTLY_PLENTY = 1536, 3
+
+
+def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: Request) -> Survey:
+    """Settle the kernel, and survey it at enough length to serve as the posterior draws."""
+    problem = pilots.problem
+    most = max(100, MOST_HELD // (problem.quantities.size + problem.target.state_size))
+    affordable = GLIMPSE_SHARE * pilots.left / (CHAINS * kernel.steps)
+    rows = int(np.clip(affordable, FEWEST_ROWS, min(GLIMPSE_ROWS, most)))
+    found = survey(pilots, kernel, states[:: max(1, len(states) // CHAINS)], rows, 1)
+
+    affordable = SURVEY_SHARE * pilots.left / (CHAINS * found.cost)
+    wanted = min(max(request.draws, TRIAL_ROWS), MOST_ROWS, most)
+    rows = int(max(min(wanted, affordable), FEWEST_ROWS))
+    thin = int(
+        max(
+            1, min(round(found.plain_autocorrelation_time / DRAWS_PER_EFFECTIVE), affordable / rows)
+        )
+    )
+    trial_rows = min(rows, TRIAL_ROWS)
+    if request.ambition * found.price > WORTH_A_SEARCH * CHAINS * trial_rows * thin * found.cost:
+        found = survey(pilots, kernel, found.states[:, -1], trial_rows, thin)
+        kernel = search(pilots, found, request.ambition)
+    elif problem.costly and request.replicates is None:
+        regardless = CHAINS * rows * thin + LEAST_RUN
+        kernel = economise(pilots, found, COSTLY_PLENTY * request.target_ess, regardless)
+    found = survey(pilots, kernel, found.states[:, -1], rows, thin)
+    check_resolution(problem, found.states)
+    return found

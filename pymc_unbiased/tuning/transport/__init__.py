@@ -1,0 +1,1 @@
+"""Fitting changes of coordinates in which the posterior is nearer a Gaussian."""
