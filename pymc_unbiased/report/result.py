@@ -44,16 +44,18 @@ def build_result(
     replicates: np.ndarray,
     stats: Mapping[str, np.ndarray],
     attrs: Mapping[str, int | float | str],
-    coords: Mapping[str, Any] | None,
-    mcse: np.ndarray,
-    groups: Mapping[str, xr.Dataset],
+    coords: Mapping[str, Any] | None = None,
+    mcse: np.ndarray | None = None,
+    groups: Mapping[str, xr.Dataset] | None = None,
     reasons: np.ndarray | None = None,
 ) -> xr.DataTree:
     """Average independent unbiased `replicates`, shaped (replicate, flat quantity).
 
     `groups` are further nodes. `reasons` say why some elements are declined; their `mcse` is NaN.
     """
-    count = len(replicates)
+    count, groups = len(replicates), groups or {}
+    if mcse is None:
+        mcse = replicates.std(axis=0, ddof=1) / np.sqrt(count)
     with np.errstate(all="ignore"):
         means = np.where(np.isnan(mcse), np.nan, replicates.mean(axis=0))
     if reasons is not None and reasons.any():

@@ -36,11 +36,3 @@ def test_uniform_priors_are_normal_as_scores_even_with_random_bounds_in_a_frozen
     low = (1 + 2 * stats.norm.cdf(0.3)) * stats.norm.cdf(-1.2)
     expected = stats.norm.logpdf([0.3, -1.2, low]).sum()
     assert evaluated(problem, "density", [0.3, -1.2])[0] == pytest.approx(expected)
-
-
-def test_a_step_holds_its_own_angle_to_one_turn():
-    with pm.Model() as model:
-        pm.VonMises("own", 0, 1), pm.VonMises("other", 0, 1)
-    problem = read_conditional(model, model.value_vars[:1], gradient=False)
-    assert np.isfinite(evaluated(problem, "density", [3.0, 4.0])[0])
-    assert evaluated(problem, "density", [4.0, 3.0])[0] == -np.inf

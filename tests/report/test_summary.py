@@ -23,8 +23,7 @@ def sampled():
 
 def estimated(groups=None, error=1e-9):
     replicates = np.array([[1234.56789012345 - error], [1234.56789012345 + error]])
-    mcse = replicates.std(axis=0, ddof=1) / np.sqrt(len(replicates))
-    return build_result(Layout([Field("mu", ())]), replicates, {}, {}, None, mcse, groups or {})
+    return build_result(Layout([Field("mu", ())]), replicates, {}, {}, groups=groups)
 
 
 @pytest.mark.parametrize("kind", ["eti", "hdi"])

@@ -137,8 +137,8 @@ def _draw_lagged(
                 raise UnreliableEstimateError(
                     f"A pair of chains at level {level} did not meet within `max_meeting_time`="
                     f"{ladder.request.limit:,} iterations under the tuning of level "
-                    f"{pair.levels[0].tuned_level.level}, and to drop it would bias the
-                    estimate. Check "
+                    f"{pair.levels[0].tuned_level.level}, and to drop it would bias the "
+                    "estimate. Check "
                     "that the levels converge, give new modes a non-centred prior, or raise "
                     "`max_meeting_time`.",
                     pair.levels[0].states,

@@ -93,8 +93,8 @@ class Chains:
                 return
         raise ModelError(
             f"The log density of level {self.level} is NaN or zero at all {START_ATTEMPTS} points "
-            f"that were tried from level {self.tuned_level.level}, and no level can be left out
-            without "
+            f"that were tried from level {self.tuned_level.level}, and no level can be left out "
+            "without "
             "bias. Mend the solver at that level, or set `finest_level` below it."
         )
 

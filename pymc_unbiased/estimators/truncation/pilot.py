@@ -129,8 +129,8 @@ def run_pilot(
         return pilot._replace(refusal=tails or pilot.refusal)
     if survival is None and statistics.deepest > DEEPEST_BY_ROUND[2] and statistics.is_slowing():
         return pilot._replace(
-            refusal=f"The increments shrink ever more slowly, at rate {statistics.rate:.2f} by
-            level "
+            refusal=f"The increments shrink ever more slowly, at rate {statistics.rate:.2f} by "
+            "level "
             f"{statistics.first_level + statistics.deepest}, with cost growing at rate "
             f"{statistics.growth:.2f}, so no geometric law gives a finite variance. Let each level "
             f"double the work of the last. {REMEDIES}"
