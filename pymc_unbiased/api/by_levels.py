@@ -99,7 +99,7 @@ def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
         return _levels_identity(job) | settings_facts(request, job.method, given)
 
     recheck = functools.partial(
-        recheck_models, at_level=lambda n: (levels.model(n), levels.reading(n))
+        recheck_models, at_level=lambda n: (levels.model(n), levels.prepared(n))
     )
     with Run(levels, identity=identity, recheck=recheck, **execution) as run:
         try:
@@ -145,7 +145,7 @@ def _given_points(job: Job, level: int) -> np.ndarray | None:
 
 
 def _survey(job: Job, pilots: Pilots, level: int) -> tuple[Survey, np.ndarray | None]:
-    model, reading = job.levels.model(level), job.levels.reading(level)
+    model, reading = job.levels.model(level), job.levels.prepared(level)
     ambition = min(job.request.target_ess, pilots.budget / PRICE_OF_A_DRAW)
     request = job.request._replace(draws=0, budget=pilots.budget, target_ess=ambition)
     return tune_and_survey(pilots, model, reading, request, _given_points(job, level))
@@ -270,7 +270,9 @@ def _level_attrs(job: Job, ascent: Ascent, posterior_level: int | None) -> dict[
 def _levels_identity(job: Job) -> dict[str, Any]:
     finest = job.levels.finest_level
     compared = compared_levels(finest)
-    prints = [model_facts(job.levels.model(level), job.levels.reading(level)) for level in compared]
+    prints = [
+        model_facts(job.levels.model(level), job.levels.prepared(level)) for level in compared
+    ]
     facts = {f"{name} of level {n}": x for n in compared for name, x in prints[n].items()}
     costs = repr([job.cost(level) for level in compared])
     law = "optimised" if job.survival is None else repr(job.survival[:64].tolist())

@@ -31,7 +31,7 @@ from pymc_unbiased.kernels.particle import read_grad
 from pymc_unbiased.kernels.particle_settings import Particle, exact_gradients
 from pymc_unbiased.kernels.sampler import EVALUATIONS, WHITENED, Sampler
 from pymc_unbiased.model.compiled import CompiledModel
-from pymc_unbiased.model.reading import Reading, find_model, read_model, require_gradient
+from pymc_unbiased.model.reading import PreparedModel, find_model, read_model, require_gradient
 from pymc_unbiased.model.starts import no_density_error
 
 # The path is averaged in this many parts, from which the usual standard error is estimated.
@@ -205,7 +205,7 @@ def _plain(values: np.ndarray) -> Values:
     return values if np.ndim(values) else float(values)
 
 
-def _read_quantity(model: Any, quantity: Any) -> Reading:
+def _read_quantity(model: Any, quantity: Any) -> PreparedModel:
     if model.discrete_value_vars:
         raise ModelError(
             f"Only continuous models can be certified, and {model.discrete_value_vars[0].name!r} "

@@ -42,7 +42,7 @@ from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.model.bambi import from_bambi, with_interface
 from pymc_unbiased.model.levels import OneLevel
-from pymc_unbiased.model.reading import Reading, data_groups, find_model, read_model
+from pymc_unbiased.model.reading import PreparedModel, data_groups, find_model, read_model
 from pymc_unbiased.model.starts import read_initvals
 from pymc_unbiased.report.result import build_result
 from pymc_unbiased.steps.choices import first_kernel, read_step
@@ -228,7 +228,7 @@ def estimate(
 
 
 def _tune(
-    run: Run, model: Any, reading: Reading, request: Request, given: np.ndarray | None
+    run: Run, model: Any, reading: PreparedModel, request: Request, given: np.ndarray | None
 ) -> Tuning:
     pilots = Pilots(run, request.budget)
     found, starts = tune_and_survey(pilots, model, reading, request, given)

@@ -12,7 +12,7 @@ from pymc_unbiased.core.target import LOWER, POINT, UPPER, log_densities
 from pymc_unbiased.execution.checkpoint import Checkpoint
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.model.digest import Digester
-from pymc_unbiased.model.reading import Reading
+from pymc_unbiased.model.reading import PreparedModel
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 
 # How far from the initial point Python functions are tried.
@@ -24,7 +24,7 @@ ROUNDING = 1e-6
 NOTED = ("model", "quantities", "step", "variables")
 
 
-def model_facts(model: Any, reading: Reading) -> dict[str, Any]:
+def model_facts(model: Any, reading: PreparedModel) -> dict[str, Any]:
     """Identify a model by its graph, and any Python functions in it by their values."""
     digester, choice = Digester(model), reading.choice
     step = choice and (choice.independent, choice.from_prior, choice.step_size)
@@ -45,7 +45,9 @@ def settings_facts(request: Request, method: str, given: np.ndarray | None) -> d
     return settings | {"method": method, "initvals": "" if given is None else given.tobytes().hex()}
 
 
-def recheck_models(saved: Checkpoint, at_level: Callable[[int], tuple[Any, Reading]]) -> str | None:
+def recheck_models(
+    saved: Checkpoint, at_level: Callable[[int], tuple[Any, PreparedModel]]
+) -> str | None:
     """Evaluate again in the posterior, where the graph does not vouch for the saved work."""
     is_first_format = saved.version == 1
     if not (is_first_format or saved.is_ours):
@@ -70,18 +72,18 @@ def recheck_models(saved: Checkpoint, at_level: Callable[[int], tuple[Any, Readi
     return None
 
 
-def _states_at(reading: Reading, points: np.ndarray) -> np.ndarray:
+def _states_at(reading: PreparedModel, points: np.ndarray) -> np.ndarray:
     with Run(reading.problem) as run, np.errstate(all="ignore"):
         return Pilots(run).evaluate(points)
 
 
-def _evaluate(reading: Reading, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _evaluate(reading: PreparedModel, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the log densities, and the quantities where they are finite."""
     logps = log_densities(states := _states_at(reading, points))
     return logps, quantities_at(reading.problem, states[np.isfinite(logps)])
 
 
-def _fits_states(reading: Reading, states: np.ndarray, start: int, count: int) -> bool:
+def _fits_states(reading: PreparedModel, states: np.ndarray, start: int, count: int) -> bool:
     """Evaluate states whose points begin at `start`. Brackets need only overlap."""
     states = states[:: -(-len(states) // count)]
     found = _states_at(reading, states[:, start : start + reading.problem.layout.size])
@@ -90,7 +92,7 @@ def _fits_states(reading: Reading, states: np.ndarray, start: int, count: int) -
     return bool((abs(now - before) <= slack / 2 + ROUNDING * (1 + abs(before))).all())
 
 
-def _at_fixed_points(reading: Reading) -> np.ndarray:
+def _at_fixed_points(reading: PreparedModel) -> np.ndarray:
     """Return log densities on PyMC's scale and sums of quantities, near the initial point."""
     problem, rows = reading.problem, []
     for number, distance in enumerate(DISTANCES):
@@ -114,7 +116,7 @@ def _at_fixed_points(reading: Reading) -> np.ndarray:
     return np.concatenate([logps, np.nan_to_num(values, posinf=0, neginf=0) @ weights])
 
 
-def _fits_format_1(saved: Checkpoint, level: int, reading: Reading) -> bool:
+def _fits_format_1(saved: Checkpoint, level: int, reading: PreparedModel) -> bool:
     """Compare with what format 1 noted at the initial point, and at one point near it."""
     noted = {x: saved.facts[x].split("; ")[level] for x in NOTED}
     problem = reading.problem
@@ -132,7 +134,7 @@ def _fits_format_1(saved: Checkpoint, level: int, reading: Reading) -> bool:
     return _close(before, logps) and _close(np.array(totals[: len(values)]), values.sum(axis=1))
 
 
-def _fits_draws(model: Any, reading: Reading, draws: np.ndarray, count: int) -> bool:
+def _fits_draws(model: Any, reading: PreparedModel, draws: np.ndarray, count: int) -> bool:
     """Derive the quantities from the free variables again, first where they were extreme."""
     layout, rows = reading.problem.quantities, draws.reshape(-1, draws.shape[-1])
     free = model.free_RVs

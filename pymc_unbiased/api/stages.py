@@ -18,7 +18,7 @@ from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import log_densities
 from pymc_unbiased.estimators.tails import judge_tails
 from pymc_unbiased.execution.run import Run
-from pymc_unbiased.model.reading import Reading
+from pymc_unbiased.model.reading import PreparedModel
 from pymc_unbiased.model.starts import no_density_error
 from pymc_unbiased.report.result import labelled
 from pymc_unbiased.steps.choices import check_bound, first_kernel
@@ -73,7 +73,7 @@ def check_draws(problem: Any, request: Request) -> None:
 
 
 def tune_and_survey(
-    pilots: Pilots, model: Any, reading: Reading, request: Request, given: np.ndarray | None
+    pilots: Pilots, model: Any, reading: PreparedModel, request: Request, given: np.ndarray | None
 ) -> tuple[Survey, np.ndarray | None]:
     """Return the survey of a tuned kernel, and the evaluated states at the `given` points."""
     problem = reading.problem

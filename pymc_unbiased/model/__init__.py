@@ -1,1 +1,1 @@
-"""Reading a PyMC model into a compiled flat target."""
+"""PreparedModel a PyMC model into a compiled flat target."""

@@ -17,7 +17,7 @@ from pymc_unbiased.core.prior_structure import Choice
 from pymc_unbiased.model.bambi import as_reported, from_bambi
 from pymc_unbiased.model.normal_scores import with_normal_scores
 from pymc_unbiased.model.prior_structure import read_structure
-from pymc_unbiased.model.reading import Reading, find_model, read_model
+from pymc_unbiased.model.reading import PreparedModel, find_model, read_model
 
 # This many levels stand for all: in which variables keep their shape, and in a checkpoint.
 COMPARED_LEVELS = 4
@@ -42,7 +42,7 @@ class Levels:
         self._model_at_level, self.finest_level = model_at_level, finest_level
         self.compile_seconds = 0.0
         self._models: dict[int, Any] = {}
-        self._readings: dict[int, Reading] = {}
+        self._prepared: dict[int, PreparedModel] = {}
         self._choice = choose(self.model(0))
         if finest_level != 0:
             self._check_apart()
@@ -54,30 +54,30 @@ class Levels:
             self._models[level] = _build(self._model_at_level, level)
         return self._models[level]
 
-    def reading(self, level: int) -> Reading:
-        if level not in self._readings:
+    def prepared(self, level: int) -> PreparedModel:
+        if level not in self._prepared:
             coarse = self.problem(level - 1) if level else None
             started, model = time.process_time(), self.model(level)
             if level:
                 _check_names(self.model(0), model, self._names, level)
-            reading = read_model(model, self._names, choice=self._choice)
-            if reading.problem.bracketed:
+            prepared = read_model(model, self._names, choice=self._choice)
+            if prepared.problem.bracketed:
                 raise ModelError(
                     "A bracketed term refines itself, and has no fixed density to compare levels "
                     "by. Pass that model to `estimate`, or use pmu.Solver here."
                 )
             if level:
-                _check_shapes(coarse, reading.problem, level)
-            _ = reading.problem.target
+                _check_shapes(coarse, prepared.problem, level)
+            _ = prepared.problem.target
             self.compile_seconds += time.process_time() - started
-            self._readings[level] = reading
-        return self._readings[level]
+            self._prepared[level] = prepared
+        return self._prepared[level]
 
     def problem(self, level: int) -> Any:
-        return self.reading(level).problem
+        return self.prepared(level).problem
 
     def default_point(self, level: int) -> np.ndarray:
-        return self.problem(level).layout.flatten(self.reading(level).starts.default)
+        return self.problem(level).layout.flatten(self.prepared(level).starts.default)
 
     def prior(self, level: int) -> Gaussian:
         return read_structure(self.model(level), self.problem(level)).prior(
@@ -112,7 +112,7 @@ class Levels:
         return names
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_models": {}, "_readings": {}}
+        return self.__dict__ | {"_models": {}, "_prepared": {}}
 
 
 class OneLevel:
@@ -120,16 +120,16 @@ class OneLevel:
 
     finest_level: int | None = 0
 
-    def __init__(self, model: Any, reading: Reading, compile_seconds: float) -> None:
+    def __init__(self, model: Any, prepared: PreparedModel, compile_seconds: float) -> None:
         self.compile_seconds = compile_seconds
-        self._model, self._reading, self._problem = model, reading, reading.problem
-        self._point = reading.problem.layout.flatten(reading.starts.default)
+        self._model, self._prepared, self._problem = model, prepared, prepared.problem
+        self._point = prepared.problem.layout.flatten(prepared.starts.default)
 
     def model(self, level: int) -> Any:
         return self._model
 
-    def reading(self, level: int) -> Reading:
-        return self._reading
+    def prepared(self, level: int) -> PreparedModel:
+        return self._prepared
 
     def problem(self, level: int) -> Any:
         return self._problem

@@ -22,14 +22,14 @@ from pymc_unbiased.model.quantities import read_quantities
 from pymc_unbiased.model.starts import Starts
 
 
-class Reading(NamedTuple):
+class PreparedModel(NamedTuple):
     problem: CompiledModel
     starts: Starts
     estimated: dict[str, Variable]
     choice: Choice | None = None
 
 
-_LATEST: weakref.WeakKeyDictionary[Any, tuple[Any, Reading]] = weakref.WeakKeyDictionary()
+_LATEST: weakref.WeakKeyDictionary[Any, tuple[Any, PreparedModel]] = weakref.WeakKeyDictionary()
 _CONDITIONALS: weakref.WeakKeyDictionary[Any, dict[Any, Any]] = weakref.WeakKeyDictionary()
 
 
@@ -57,7 +57,7 @@ def read_model(
     *,
     choice: Choice | None = None,
     recentre: bool = False,
-) -> Reading:
+) -> PreparedModel:
     """Prepare to estimate `var_names` and `quantities`, reusing the last reading if it fits."""
     found = read_quantities(model, var_names, quantities)
     estimated = as_reported(model, found, (quantities or ()) if var_names is None else found)
@@ -78,7 +78,7 @@ def read_model(
             problem = CompiledModel(
                 model, starts.default, estimated, drawn, gradient=False, probit=True
             )
-        _LATEST[model] = (key, held), Reading(problem, starts, estimated)
+        _LATEST[model] = (key, held), PreparedModel(problem, starts, estimated)
     check_labels(model, _LATEST[model][1].problem.quantities)
     return _LATEST[model][1]._replace(choice=choice)
 

@@ -9,7 +9,7 @@ from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.prior_structure import Choice
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, Problem, points
 from pymc_unbiased.model.prior_structure import read_structure
-from pymc_unbiased.model.reading import Reading
+from pymc_unbiased.model.reading import PreparedModel
 from pymc_unbiased.steps.metropolis import MetropolisStep
 from pymc_unbiased.tuning.gradient_free import GradientFreeKernel
 from pymc_unbiased.tuning.kernel import Kernel
@@ -43,7 +43,7 @@ def read_step(step: Any, model: Any, *, instances: bool = True) -> Choice | None
     return step.choice
 
 
-def first_kernel(model: Any, reading: Reading) -> Kernel:
+def first_kernel(model: Any, reading: PreparedModel) -> Kernel:
     """Return the kernel that tuning starts from, having compiled what it needs."""
     problem, choice = reading.problem, reading.choice or Choice()
     if problem.follows_gradient or not problem.continuous:
