@@ -29,7 +29,7 @@ _WRITABLE = 0x200
 
 _callbacks: weakref.WeakValueDictionary[int, "Callback"] = weakref.WeakValueDictionary()
 _slots = itertools.count()
-_rehearsing = contextvars.ContextVar("rehearsing", default=False)
+_use_placeholders = contextvars.ContextVar("use_placeholders", default=False)
 
 
 class Callback:
@@ -54,17 +54,17 @@ class Callback:
 
 
 @contextlib.contextmanager
-def rehearsal() -> Iterator[None]:
+def placeholder_results() -> Iterator[None]:
     """Give callbacks made-up results, so that the graph around them can run without a solve."""
-    token = _rehearsing.set(True)
+    token = _use_placeholders.set(True)
     try:
         yield
     finally:
-        _rehearsing.reset(token)
+        _use_placeholders.reset(token)
 
 
 def _dispatch(slot: int, memory: memoryview) -> None:
-    if _rehearsing.get():
+    if _use_placeholders.get():
         results = _callbacks[slot].results_in(np.frombuffer(memory))
         # Rising fractions can pass for scales, probabilities and pairs of bounds.
         results[:] = np.linspace(0.3, 0.7, len(results))
@@ -101,7 +101,7 @@ def call_python(typing_context: Any, slot: Any, buffer: Any) -> Any:
 
 
 def compiled(function: Callable[..., Any]) -> Any:
-    """Compile a function of this folder, in which NaN and infinities keep their meaning."""
+    """Compile a function that calls Python. NaN and infinities keep their meaning in it."""
     function.__qualname__ += f"_{_DIGEST[:10]}"
     return numba.njit(function, cache=True, error_model="numpy")
 

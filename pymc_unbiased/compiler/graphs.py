@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -26,6 +27,9 @@ from pytensor.tensor.random.type import RandomType
 
 from pymc_unbiased.compiler import indices
 from pymc_unbiased.core.errors import ModelError
+
+# A value for each input of a graph.
+type Probe = Mapping[Variable, np.ndarray]
 
 # PyTensor's flags are global, and it and PyMC change them for a while as they build graphs.
 # Threads that did so together would put back each other's changes.
@@ -63,6 +67,14 @@ def _shared_data(outputs: Sequence[Variable]) -> Iterator[Variable]:
     for source in ancestors(outputs):
         if isinstance(source, SharedVariable) and not isinstance(source.type, RandomType):
             yield source
+
+
+def unravel(offsets: Mapping[Variable, int], flat: Any) -> dict[Variable, Any]:
+    """Cut each variable's part, in its shape, from a flat array or tensor."""
+    return {
+        x: flat[start : start + math.prod(x.type.shape)].reshape(x.type.shape)
+        for x, start in offsets.items()
+    }
 
 
 def data_digest(outputs: Sequence[Variable]) -> str:
@@ -105,7 +117,7 @@ def interpret(
         mode = pytensor.compile.Mode("py", "fast_run").excluding("fusion", "inplace", "BlasOpt")
     mode = mode.including("local_check_parameter_to_ninf_switch")
     with interpreted():
-        if indices.has_doubts(outputs):
+        if indices.has_unchecked(outputs):
             # An input may itself be computed, as a random variable is, and must not be copied.
             roots = {x: x.type(x.name) for x in inputs if x.owner}
             outputs = clone_replace(list(outputs), roots)
@@ -127,33 +139,29 @@ def interpret(
     return run
 
 
-def evaluate(outputs: Sequence[Variable], at: Mapping[Variable, np.ndarray]) -> list[np.ndarray]:
+def evaluate(outputs: Sequence[Variable], at: Probe) -> list[np.ndarray]:
     """Evaluate once, without compiling to machine code."""
     return interpret(list(at), outputs)(*at.values())
 
 
-def check_indices(
-    names: Sequence[str], outputs: Sequence[Variable], at: Mapping[Variable, np.ndarray]
-) -> None:
+def check_indices(named: Iterable[tuple[str, Variable]], at: Probe) -> None:
     """Refuse an index that is out of range whatever the point."""
 
     def fault(outputs: list[Variable]) -> Exception | None:
         try:
             evaluate(outputs, at)
-        except Exception as error:  # Others may be this point's alone, and are left to the run.
+        except Exception as error:  # Other errors may not recur away from this point.
             return error
         return None
 
-    doubted = {x: name for name, x in zip(names, outputs, strict=True) if indices.has_doubts([x])}
-    if doubted and fault(list(doubted)):
-        for output, name in doubted.items():
+    unchecked = {x: name for name, x in named if indices.has_unchecked([x])}
+    if unchecked and fault(list(unchecked)):
+        for output, name in unchecked.items():
             if isinstance(error := fault([output]), indices.OutsideError):
                 raise ModelError(f"{name!r} has an index out of range. {error}")
 
 
-def shapes_at(
-    named: Mapping[str, Variable], at: Mapping[Variable, np.ndarray]
-) -> dict[str, tuple[int, ...]]:
+def shapes_at(named: Mapping[str, Variable], at: Probe) -> dict[str, tuple[int, ...]]:
     """Return each variable's shape, evaluating only those that its type leaves open."""
     shapes = {name: x.type.shape for name, x in named.items()}
     if unknown := [name for name, shape in shapes.items() if None in shape]:
@@ -173,7 +181,8 @@ def initial_point(model: Any) -> dict[str, np.ndarray]:
                 rvs_to_transforms=model.rvs_to_transforms,
                 initval_strategies=model.rvs_to_initial_values,
             )
-            check_indices([rv.name for rv in model.free_RVs], freeze(starts, {}), {})
+            names = [rv.name for rv in model.free_RVs]
+            check_indices(zip(names, freeze(starts, {}), strict=True), {})
             raise
 
 

@@ -90,7 +90,7 @@ def _to_numba(op: Guard, **_: Any) -> tuple[Callable[..., np.ndarray], str]:
     return guard, sha256(f"{lenient}{message}{_SOURCE}".encode()).hexdigest()
 
 
-def _doubtful(node: Apply) -> Iterator[tuple[int, int]]:
+def _unchecked_inputs(node: Apply) -> Iterator[tuple[int, int]]:
     """Yield each index's place in the node's inputs and its axis, unless it is plainly safe."""
     op, axis = node.op, 0
     if isinstance(op, Blockwise):
@@ -149,20 +149,21 @@ def _label(variable: Variable, sources: Sequence[Variable], what: str) -> str:
     return f"an {what}" + f" made from {', '.join(names[:3])}" * bool(names)
 
 
-def _doubts(outputs: Sequence[Variable], scope: Scope) -> Iterator[tuple[Variable, Scope]]:
+def _unchecked(outputs: Sequence[Variable], scope: Scope) -> Iterator[tuple[Variable, Scope]]:
     for node in toposort(outputs):
-        yield from ((node.inputs[position], scope) for position, _ in _doubtful(node))
+        yield from ((node.inputs[position], scope) for position, _ in _unchecked_inputs(node))
         if isinstance(op := node.op, Scan | OpFromGraph):
-            yield from _doubts(op.inner_outputs, _inner_scope(node, op.inner_inputs, scope))
+            yield from _unchecked(op.inner_outputs, _inner_scope(node, op.inner_inputs, scope))
 
 
-def has_doubts(outputs: Sequence[Variable]) -> bool:
-    return any(_doubts(outputs, {}))
+def has_unchecked(outputs: Sequence[Variable]) -> bool:
+    """Return whether some index is neither guarded nor known to be in range."""
+    return any(_unchecked(outputs, {}))
 
 
 def indexers(outputs: Sequence[Variable]) -> set[Variable]:
     """Return the inputs from which an index is computed on the way to `outputs`."""
-    return {x for index, scope in _doubts(outputs, {}) for x in _varying(index, scope)}
+    return {x for index, scope in _unchecked(outputs, {}) for x in _varying(index, scope)}
 
 
 def guard(
@@ -174,7 +175,7 @@ def guard(
     """
     scope, changed = scope or {}, False
     for node in graph.toposort():
-        for position, axis in list(_doubtful(node)):
+        for position, axis in list(_unchecked_inputs(node)):
             array, index = node.inputs[0], node.inputs[position]
             if (varying := _varying(index, scope)) or fixed:
                 op = Guard(
@@ -187,7 +188,7 @@ def guard(
                 new = new if isinstance(index.type, pt.TensorType) else pt.scalar_from_tensor(new)
                 graph.change_node_input(node, position, new)
                 changed = True
-        if isinstance(node.op, Scan | OpFromGraph) and has_doubts(node.op.inner_outputs):
+        if isinstance(node.op, Scan | OpFromGraph) and has_unchecked(node.op.inner_outputs):
             inner = node.op.fgraph.unfreeze()
             within = _inner_scope(node, inner.inputs, scope)
             if guard(inner, lenient=lenient, fixed=fixed, scope=within):

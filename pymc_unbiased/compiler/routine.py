@@ -1,42 +1,29 @@
-"""Compile a PyTensor graph to a routine that kernels can call.
+"""`Routine`: a PyTensor graph as machine code that compiled Markov kernels can call."""
 
-This module and `rewrites` hold the reliance on the internals of PyTensor's Numba backend.
-"""
-
-import contextlib
-import hashlib
+import math
+import os
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Self
 
-import numba
 import numpy as np
-import pytensor
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-from pytensor.compile.aliasing import add_supervisor_to_fgraph
-from pytensor.compile.mode import NUMBA
-from pytensor.graph import Constant, FunctionGraph, Variable
-from pytensor.graph.rewriting.basic import SequentialGraphRewriter
-from pytensor.link.numba.cache import compile_numba_function_src
-from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
-from pytensor.tensor import TensorType
+from pytensor.graph import FunctionGraph, Variable
 
-from pymc_unbiased.compiler import graphs, indices
-from pymc_unbiased.compiler.llvm import FAST_MODE
-from pymc_unbiased.compiler.llvm.expressions import UnsupportedError
-from pymc_unbiased.compiler.llvm.fused import FusedOp
-from pymc_unbiased.compiler.llvm.partition import FusingRewriter
-from pymc_unbiased.compiler.llvm.whole import whole_kernel
-from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.core.jit.functions import ROUTINE_SIGNATURE, pointer
+from pymc_unbiased.compiler.graphs import Probe
+from pymc_unbiased.compiler.translation import compile_program, translate
+from pymc_unbiased.compiler.verification import verify
+from pymc_unbiased.core.checks import one_of
 
-# Larger constants are passed at run time, so that new data reuse the cached machine code.
-LARGEST_EMBEDDED = 64
+SETTING = "PYMC_UNBIASED_BACKEND"
+# What a routine can run on, slowest first.
+BACKENDS = ("fallback", "pytensor", "mixed", "fused")
 
 type Output = tuple[Variable, int, int]
+
+
+def chosen_backend() -> str:
+    """Return the user's setting in this process."""
+    return one_of(SETTING, os.environ.get(SETTING) or "fused", ("fused", "pytensor"))
 
 
 class Routine:
@@ -53,141 +40,60 @@ class Routine:
         inputs: Mapping[Variable, int],
         outputs: Sequence[Output],
         *,
-        kernels: bool = True,
+        backend: str = "fused",
         lenient: bool = False,
     ) -> None:
+        self._inputs = dict(inputs)
+        self._places = [(offset, size) for _, offset, size in outputs]
         graph = FunctionGraph(list(inputs), [x for x, _, _ in outputs], clone=True)
-        places = [(offset, size) for _, offset, size in outputs]
-        program = _translate(graph, list(inputs.values()), places, kernels, lenient)
-        self._code = _compile(program.lines, program.names, program.key)
-        self.lenient = lenient
-        self.backend = "kernels" if "run" in program.names else "mixed" if kernels else "pytensor"
+        fuse = backend == "fused"
+        program = translate(graph, list(inputs.values()), self._places, fuse, lenient)
+        self._code = compile_program(program)
+        self.backend = "mixed" if fuse and "graph" in program.names else backend
         self._data, self.work = program.data, program.work
         entry = self._code.library.get_pointer_to_function(self._code.fndesc.llvm_func_name)
         self._table = np.array([entry, *(data.ctypes.data for data in self._data)], np.int64)
         self.address: int = self._table.ctypes.data
 
+    @classmethod
+    def checked(
+        cls,
+        inputs: Mapping[Variable, int],
+        outputs: Sequence[Output],
+        probes: Sequence[Probe],
+        *,
+        name: str = "density",
+        backend: str = "fused",
+        lenient: bool = False,
+        header: int = 0,
+    ) -> Self:
+        """Use fused code only if it passes `verify` at `probes`; otherwise warn and do without."""
+        if backend != "fused":
+            return cls(inputs, outputs, backend=backend, lenient=lenient)
+        try:
+            routine = cls(inputs, outputs, lenient=lenient)
+            verify(routine.at, list(inputs), [x for x, _, _ in outputs], probes, header, lenient)
+        except Exception as error:  # Whatever went wrong, the fused code is unproven.
+            routine = cls(inputs, outputs, backend="fallback", lenient=lenient)
+            cause = str(error).partition("\n")[0]
+            warnings.warn(
+                f"Our compiled code for the model's {name} did not pass its check "
+                f"({type(error).__name__}: {cause}). PyTensor's slower Numba backend is used "
+                "instead.",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return routine
+
     def __call__(self, source: np.ndarray, destination: np.ndarray) -> None:
         self._code.entry_point(source.ctypes.data, destination.ctypes.data, self.address)
 
-
-class _Program(NamedTuple):
-    """A routine's body, the names in it, a key to those if they can be cached, and its data."""
-
-    lines: list[str]
-    names: dict[str, Any]
-    key: str | None
-    data: list[np.ndarray]
-    work: int  # about how many instructions a call executes
-
-
-def _translate(
-    graph: FunctionGraph,
-    offsets: Sequence[int],
-    places: Sequence[tuple[int, int]],
-    kernels: bool,
-    lenient: bool,
-) -> _Program:
-    """Rewrite the graph as PyTensor does, but stop early if one kernel can do all of it."""
-    fast, stock = (x.including("local_check_parameter_to_ninf_switch") for x in (FAST_MODE, NUMBA))
-    add_supervisor_to_fgraph(graph, [pytensor.In(x) for x in graph.inputs], accept_inplace=True)
-    with graphs.flags(mode=fast if kernels else stock):
-        for rewriter in fast.optdb.query(fast._optimizer):
-            rewrite = SequentialGraphRewriter(
-                rewriter, failure_callback=SequentialGraphRewriter.warn
-            )
-            if not isinstance(rewriter, FusingRewriter):
-                rewrite(graph)
-                continue
-            # A kernel takes only indices that it has found in range. The rest need guards, and
-            # those that vary get theirs first, while the graph still shows where they come from.
-            indices.guard(graph, lenient=lenient, fixed=False)
-            if kernels:
-                with contextlib.suppress(UnsupportedError):
-                    run, data, key, work = whole_kernel(graph, offsets, places, fast)
-                    lines = ["run(source, destination, table)"]
-                    return _Program(lines, {"run": run}, key, data, work)
-                rewrite(graph)
-            indices.guard(graph, lenient=lenient)
-        return _by_pytensor(graph, offsets, places)
-
-
-def _by_pytensor(
-    graph: FunctionGraph, offsets: Sequence[int], places: Sequence[tuple[int, int]]
-) -> _Program:
-    arguments = [
-        f"carray(pointer(source + {8 * offset}), {variable.type.shape}, np.float64)"
-        for variable, offset in zip(graph.inputs, offsets, strict=True)
-    ]
-    data = _lift_data(graph)
-    arguments += [
-        f"{'c' if array.flags.c_contiguous else 'f'}array("
-        f"pointer(addresses[{index + 1}]), {array.shape}, np.{array.dtype.type.__name__})"
-        for index, array in enumerate(data)
-    ]
-    lines = [
-        f"addresses = carray(pointer(table), {len(data) + 1}, np.int64)",
-        f"results = graph({', '.join(arguments)})",
-        *(
-            f"store(results[{index}], destination + {8 * offset}, {size})"
-            for index, (offset, size) in enumerate(places)
-        ),
-    ]
-    with warnings.catch_warnings():
-        # An Op that runs in Python is the user's choice, and needs no remark.
-        warnings.filterwarnings("ignore", "Numba will use object mode")
-        function, key = numba_funcify_ensure_cache(graph)
-    names = {"carray": numba.carray, "farray": numba.farray, "np": np, "pointer": pointer}
-    kernels = [node.op for node in graph.apply_nodes if isinstance(node.op, FusedOp)]
-    work = sum(op.signature.work for op in kernels) + sum(array.size for array in data)
-    return _Program(lines, names | {"graph": function, "store": _store}, key, data, work)
-
-
-def _lift_data(graph: FunctionGraph) -> list[np.ndarray]:
-    """Turn the graph's large constants into further inputs, and return their values."""
-    used = [variable for node in graph.toposort() for variable in node.inputs] + graph.outputs
-    data = []
-    for constant in dict.fromkeys(used):
-        is_array = isinstance(constant, Constant) and isinstance(constant.type, TensorType)
-        if is_array and constant.data.size > LARGEST_EMBEDDED:
-            variable = constant.type()
-            graph.add_input(variable)
-            graph.replace(constant, variable)
-            data.append(np.array(constant.data, order="A"))
-    return data
-
-
-def _compile(lines: Sequence[str], names: Mapping[str, Any], key: str | None) -> Any:
-    source = "\n    ".join(["def routine(source, destination, table):", *lines])
-    key = key if pytensor.config.numba__cache else None
-    if key is not None:
-        recipe = f"{key}{source}{pytensor.config.numba__fastmath}{Path(__file__).read_text()}"
-        key = hashlib.sha256(recipe.encode()).hexdigest()
-    routine = compile_numba_function_src(
-        source, "routine", {"__name__": __name__, **names}, cache_key=key
-    )
-    options = {"cache": key is not None, "no_cfunc_wrapper": True}
-    return numba.njit(ROUTINE_SIGNATURE, **options)(routine).overloads[ROUTINE_SIGNATURE.args]
-
-
-@intrinsic
-def _store(typing_context: Any, result: Any, address: Any, size: Any) -> Any:
-    """Write an array's `size` elements to `address` as float64, in C order."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        array = context.make_array(result)(context, builder, arguments[0])
-        with cgutils.if_unlikely(builder, builder.icmp_signed("!=", array.nitems, arguments[2])):
-            message = "A variable changes its shape from draw to draw. Give it a fixed shape."
-            context.call_conv.return_user_exc(builder, ModelError, (message,))
-        first = builder.inttoptr(arguments[1], context.get_data_type(types.float64).as_pointer())
-        place = cgutils.alloca_once_value(builder, first)
-        shape = cgutils.unpack_tuple(builder, array.shape)
-        with cgutils.loop_nest(builder, shape, cgutils.intp_t) as indices:
-            item = cgutils.get_item_pointer(context, builder, result, array, indices)
-            value = context.unpack_value(builder, result.dtype, item)
-            here = builder.load(place)
-            builder.store(context.cast(builder, value, result.dtype, types.float64), here)
-            builder.store(cgutils.gep(builder, here, 1), place)
-        return context.get_dummy_value()
-
-    return types.none(result, types.int64, types.int64), generate
+    def at(self, probe: Probe) -> list[np.ndarray]:
+        """Return each output, flat. An input that `probe` leaves out is 0."""
+        inputs = self._inputs
+        source = np.zeros(max(offset + math.prod(x.type.shape) for x, offset in inputs.items()))
+        for variable in inputs.keys() & probe.keys():
+            source[inputs[variable] :][: probe[variable].size] = probe[variable].ravel()
+        found = np.zeros(max(map(sum, self._places)))
+        self(source, found)
+        return [found[offset:][:size] for offset, size in self._places]

@@ -166,7 +166,7 @@ class Checkpoint:
         """Lock the file, check whose work it holds, and make it this engine's."""
         execute = self._database.execute
         execute("PRAGMA locking_mode = EXCLUSIVE")
-        # PreparedModel first undoes a write that was cut short, which may leave the file empty.
+        # Reading first undoes a write that was cut short, which may leave the file empty.
         (application,) = execute("PRAGMA application_id").fetchone()
         is_new = self.path.stat().st_size == 0
         if not is_new:

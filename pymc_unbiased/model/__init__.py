@@ -1,1 +1,1 @@
-"""PreparedModel a PyMC model into a compiled flat target."""
+"""Reading a PyMC model into a compiled flat target."""

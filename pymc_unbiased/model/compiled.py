@@ -1,41 +1,40 @@
 """A PyMC model as a flat, compiled target."""
 
-import functools
-import itertools
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 
-from pymc_unbiased.compiler import graphs, indices
-from pymc_unbiased.compiler.callback import rehearsal
-from pymc_unbiased.compiler.routine import Routine
-from pymc_unbiased.compiler.verification import Probe, checked_routine, run_at, wants_kernels
+from pymc_unbiased.compiler import graphs
+from pymc_unbiased.compiler.routine import BACKENDS, Output
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
 from pymc_unbiased.model.branches import branch_jumps, branches
-from pymc_unbiased.model.covariances import normal_terms
+from pymc_unbiased.model.density import (
+    check_indices,
+    log_density_terms,
+    stated_expressions,
+    support_terms,
+    total,
+)
 from pymc_unbiased.model.discrete import read_sites, site_score
 from pymc_unbiased.model.effects import find_effects
 from pymc_unbiased.model.gradients import differentiate
 from pymc_unbiased.model.normal_scores import PointLayout, scored_view, uniform_names
 from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.quantities import in_values
-from pymc_unbiased.model.recentring import recentring_routines
+from pymc_unbiased.model.routines import Probes, Routines
 from pymc_unbiased.model.supports import angle_names, refuse_false_densities
 from pymc_unbiased.model.terms.records import Records, has_brackets
 
 MAX_DIMENSION, MAX_QUANTITIES = 100_000, 1_000_000
 # Finite differences fill in for a few coordinates without a gradient, among many with one.
 DIFFERENCED_SHARE = 0.2
-# Instructions in an evaluation, some 50 microseconds' worth, above which they rule a default run.
+# Instructions in an evaluation, some 50 microseconds' worth, above which a model is costly.
 COSTLY_WORK = 500_000
-# How far from the start the compiled code is checked, and then where the model rules those out.
-PROBE_DISTANCES, SPARE_DISTANCES = (0.01, 0.1, 0.7), (1, 2, 4) * 30
 
 
 class CompiledModel:
@@ -58,6 +57,8 @@ class CompiledModel:
         Whether points hold moved uniform variables as normal scores.
     recentre : bool
         Whether kernels may recentre its random effects.
+    backend : str, optional
+        By default, the user's setting when the model is compiled.
     """
 
     @graphs.flags()
@@ -73,6 +74,7 @@ class CompiledModel:
         prior_draws: bool = False,
         probit: bool = False,
         recentre: bool = False,
+        backend: str | None = None,
     ) -> None:
         moved = model.value_vars if moved is None else moved
         refuse_false_densities([model.values_to_rvs[value] for value in moved], model.basic_RVs)
@@ -89,41 +91,35 @@ class CompiledModel:
         self.sites = read_sites(model, discrete, self.layout, point)
 
         inputs = {x: pt.TensorType("float64", point[x].shape)(x.name) for x in values}
-        self._inputs = {inputs[x]: POINT + self.layout.slices[x.name].start for x in values}
+        # The offset in a state of each variable that the routines read.
+        self.sources = {inputs[x]: POINT + self.layout.slices[x.name].start for x in values}
         self.inputs, self._at = inputs, {inputs[x]: at[x.name] for x in values}
-        # First as the user wrote them, since a rewrite may turn bad indices into a shorter slice.
-        self._check_indices(_stated(model, estimated))
-        terms = _log_density_terms(model)
+        # Check indices first as the user wrote them: a rewrite may turn bad ones into a slice.
+        check_indices(stated_expressions(model, estimated), inputs, self._at)
+        terms = log_density_terms(model)
         self.angles = self.layout.indices(angle_names(model, continuous))
         self.calls_python = graphs.calls_python(list(terms.values()))
-        self._outputs: dict[str, list[tuple[Variable, int, int]]] = {}
+        self._outputs: dict[str, list[Output]] = {}
         self.moved, self.terms = [*continuous, *discrete], terms
-        self._built: dict[bool, dict[str, Routine]] = {}
-        self._senders_choice: bool | None = None
-        self._check_indices([(rv.name, term) for rv, term in terms.items()])
-        self._read_density(model, terms, continuous if gradient else [])
-        self._read_discrete(model, terms, discrete, point)
+        check_indices([(rv.name, term) for rv, term in terms.items()], inputs, self._at)
+        self._read_density(model, continuous if gradient else [])
+        self._read_discrete(model, discrete, point)
         self._read_quantities(model, estimated or {}, drawn or {})
         recentre = recentre and self.follows_gradient and not len(self._differenced)
-        self._frames = find_effects(model, inputs, self._at) if recentre else {}
-        self.effects = [self.layout.indices([x.name]) for x in self._frames]
+        frames = find_effects(model, inputs, self._at) if recentre else {}
+        self.effects = [self.layout.indices([x.name]) for x in frames]
         if prior_draws:
-            self._inputs[seed := pt.dvector(shape=(2,))] = LOWER
+            self.sources[seed := pt.dvector(shape=(2,))] = LOWER
             new = draw_from_prior(model, self.moved, inputs, seed)
             self._outputs["prior"] = [(new, POINT, self.continuous + len(self.sites))]
+        probes = Probes(self.layout, self.sites, self._at)
+        self.routines = Routines(
+            self.sources, self._outputs, probes, frames, self.continuous, backend
+        )
 
-    def _check_indices(self, named: Sequence[tuple[str, Variable]]) -> None:
-        frozen = graphs.freeze([x for _, x in named], self.inputs)
-        with rehearsal():
-            graphs.check_indices([name for name, _ in named], frozen, self._at)
-
-    def _read_density(
-        self,
-        model: Any,
-        terms: Mapping[Variable, Variable],
-        differentiated: Sequence[Variable],
-    ) -> None:
-        inputs, own = self.inputs, {model.values_to_rvs[value] for value in self.moved}
+    def _read_density(self, model: Any, differentiated: Sequence[Variable]) -> None:
+        inputs, terms = self.inputs, self.terms
+        own = {model.values_to_rvs[value] for value in self.moved}
         sides = [[x for rv, x in terms.items() if (rv in own) == side] for side in (True, False)]
         totals = graphs.freeze([total(side) for side in sides], inputs)
         self.bracketed = has_brackets({rv.name: term for rv, term in terms.items()})
@@ -131,7 +127,7 @@ class CompiledModel:
         offset = POINT + self.layout.size + self.continuous
         self.records = Records(totals, self._at, offset, bool(differentiated))
         self.records.recognise(model, inputs)
-        self._inputs |= self.records.inputs
+        self.sources |= self.records.inputs
         (prior, likelihood), records = self.records.solving(totals)
         lower, upper = self.records.bounds(likelihood, records)
         (prior, lower, upper, *records), gradients = differentiate(
@@ -146,51 +142,33 @@ class CompiledModel:
         header += self.records.placed(records)
         if self.follows_gradient:
             self._outputs["gradient"] = header + [
-                (gradient, self._inputs[x] + self.layout.size, self.layout.fields[x.name].size)
+                (gradient, self.sources[x] + self.layout.size, self.layout.fields[x.name].size)
                 for x, gradient in gradients.items()
             ]
         # A routine without the gradient is worth compiling only if most evaluations need none.
         if not self.follows_gradient or len(lacking) or len(self.sites):
             self._outputs["density"] = header
 
-    def _read_discrete(
-        self,
-        model: Any,
-        terms: Mapping[Variable, Variable],
-        discrete: Sequence[Variable],
-        point: Mapping[Variable, np.ndarray],
-    ) -> None:
-        inputs, unbounded, scores = self.inputs, [], []
+    def _read_discrete(self, model: Any, discrete: Sequence[Variable], point: graphs.Probe) -> None:
         self.sites["scored"] *= not self.bracketed
+        unbounded, scores = [], []
         for number, value in enumerate(discrete):
             (places,) = np.nonzero(self.sites["variable"] == number)
             sites = self.sites[places]
             if not np.isfinite(sites["upper"] - sites["lower"]).all():
                 unbounded.append(model.values_to_rvs[value])
             if sites["scored"].any():
-                (score,) = graphs.freeze([site_score(value, [*terms.values()], point)], inputs)
-                (score,), _ = self.records.solving([score])
+                score = site_score(value, [*self.terms.values()], point)
+                (score,), _ = self.records.solving(graphs.freeze([score], self.inputs))
                 scores.append((score, int(places[0]), len(places)))
-        # An index or a user's function must never see a value that the model rules out.
-        guarded = [terms[rv] for rv in (model.free_RVs if self.calls_python else unbounded)]
-        indexers = indices.indexers(list(terms.values()))
-        guarded += [
-            term
-            for rv, term in terms.items()
-            if indexers and term not in guarded and graphs.depends_on(term, indexers)
-            if rv not in model.observed_RVs or not indices.indexers([term])
-        ]
-        guarded = [term for term in guarded if not graphs.calls_python([term])]
-        if guarded:
-            (prior,) = graphs.freeze([total(guarded)], inputs)
+        checked_first = model.free_RVs if self.calls_python else unbounded
+        if support := support_terms(model, self.terms, checked_first):
+            (prior,) = graphs.freeze([total(support)], self.inputs)
             self._outputs["support"] = [(prior, LOG_PRIOR, 1)]
         self._outputs["site_scores"] = scores
 
     def _read_quantities(
-        self,
-        model: Any,
-        estimated: Mapping[str, Variable],
-        drawn: Mapping[str, Variable],
+        self, model: Any, estimated: Mapping[str, Variable], drawn: Mapping[str, Variable]
     ) -> None:
         named = in_values(model, {**estimated, **drawn})
         frozen = dict(zip(named, graphs.freeze(list(named.values()), self.inputs), strict=True))
@@ -204,11 +182,12 @@ class CompiledModel:
         _check_size("quantities", self.quantities.size, MAX_QUANTITIES, remedy)
         self.estimated_names = tuple(estimated)
         self.estimated = len(self.quantities.indices(estimated))
-        frozen = self.records.reading(frozen)
+        frozen = self.records.from_stored(frozen)
         self._estimated = [frozen[name] for name in estimated]
         self.quantities_call_python = graphs.calls_python(list(frozen.values()))
+        # The elements that can jump or kink as the point moves.
         self.stepped = self.quantities.indices(
-            name for name in estimated if branches(frozen[name], self._inputs)
+            name for name in estimated if branches(frozen[name], self.sources)
         )
         self.events = self.quantities.indices(
             name
@@ -222,10 +201,7 @@ class CompiledModel:
 
     def branch_jumps(self, state: np.ndarray, elements: np.ndarray) -> np.ndarray:
         """Return how far branches can move the estimated `elements`, or NaN if that is unknown."""
-        at = {
-            x: state[start:][: math.prod(x.type.shape)].reshape(x.type.shape)
-            for x, start in self._inputs.items()
-        }
+        at = graphs.unravel(self.sources, state)
         jumps = np.zeros(self.estimated)
         for output, place in zip(self._estimated, self.quantities.slices.values(), strict=False):
             if ((place.start <= elements) & (elements < place.stop)).any():
@@ -233,72 +209,14 @@ class CompiledModel:
         return jumps[elements]
 
     @property
-    def sources(self) -> Mapping[Variable, int]:
-        """The offset in a state of each variable that the routines read."""
-        return self._inputs
-
-    def probes(self, distances: Sequence[float] = PROBE_DISTANCES) -> Iterator[Probe]:
-        """Yield points around the start, at which to check compiled code."""
-        rng, sites = np.random.default_rng(0), self.sites
-        real = self.layout.indices(x.name for x in self.layout if x.dtype.startswith("float"))
-        for distance in distances:
-            flat = np.concatenate([np.ravel(x) for x in self._at.values()], dtype=float)
-            flat[real] += distance * rng.uniform(-1, 1, len(real))
-            # Near the start, an integer stays within its bounds, or where it is if it has none.
-            reach = int(distance) * (1 + abs(sites["center"]))
-            lower, upper = (
-                np.where(np.isfinite(sites[side]), sites[side], sites["center"] + sign * reach)
-                for side, sign in (("lower", -1), ("upper", 1))
-            )
-            drawn = rng.random(len(sites)) < distance
-            flat[sites["coordinate"][drawn]] = np.floor(rng.uniform(lower, upper + 1))[drawn]
-            parts = self.layout.parts(flat)
-            yield {x: parts[value.name] for value, x in self.inputs.items()}
-
-    @property
-    def uses_kernels(self) -> bool:
-        """The user's setting, which a worker takes from the process that sent the model."""
-        return wants_kernels() if self._senders_choice is None else self._senders_choice
-
-    @property
     def backend(self) -> str:
-        """What the routines run on: "kernels", "mixed", "pytensor" or "fallback"."""
-        used = {routine.backend for routine in self._routines.values()}
-        return next(x for x in ("fallback", "pytensor", "mixed", "kernels") if x in used)
-
-    @property
-    def _routines(self) -> dict[str, Routine]:
-        if (kernels := self.uses_kernels) not in self._built:
-            with graphs.flags():
-                # Code is never replaced, as another thread may hold its address.
-                self._built.setdefault(kernels, self._compile(kernels))
-        return self._built[kernels]
-
-    def _compile(self, kernels: bool) -> dict[str, Routine]:
-        outputs = {name: listed for name, listed in self._outputs.items() if listed}
-        strict = functools.partial(checked_routine, kernels=kernels)
-        # These also run where the density is zero, so an index out of range is no fault there.
-        lenient = functools.partial(strict, lenient=True)
-        routines, probes = {}, list(self.probes())
-        if support := outputs.pop("support", None):
-            routines["support"] = lenient(self._inputs, support, probes, name="support")
-            at = functools.partial(run_at, routines["support"], self._inputs, support)
-            tried = self.probes(PROBE_DISTANCES + SPARE_DISTANCES)
-            allowed = (x for x in tried if np.isfinite(at(x)).all())
-            probes = list(itertools.islice(allowed, len(probes))) or [self._at]
-        for name, listed in outputs.items():
-            build = lenient if name == "site_scores" else strict
-            header = 3 * (name in ("density", "gradient"))
-            routines[name] = build(self._inputs, listed, probes, name=name, header=header)
-        if self.effects:
-            offsets = self._inputs
-            routines |= recentring_routines(self._frames, offsets, probes, self.continuous, lenient)
-        return routines
+        """The slowest backend that any of the routines runs on."""
+        return min((x.backend for x in self.routines.compiled.values()), key=BACKENDS.index)
 
     @property
     def target(self) -> Target:
         """The model's machine code in this process, compiled on first use."""
-        address = {name: routine.address for name, routine in self._routines.items()}
+        address = {name: routine.address for name, routine in self.routines.compiled.items()}
         return Target(
             support=address.get("support", 0),
             density=address.get("density") or address["gradient"],
@@ -315,40 +233,13 @@ class CompiledModel:
 
     @property
     def costly(self) -> bool:
-        return self.calls_python or any(x.work > COSTLY_WORK for x in self._routines.values())
+        if self.calls_python:
+            return True
+        return any(x.work > COSTLY_WORK for x in self.routines.compiled.values())
 
     def __getstate__(self) -> dict[str, Any]:
-        """Leave out the machine code, which belongs to this process, and what only tuning reads."""
-        kept = {k: v for k, v in self.__dict__.items() if k != "terms"}
-        return kept | {"_built": {}, "_senders_choice": self.uses_kernels}
-
-
-def _stated(model: Any, estimated: Mapping[str, Variable] | None) -> list[tuple[str, Variable]]:
-    """Return the parameters of each variable, the Potentials and the quantities, by name."""
-    named = [(rv.name, x) for rv in model.basic_RVs for x in rv.owner.inputs if hasattr(x, "dtype")]
-    named += [(x.name, x) for x in model.potentials]
-    # A step has no quantities, but PyMC goes on to compute the Deterministics unchecked.
-    named += (estimated or {x.name: x for x in model.deterministics}).items()
-    expressions = model.replace_rvs_by_values([x for _, x in named])
-    return [(name, x) for (name, _), x in zip(named, expressions, strict=True)]
-
-
-def _log_density_terms(model: Any) -> dict[Variable, Variable]:
-    """Return the elementwise log density of each free variable, then of the rest."""
-    variables = [*model.free_RVs, *model.observed_RVs, *model.potentials]
-    terms = dict(zip(variables, model.logp(vars=variables, sum=False), strict=True))
-    for variable, term in terms.items():
-        if graphs.is_random(term):
-            raise ModelError(
-                f"The log density of {variable.name!r} is random, as with pm.Minibatch or "
-                "pm.Simulator, so no chain can be unbiased for it. Use the full data and a "
-                "likelihood that can be evaluated exactly."
-            )
-    return terms | normal_terms(model)
-
-
-def total(terms: Sequence[Variable]) -> Variable:
-    return pt.add(pt.zeros((), "float64"), *(graphs.tensor(term).sum() for term in terms))
+        """Leave out what only tuning reads."""
+        return {k: v for k, v in self.__dict__.items() if k != "terms"}
 
 
 def _check_size(what: str, size: int, limit: int, remedy: str) -> None:

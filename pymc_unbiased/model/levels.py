@@ -10,6 +10,7 @@ import numpy as np
 from pymc.model.core import BaseModel
 
 from pymc_unbiased.compiler import graphs
+from pymc_unbiased.compiler.routine import chosen_backend
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.layout import Layout
@@ -19,10 +20,10 @@ from pymc_unbiased.model.normal_scores import with_normal_scores
 from pymc_unbiased.model.prior_structure import read_structure
 from pymc_unbiased.model.reading import PreparedModel, find_model, read_model
 
-# This many levels stand for all: in which variables keep their shape, and in a checkpoint.
+# Only this many levels are compared, to find the variables of fixed shape and to match checkpoints.
 COMPARED_LEVELS = 4
 
-_APART: weakref.WeakSet[Any] = weakref.WeakSet()
+_KNOWN_SEPARATE: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
 def compared_levels(finest_level: int | None) -> range:
@@ -41,12 +42,13 @@ class Levels:
     ) -> None:
         self._model_at_level, self.finest_level = model_at_level, finest_level
         self.compile_seconds = 0.0
+        self._backend: str | None = None  # a worker takes the setting of the process that sent it
         self._models: dict[int, Any] = {}
         self._prepared: dict[int, PreparedModel] = {}
         self._choice = choose(self.model(0))
         if finest_level != 0:
-            self._check_apart()
-        self._names = self._lasting_names() if var_names is None else var_names
+            self._check_separate()
+        self._names = self._names_of_fixed_shape() if var_names is None else var_names
         self._names = self.problem(0).estimated_names
 
     def model(self, level: int) -> Any:
@@ -60,7 +62,7 @@ class Levels:
             started, model = time.process_time(), self.model(level)
             if level:
                 _check_names(self.model(0), model, self._names, level)
-            prepared = read_model(model, self._names, choice=self._choice)
+            prepared = read_model(model, self._names, choice=self._choice, backend=self._backend)
             if prepared.problem.bracketed:
                 raise ModelError(
                     "A bracketed term refines itself, and has no fixed density to compare levels "
@@ -84,12 +86,12 @@ class Levels:
             self.default_point(level)
         )
 
-    def _check_apart(self) -> None:
+    def _check_separate(self) -> None:
         """Levels that share one resolution setting would all agree, and so pass as converged."""
         first = self.model(0)
-        if first in _APART:
+        if first in _KNOWN_SEPARATE:
             return
-        density = _density_somewhere(first)
+        density = _density_near_start(first)
         before = density()
         self.model(1)
         if not np.isclose(density(), before, rtol=1e-6, equal_nan=True):
@@ -98,9 +100,9 @@ class Levels:
                 "by side, so give each its own pm.Model, data and solver, with no shared setting."
             )
         if self.model(1) is not first:
-            _APART.add(first)
+            _KNOWN_SEPARATE.add(first)
 
-    def _lasting_names(self) -> list[str]:
+    def _names_of_fixed_shape(self) -> list[str]:
         first, *later = (_shapes(self.model(n)) for n in compared_levels(self.finest_level))
         names = [x for x, shape in first.items() if all(s.get(x, shape) == shape for s in later)]
         if not names:
@@ -112,7 +114,8 @@ class Levels:
         return names
 
     def __getstate__(self) -> dict[str, Any]:
-        return self.__dict__ | {"_models": {}, "_prepared": {}}
+        backend = self._backend or chosen_backend()
+        return self.__dict__ | {"_models": {}, "_prepared": {}, "_backend": backend}
 
 
 class OneLevel:
@@ -165,7 +168,7 @@ def _build(model_at_level: Callable[[int], Any], level: int) -> Any:
     return with_normal_scores(find_model(model))
 
 
-def _density_somewhere(model: Any) -> Callable[[], float]:
+def _density_near_start(model: Any) -> Callable[[], float]:
     """Evaluate beside the initial point, at which a solver is often exact."""
     start = graphs.initial_point(model)
     at = {value: start[value.name] for value in model.value_vars}

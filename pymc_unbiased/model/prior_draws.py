@@ -2,6 +2,8 @@
 
 import functools
 import hashlib
+import itertools
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -59,14 +61,13 @@ def draw_from_prior(
     for rv, value in zip(own, values, strict=True):
         if graphs.depends_on(value, moved):
             raise _refusal(rv, "depends on a variable whose bounds this step moves")
-    point, parts, start = pt.dvector("point"), {}, 0
-    for value, source in inputs.items():
-        stop = start + int(np.prod(source.type.shape))
-        parts[value], start = point[start:stop].reshape(source.type.shape), stop
+    point, sizes = pt.dvector("point"), [math.prod(x.type.shape) for x in inputs.values()]
+    offsets = dict(zip(inputs.values(), itertools.accumulate(sizes, initial=0), strict=False))
+    parts = dict(zip(inputs, graphs.unravel(offsets, point).values(), strict=True))
     flat = [x.astype("float64").ravel() for x in graphs.freeze(values, parts)]
     (drawn,) = replace_rng_nodes([pt.concatenate(flat)])
     whole = pt.concatenate([x.ravel() for x in inputs.values()])
-    size = sum(int(np.prod(inputs[value].type.shape)) for value in moved)
+    size = sum(math.prod(inputs[value].type.shape) for value in moved)
     return _PriorDraws(seed, point, drawn).apply([seed, whole], [(size,)])[0]
 
 

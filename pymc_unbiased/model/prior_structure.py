@@ -10,13 +10,13 @@ from pytensor.graph import Variable
 
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.routine import Routine
-from pymc_unbiased.compiler.verification import checked_routine
 from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.jit.functions import run_rows
 from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.prior_structure import Choice, Gradients
-from pymc_unbiased.model.compiled import CompiledModel, total
+from pymc_unbiased.model.compiled import CompiledModel
+from pymc_unbiased.model.density import total
 from pymc_unbiased.model.gradients import differentiate
 from pymc_unbiased.model.normal_scores import scored_view
 from pymc_unbiased.model.priors import Block, gaussian_prior, independent
@@ -40,7 +40,8 @@ class ModelStructure:
 
     @graphs.flags()
     def __init__(self, model: Any, problem: CompiledModel) -> None:
-        self._probes, self._kernels = list(problem.probes()), problem.uses_kernels
+        self._probes = list(problem.routines.probes.around())
+        self._backend = problem.routines.backend
         self._layout, self._records = problem.layout, problem.records
         self._size, model = problem.continuous, scored_view(model, problem.layout.scored)
         self._inputs = {x.name: source for x, source in problem.inputs.items()}
@@ -142,8 +143,8 @@ class ModelStructure:
         sources |= {outputs: self._layout.size} if count else {}
         probes = [{**probe, outputs: np.linspace(0.3, 0.7, count)} for probe in self._probes]
         written = [output for output in written if output[2]]
-        routine = checked_routine(
-            sources, written, probes, name="slopes", kernels=self._kernels, lenient=True
+        routine = Routine.checked(
+            sources, written, probes, name="prior gradient", backend=self._backend, lenient=True
         )
         return routine, differentiable, count
 
@@ -152,7 +153,7 @@ class ModelStructure:
         return self._compiled[1]
 
     def prepare(self, choice: Choice) -> None:
-        """Compile or check what the chosen kernel will ask of this prior structure."""
+        """Compile or check what the chosen kernel will ask of it."""
         if not choice.from_prior:
             self._load()
         elif not choice.independent:

@@ -23,6 +23,8 @@ from pymc_unbiased.model.starts import Starts
 
 
 class PreparedModel(NamedTuple):
+    """A compiled model, with its starting points, its quantities and the user's choice of step."""
+
     problem: CompiledModel
     starts: Starts
     estimated: dict[str, Variable]
@@ -57,8 +59,9 @@ def read_model(
     *,
     choice: Choice | None = None,
     recentre: bool = False,
+    backend: str | None = None,
 ) -> PreparedModel:
-    """Prepare to estimate `var_names` and `quantities`, reusing the last reading if it fits."""
+    """Prepare to estimate `var_names` and `quantities`, reusing the last result if it fits."""
     found = read_quantities(model, var_names, quantities)
     estimated = as_reported(model, found, (quantities or ()) if var_names is None else found)
     drawn = {name: x for name, x in always_drawn(model).items() if name not in estimated}
@@ -68,6 +71,7 @@ def read_model(
         "prior_draws": bool(choice and choice.draws_from_prior),
         "probit": bool(choice and not choice.from_prior),
         "recentre": recentre,
+        "backend": backend,
     }
     key = (tuple(estimated), options, contents)
     if model not in _LATEST or _LATEST[model][0][0] != key:
@@ -76,7 +80,13 @@ def read_model(
         gradient_free = choice is None and not problem.follows_gradient
         if gradient_free and uniform_names(model, model.value_vars):
             problem = CompiledModel(
-                model, starts.default, estimated, drawn, gradient=False, probit=True
+                model,
+                starts.default,
+                estimated,
+                drawn,
+                gradient=False,
+                probit=True,
+                backend=backend,
             )
         _LATEST[model] = (key, held), PreparedModel(problem, starts, estimated)
     check_labels(model, _LATEST[model][1].problem.quantities)
@@ -84,14 +94,14 @@ def read_model(
 
 
 def read_conditional(model: Any, moved: Sequence[Variable], **options: Any) -> CompiledModel:
-    """Prepare to move some value variables given the rest, reusing the last reading if it fits."""
+    """Prepare to move some value variables given the rest, reusing the last result if it fits."""
     held, contents = _contents(model, ())
-    readings = _CONDITIONALS.setdefault(model, {})
+    compiled = _CONDITIONALS.setdefault(model, {})
     key = (tuple(value.name for value in moved), *options.items())
-    if key not in readings or readings[key][0] != contents:
+    if key not in compiled or compiled[key][0] != contents:
         start = graphs.initial_point(model)
-        readings[key] = contents, held, CompiledModel(model, start, moved=moved, **options)
-    return readings[key][2]
+        compiled[key] = contents, held, CompiledModel(model, start, moved=moved, **options)
+    return compiled[key][2]
 
 
 def require_gradient(problem: CompiledModel, method: str, *, exact: bool) -> None:
@@ -110,7 +120,7 @@ def require_gradient(problem: CompiledModel, method: str, *, exact: bool) -> Non
 
 
 def _contents(model: Any, expressions: Iterable[Variable]) -> tuple[list[Any], tuple[Any, ...]]:
-    """Return objects to hold, which keeps their ids their own, and a key to them and the data."""
+    """Return objects to keep alive, so that their ids are not reused, and a cache key."""
     everything = [*model.named_vars.values(), *model.rvs_to_values.values(), *expressions]
     held = [*everything, *model.rvs_to_transforms.values(), *model.rvs_to_initial_values.values()]
     return held, ([id(x) for x in held], graphs.data_digest(everything))

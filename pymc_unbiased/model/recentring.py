@@ -6,8 +6,8 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Variable, graph_inputs
 
+from pymc_unbiased.compiler.graphs import Probe
 from pymc_unbiased.compiler.routine import Routine
-from pymc_unbiased.compiler.verification import Probe
 from pymc_unbiased.core.recentring import Frame, conditional_law
 from pymc_unbiased.core.target import LOG_JACOBIAN, POINT
 

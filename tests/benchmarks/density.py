@@ -1,4 +1,4 @@
-"""Time the log density and its gradient in our kernels and under PyTensor's Numba mode.
+"""Time the log density and its gradient in our fused code and under PyTensor's Numba mode.
 
     python -m tests.benchmarks.density POSTERIORDB_ROOT [MODEL ...]
 
@@ -33,12 +33,12 @@ def density_graph(model):
     return point, outputs, np.concatenate([start[v.name].ravel() for v in model.value_vars])
 
 
-def measure(point, outputs, value, kernels):
+def measure(point, outputs, value, backend):
     """Seconds to compile, microseconds for a call, and the results as one vector."""
     began = time.process_time()
     source = pt.dvector(shape=value.shape)
     logp, gradient = graphs.freeze(outputs, {point: source})
-    routine = Routine({source: 0}, [(logp, 0, 1), (gradient, 1, value.size)], kernels=kernels)
+    routine = Routine({source: 0}, [(logp, 0, 1), (gradient, 1, value.size)], backend=backend)
     compiling = time.process_time() - began
     sources, results = np.tile(value, (BATCH, 1)), np.zeros((BATCH, 1 + value.size))
 
@@ -56,7 +56,7 @@ def measure(point, outputs, value, kernels):
 def compare(name, model):
     point, outputs, start = density_graph(model)
     value = start + np.random.default_rng(0).normal(0, 0.1, start.size)
-    ours, theirs = (measure(point, outputs, value, kernels) for kernels in (True, False))
+    ours, theirs = (measure(point, outputs, value, backend) for backend in ("fused", "pytensor"))
     difference = np.max(abs(ours[2] - theirs[2]) / (1 + abs(theirs[2])))
     print(
         f"| {name} | {theirs[1]:.3g} | {ours[1]:.3g} | {theirs[1] / ours[1]:.1f} "

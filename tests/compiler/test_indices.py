@@ -13,7 +13,6 @@ import pymc_unbiased as pmu
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.routine import Routine
 from pymc_unbiased.core.target import POINT
-from pymc_unbiased.model import compiled
 from pymc_unbiased.model.reading import read_model
 
 CODES = np.array([1, 2, 3, 3])
@@ -38,7 +37,7 @@ USES = {
 
 @pytest.fixture
 def nothing_compiles(monkeypatch):
-    monkeypatch.delattr(compiled, "checked_routine")
+    monkeypatch.delattr(Routine, "checked")
 
 
 @pytest.mark.usefixtures("nothing_compiles")
@@ -82,12 +81,13 @@ def test_exactly_the_indices_that_numpy_takes_are_taken(codes):
 
 
 @pytest.mark.parametrize(
-    ("use", "kernels"), [("read", True), ("increment", False), ("scan", True), ("batched", True)]
+    ("use", "backend"),
+    [("read", "fused"), ("increment", "pytensor"), ("scan", "fused"), ("batched", "fused")],
 )
-def test_compiled_code_stays_inside(use, kernels):
+def test_compiled_code_stays_inside(use, backend):
     b, i = pt.dvector("b", shape=(3,)), pt.dvector("i", shape=(2,))
     output = USES[use](b, i.astype("int64")).sum()
-    routine, found = Routine({b: 0, i: 3}, [(output, 0, 1)], kernels=kernels), np.zeros(1)
+    routine, found = Routine({b: 0, i: 3}, [(output, 0, 1)], backend=backend), np.zeros(1)
     routine(np.array([1.0, 2, 4, -3, 2]), found)
     assert found == {"increment": 2, "scan": 8}.get(use, 5)
     for far in (3, -4, 1e15, 1e300):
@@ -120,4 +120,4 @@ def test_quantities_far_outside_the_posterior_raise():
     state = np.zeros(problem.target.state_size)
     state[POINT] = 1e12
     with pytest.raises(pmu.ModelError, match="'table'"):
-        problem._routines["quantities"](state, np.zeros(2))
+        problem.routines.compiled["quantities"](state, np.zeros(2))

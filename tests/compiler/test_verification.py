@@ -1,4 +1,4 @@
-"""Kernels that are wrong, or that cannot be shown right, are not used."""
+"""Fused code that is wrong, or that cannot be shown right, is not used."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,10 +11,11 @@ import pytensor.tensor as pt
 import pytest
 
 import pymc_unbiased as pmu
-from pymc_unbiased.compiler import graphs, verification
-from pymc_unbiased.compiler import routine as compiler
+from pymc_unbiased.compiler import graphs, translation
 from pymc_unbiased.compiler.llvm import functions, scalars
 from pymc_unbiased.compiler.llvm.expressions import where
+from pymc_unbiased.compiler.routine import Routine
+from pymc_unbiased.model.levels import Levels
 from pymc_unbiased.model.reading import read_model
 
 pytestmark = pytest.mark.filterwarnings("error:Our compiled code")
@@ -69,24 +70,24 @@ def test_the_check_fails_closed(monkeypatch, fault):
         case "no number":
             spoil(monkeypatch, ps.Exp, lambda x: functions.log(-functions.exp(x)))
         case "compiler":
-            monkeypatch.setattr(compiler, "whole_kernel", lambda *_: 1 / 0)
+            monkeypatch.setattr(translation, "fuse_whole", lambda *_: 1 / 0)
         case "interpreter":
             monkeypatch.setattr(graphs, "interpret", lambda *_, **__: 1 / 0)
     inputs, outputs = {X: 0}, [(pt.exp(X), 0, 3)]
     with pytest.warns(RuntimeWarning, match="did not pass"):
-        routine = verification.checked_routine(inputs, outputs, [{X: AT}, {X: 2 * AT}])
-    (found,) = verification.run_at(routine, inputs, outputs, {X: 2 * AT})
+        routine = Routine.checked(inputs, outputs, [{X: AT}, {X: 2 * AT}])
+    (found,) = routine.at({X: 2 * AT})
     np.testing.assert_allclose(found, np.exp(2 * AT))
 
 
 def test_overflow_in_the_interpreter_and_nan_in_both_are_no_faults():
     outputs = [(pt.log(1 + pt.exp(900 * X)), 0, 3), (pt.sqrt(X), 3, 3)]
-    assert verification.checked_routine({X: 0}, outputs, [{X: AT}]).backend == "kernels"
+    assert Routine.checked({X: 0}, outputs, [{X: AT}]).backend == "fused"
 
 
 def test_the_setting_holds_for_a_model_read_before_and_in_a_worker(monkeypatch):
     model = simple()
-    assert read_model(model).problem.backend == "kernels"
+    assert read_model(model).problem.backend == "fused"
     monkeypatch.setenv("PYMC_UNBIASED_BACKEND", "pytensor")
     assert read_model(model).problem.backend == "pytensor"
     sent = cloudpickle.dumps(read_model(model).problem)
@@ -96,12 +97,19 @@ def test_the_setting_holds_for_a_model_read_before_and_in_a_worker(monkeypatch):
         pmu.estimate(model)
 
 
+def test_levels_take_the_setting_to_a_worker(monkeypatch):
+    monkeypatch.setenv("PYMC_UNBIASED_BACKEND", "pytensor")
+    sent = cloudpickle.dumps(Levels(lambda level: simple(), 1, None))
+    monkeypatch.delenv("PYMC_UNBIASED_BACKEND")
+    assert cloudpickle.loads(sent).problem(1).backend == "pytensor"
+
+
 def test_pytensor_may_have_its_cache_off():
     def solved(x):
         pm.Normal("y", pmu.Solver("u", lambda x: 2 * x, x), observed=1.0)
 
     with pytensor.config.change_flags(numba__cache=False):
-        assert read_model(simple()).problem.backend == "kernels"
+        assert read_model(simple()).problem.backend == "fused"
         assert read_model(simple(solved)).problem.backend == "mixed"
 
 
@@ -109,5 +117,5 @@ def test_threads_leave_pytensors_flags_alone():
     before = pytensor.config.cxx, pytensor.config.mode
     with ThreadPoolExecutor(4) as pool:
         used = pool.map(lambda m: read_model(m).problem.backend, [simple() for _ in range(8)])
-        assert set(used) == {"kernels"}
+        assert set(used) == {"fused"}
     assert (pytensor.config.cxx, pytensor.config.mode) == before

@@ -13,7 +13,7 @@ from pymc_unbiased.model.reading import read_conditional
 def evaluated(problem, routine, point):
     state = np.zeros(problem.target.state_size)
     state[POINT : POINT + len(point)] = point
-    problem._routines[routine](state, state)
+    problem.routines.compiled[routine](state, state)
     return state[LOG_PRIOR] + state[LOWER], state[POINT + len(point) :][: len(point)]
 
 

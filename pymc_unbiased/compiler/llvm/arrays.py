@@ -1,7 +1,7 @@
 """Arrays of known shape, as views of memory that records what is to be written to it.
 
 An axis shorter than a vector is unrolled: an N x 2 array is two *cells*, each an expression
-over a loop of N. PreparedModel exactly what one task wrote gives back that task's expression, so
+over a loop of N. Reading exactly what one task wrote gives back that task's expression, so
 chains of operations fuse, and memory that nobody really reads is never filled.
 """
 

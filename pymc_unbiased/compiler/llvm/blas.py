@@ -1,4 +1,4 @@
-"""Calls from a kernel to SciPy's BLAS and LAPACK, which see matrices column by column."""
+"""Calls from fused code to SciPy's BLAS and LAPACK, which see matrices column by column."""
 
 import math
 
@@ -14,7 +14,7 @@ _ROUTINES = dict.fromkeys(["dgemm", "dgemv", "dtrsm", "dtrsv"], "blas")
 _ROUTINES |= dict.fromkeys(["dpotrf", "dpotri"], "lapack")
 _OPPOSITE = {"N": "T", "T": "N"}
 
-# Cached kernels find the routines by name, since their addresses differ between processes.
+# Cached code finds the routines by name, since their addresses differ between processes.
 for _name, _library in _ROUTINES.items():
     _address = get_cython_function_address(f"scipy.linalg.cython_{_library}", _name)
     binding.add_symbol(_PREFIX + _name, _address)

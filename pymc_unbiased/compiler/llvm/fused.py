@@ -20,7 +20,7 @@ from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_
 from pymc_unbiased.compiler.llvm.emitter import CACHE_LINE
 from pymc_unbiased.compiler.llvm.expressions import Shape
 
-ENTRY_POINT = "density_kernel"
+ENTRY_POINT = "fused_loops"
 # The wrapper below is cached together with the function that it calls.
 WRAPPER_HASH = sha256(Path(__file__).read_bytes()).hexdigest()
 
@@ -52,7 +52,7 @@ class FusedOp(Op):
         return Apply(self, inputs, [output_type() for output_type in self.output_types])
 
     def perform(self, node: Apply, inputs: Any, output_storage: Any) -> None:
-        raise NotImplementedError("A kernel runs only under the Numba linker.")
+        raise NotImplementedError("Fused code runs only under the Numba linker.")
 
 
 @register_funcify_and_cache_key(FusedOp)
@@ -81,7 +81,7 @@ def _funcify(op: FusedOp, **_: Any) -> tuple[Callable[..., Any], str]:
             builder.bitcast(context.make_array(t)(context, builder, array).data, cgutils.voidptr_t)
             for t, array in results + temporaries
         ]
-        call_kernel(context, builder, signature.assembly, signature.workspace, pointers)
+        call_fused(context, builder, signature.assembly, signature.workspace, pointers)
         for temporary in temporaries:
             context.nrt.decref(builder, *temporary)
         values = [array for _, array in results]
@@ -92,10 +92,10 @@ def _funcify(op: FusedOp, **_: Any) -> tuple[Callable[..., Any], str]:
         return result_type(arrays), generate
 
     @numba_njit(fastmath=False)
-    def kernel(*arrays: Any) -> Any:
+    def fused(*arrays: Any) -> Any:
         return run(arrays)
 
-    return kernel, key
+    return fused, key
 
 
 def _check_shape(context: Any, builder: Any, array_type: Any, array: Any, shape: Shape) -> None:
@@ -125,7 +125,7 @@ def _empty(context: Any, builder: Any, array_type: Any, shape: Shape) -> Any:
     return array_type, _empty_nd_impl(context, builder, array_type, lengths)._getvalue()
 
 
-def call_kernel(
+def call_fused(
     context: Any, builder: Any, assembly: str, workspace: int, pointers: list[Any]
 ) -> None:
     """Link an emitted module into the function being built, and call it with a new workspace."""

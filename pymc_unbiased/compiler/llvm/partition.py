@@ -1,4 +1,4 @@
-"""The rewrite that replaces as much of a graph as it can by kernels."""
+"""The rewrite that replaces as much of a graph as it can by fused code."""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -33,21 +33,21 @@ _ARITHMETIC = (Elemwise, CAReduce, Dot, CumOp, Scan, OpFromGraph, Blockwise)
 
 @dataclass
 class Stage:
-    """Nodes that can run as one kernel, since no path between them leaves it."""
+    """Nodes that can run as one function, since no path between them leaves it."""
 
     nodes: dict[Apply, None] = field(default_factory=dict)
     inputs: dict[Variable, View] = field(default_factory=dict)
     results: dict[Variable, View] = field(default_factory=dict)
 
     def is_worthwhile(self, is_whole_graph: bool) -> bool:
-        """Between its own operations PyTensor passes single numbers faster than a kernel can."""
+        """Between its own operations PyTensor passes single numbers faster than fused code can."""
         arithmetic = [node for node in self.nodes if isinstance(node.op, _ARITHMETIC)]
         return any(is_whole_graph or any(x.ndim for x in node.inputs) for node in arithmetic)
 
 
 class FusingRewriter(GraphRewriter):
     def apply(self, fgraph: FunctionGraph) -> None:
-        # A kernel would run both branches of a lazy conditional.
+        # Fused code would run both branches of a lazy conditional.
         if any(isinstance(node.op, IfElse) for node in fgraph.apply_nodes):
             return
         partition = Partition(translator_for(get_active_mode(fgraph)))
@@ -55,8 +55,8 @@ class FusingRewriter(GraphRewriter):
             partition.add(node)
         for variable, view in partition.constants.items():
             if variable in fgraph.variables and is_dense(variable):
-                fgraph.replace(variable, pt.constant(view.value(), dtype=view.dtype), "kernels")
-        # Last first, so that each kernel's inputs are still in the graph.
+                fgraph.replace(variable, pt.constant(view.value(), dtype=view.dtype), "fusion")
+        # Last first, so that each stage's inputs are still in the graph.
         for _, stage in sorted(partition.stages.items(), reverse=True):
             if stage.is_worthwhile(partition.is_whole):
                 with suppress(UnsupportedError):
@@ -161,4 +161,4 @@ def _replace(fgraph: FunctionGraph, stage: Stage) -> None:
     )
     node = FusedOp(signature, tuple(variable.type for variable in outputs)).make_node(*inputs)
     for old, new in zip(outputs, node.outputs, strict=True):
-        fgraph.replace(old, new, "kernels")
+        fgraph.replace(old, new, "fusion")

@@ -1,4 +1,4 @@
-"""A whole graph as one kernel, which reads and writes flat arrays in place.
+"""A whole graph as one fused function, which reads and writes flat arrays in place.
 
 Numba then has no arrays to type, pass or allocate, and those take most of its time to compile a
 model, and much of a small model's time to run.
@@ -20,13 +20,13 @@ from pytensor.graph import FunctionGraph
 from pymc_unbiased.compiler.llvm.arrays import Memory, View, allocate
 from pymc_unbiased.compiler.llvm.emitter import Emitter
 from pymc_unbiased.compiler.llvm.expressions import Shape, UnsupportedError
-from pymc_unbiased.compiler.llvm.fused import ENTRY_POINT, WRAPPER_HASH, call_kernel
+from pymc_unbiased.compiler.llvm.fused import ENTRY_POINT, WRAPPER_HASH, call_fused
 from pymc_unbiased.compiler.llvm.partition import translator_for
 
 _HASH = sha256(Path(__file__).read_bytes()).hexdigest() + WRAPPER_HASH
 
 
-class WholeKernel(NamedTuple):
+class FusedGraph(NamedTuple):
     """`run` takes the addresses of the source, the destination and a routine's table."""
 
     run: Any
@@ -35,9 +35,9 @@ class WholeKernel(NamedTuple):
     work: int
 
 
-def whole_kernel(
+def fuse_whole(
     graph: FunctionGraph, offsets: Sequence[int], places: Sequence[tuple[int, int]], mode: Any
-) -> WholeKernel:
+) -> FusedGraph:
     """Translate a graph, given its inputs' offsets and its outputs' offsets and sizes.
 
     Raises `UnsupportedError` if any part has to be left to PyTensor.
@@ -65,7 +65,7 @@ def whole_kernel(
             for tabled, row in zip(is_data, np.cumsum(is_data), strict=True)
         ]
         pointers = [builder.inttoptr(x, cgutils.voidptr_t) for x in (arguments[1], *addresses)]
-        call_kernel(context, builder, assembly, emitter.workspace, pointers)
+        call_fused(context, builder, assembly, emitter.workspace, pointers)
         return context.get_dummy_value()
 
     @intrinsic
@@ -73,7 +73,7 @@ def whole_kernel(
         return types.none(source, destination, table), generate
 
     data = [np.array(x.data) for x in emitter.sources if x is not source]
-    return WholeKernel(
+    return FusedGraph(
         run, data, f"{assembly}{is_data}{emitter.workspace}{_HASH}", emitter.code.work
     )
 

@@ -1,4 +1,4 @@
-"""How kernels are compiled, and the few machine-level operations that they need."""
+"""How Markov kernels are compiled, and the few machine-level operations that they need."""
 
 import hashlib
 from collections.abc import Callable
@@ -34,7 +34,7 @@ ROUTINE_SIGNATURE = types.none(types.int64, types.int64, types.int64)
 
 
 def inner(function: Callable[..., Any]) -> Any:
-    """Compile a function that only other kernels call."""
+    """Compile a function that only compiled code calls."""
     return numba.njit(function, **(_OPTIONS | _INNER))
 
 

@@ -1,8 +1,7 @@
 """A named tuple that compiled code receives as a single pointer.
 
-Numba passes a tuple field by field, and unpacks it on every call from Python. A packed struct
-is packed
-once, so entering a kernel and calling within one are both nearly free.
+Numba passes a tuple field by field, and unpacks it on every call from Python. This struct is
+packed once, so calls from Python and between compiled functions are both nearly free.
 """
 
 import functools
@@ -28,7 +27,7 @@ _WORDS_PER_FIELD = 16
 
 
 class PackedStruct:
-    """Fields that Python and kernels both read as attributes. Arrays are shared, not copied."""
+    """Fields that Python and Numba both read as attributes. Arrays are shared, not copied."""
 
     def __init__(self, fields: Any) -> None:
         self.__dict__.update(fields._asdict())
@@ -44,7 +43,7 @@ class PackedStruct:
 class _PackedStructType(types.Type):
     def __init__(self, contents: Any) -> None:
         self.contents = contents
-        super().__init__(f"Bundle({contents})")
+        super().__init__(f"PackedStruct({contents})")
 
     @property
     def mangling_args(self) -> tuple[str, tuple[()]]:

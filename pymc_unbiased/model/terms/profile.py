@@ -47,15 +47,8 @@ def profile(
         if (own[:, SOLVED] <= level).any():
             break
         seconds.append(times)
-        widths.append([float(width(*_values(inputs, state))[0]) for state in states])
+        widths.append([float(width(*graphs.unravel(inputs, x).values())[0]) for x in states])
         enough = np.median(times) > LONG_ENOUGH and np.mean(widths[-1]) < 0.1
         if level + 1 >= FEWEST_LEVELS and (enough or np.mean(widths[-1]) < NARROWEST):
             break
     return Profile(np.array(widths), np.array(seconds))
-
-
-def _values(inputs: Mapping[Variable, int], state: np.ndarray) -> list[np.ndarray]:
-    return [
-        state[start : start + int(np.prod(x.type.shape))].reshape(x.type.shape)
-        for x, start in inputs.items()
-    ]

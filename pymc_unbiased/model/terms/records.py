@@ -156,7 +156,7 @@ class Records:
                 failures.append(records[-1][FAILED])
         return self.replace(outputs, results), records
 
-    def reading(self, named: Mapping[str, Variable]) -> dict[str, Variable]:
+    def from_stored(self, named: Mapping[str, Variable]) -> dict[str, Variable]:
         """Return quantities as functions of an evaluated state, which need no solve."""
         for name, output in named.items() if self.brackets else ():
             for bracket in _brackets_in([output]):

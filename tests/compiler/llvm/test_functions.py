@@ -62,7 +62,7 @@ def evaluate():
     outputs = {name: case[0](x) for name, case in CASES.items()} | {"pow": x**y}
     places = [(output, row * SIZE, SIZE) for row, output in enumerate(outputs.values())]
     routine = Routine({x: 0, y: SIZE}, places)
-    assert routine.backend == "kernels"
+    assert routine.backend == "fused"
 
     def evaluate(name, x, y=1.0):
         results = np.zeros((len(outputs), SIZE))

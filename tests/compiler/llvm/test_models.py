@@ -6,7 +6,6 @@ import pytest
 
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.routine import Routine
-from pymc_unbiased.compiler.verification import run_at
 from pymc_unbiased.model.reading import read_model
 from tests.benchmarks.models import FURTHER_MODELS
 
@@ -32,18 +31,18 @@ def mixtures():
 
 
 @pytest.mark.parametrize("build", [constrained, mixtures, *FURTHER_MODELS])
-def test_one_kernel_agrees_with_pytensor(build):
+def test_fused_code_agrees_with_pytensor(build):
     problem = read_model(build(), recentre=True).problem
-    assert problem.backend == "kernels"
-    inputs, outputs = problem.sources, problem._outputs["gradient"]
+    assert problem.backend == "fused"
+    inputs, outputs = problem.sources, problem.routines.outputs["gradient"]
     interpreter = graphs.interpret(list(inputs), [x for x, _, _ in outputs], stable=True)
-    stock = Routine(inputs, outputs, kernels=False) if build is constrained else None
+    stock = Routine(inputs, outputs, backend="pytensor") if build is constrained else None
     points = [
         {x: np.full(x.type.shape, far) for x in inputs} for far in (-1.5, 800, np.inf, np.nan)
     ]
-    for point in [*problem.probes(), *points]:
-        found = run_at(problem._routines["gradient"], inputs, outputs, point)
-        expected = run_at(stock, inputs, outputs, point) if stock else interpreter(*point.values())
+    for point in [*problem.routines.probes.around(), *points]:
+        found = problem.routines.compiled["gradient"].at(point)
+        expected = stock.at(point) if stock else interpreter(*point.values())
         found, expected = (np.concatenate(x, axis=None) for x in (found, expected))
         np.testing.assert_allclose(found[:3], expected[:3], rtol=1e-11)
         if stock or np.isfinite(expected[:3]).all():

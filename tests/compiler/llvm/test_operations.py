@@ -1,4 +1,4 @@
-"""Kernels against PyTensor's Python implementations, either side of the vector's length."""
+"""Fused code against PyTensor's Python implementations, either side of the vector's length."""
 
 import numpy as np
 import pytensor
@@ -25,7 +25,7 @@ def operations(function):
 
 
 def compare(build, *values, whole=True):
-    """With `whole`, all arithmetic must have gone into one kernel."""
+    """With `whole`, all arithmetic must have gone into one fused function."""
     inputs = [pt.tensor(dtype=value.dtype.name, shape=value.shape) for value in values]
     outputs = build(*inputs)
     reference = pytensor.function(inputs, outputs, mode=PYTHON, on_unused_input="ignore")
@@ -36,7 +36,7 @@ def compare(build, *values, whole=True):
     sizes = [x.size for x in expected]
     placed = list(zip(graphs.freeze(outputs, sources), starts(expected), sizes, strict=False))
     routine = Routine(offsets, placed)
-    assert routine.backend == ("kernels" if whole else "mixed")
+    assert routine.backend == ("fused" if whole else "mixed")
     source, found = np.concatenate(values, axis=None, dtype=float), np.zeros(sum(sizes))
     routine(source, found)
     for i, (ours, theirs) in enumerate(
@@ -186,7 +186,7 @@ def test_scans_that_index_by_a_sequence():
     assert any(isinstance(op, Scan) for op in operations(out_of_range))
 
 
-def test_unknown_operations_run_between_kernels():
+def test_unknown_operations_run_between_fused_pieces():
     def build(x):
         stopped = scan(lambda a: (2 * a, until(a > 9)), None, x[0] ** 2, n_steps=40)
         return [pt.exp(pt.sort(x**2)).sum() + x, pt.log(stopped).sum(), (x[x > 0] + 1).sum()]
@@ -217,9 +217,9 @@ def test_other_modes_are_untouched():
 
 
 def test_code_depends_on_the_graph_but_not_on_long_data():
-    def kernel(data, factor):
+    def assembly(data, factor):
         x = pt.vector(shape=(9,))
         output = pt.exp(factor * x + data).sum()
         return operations(pytensor.function([x], output, mode=FAST_MODE))
 
-    assert kernel(normal(9), 2.0) == kernel(normal(9) + 1, 2.0) != kernel(normal(9), 3.0)
+    assert assembly(normal(9), 2.0) == assembly(normal(9) + 1, 2.0) != assembly(normal(9), 3.0)
