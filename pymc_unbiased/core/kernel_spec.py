@@ -105,7 +105,7 @@ class Gaussian(NamedTuple):
 class KernelSpec(NamedTuple):
     """One iteration of a chain makes `moves` in order; the last is the main one.
 
-    `layers`, `elements` and `evidence` are a `Transport`. The other arrays stack one `Gaussian` for
+    `layers` and `elements` are a `Transport`. The other arrays stack one `Gaussian` for
     each mode of the posterior. The independence move mixes them by `weight`; every other move
     uses the first. All share one `Correlation`, as `rows` and `links`.
     """
@@ -115,7 +115,6 @@ class KernelSpec(NamedTuple):
     shifts: np.ndarray
     layers: np.ndarray
     elements: np.ndarray
-    evidence: np.ndarray
     center: np.ndarray
     scale: np.ndarray
     basis: np.ndarray
@@ -128,7 +127,7 @@ class KernelSpec(NamedTuple):
 
     @property
     def transport(self) -> Transport:
-        return Transport(self.layers, self.elements, self.evidence)
+        return Transport(self.layers, self.elements)
 
     @classmethod
     def build(

@@ -1,15 +1,18 @@
-"""Standardise random effects by their law given the other variables, which removes a funnel.
+"""Partial non-centring: standardise random effects by their law given the other variables.
 
-The law is what it would be if the prior were normal and the rest of the model gave each effect e
-the log-likelihood ``pull * e - information * e**2 / 2``. Tuning fits that pair, the evidence, and
-any evidence leaves the posterior exact. With none, the effect is non-centred; with much, centred.
+That law is taken as a normal prior times a Gaussian pseudo-likelihood, whose log is
+``shift * e - precision * e**2 / 2`` for an effect e. Zero precision gives the non-centred form, and
+infinite precision the centred one. See Papaspiliopoulos, Roberts and Sköld (2007), "A general
+framework for the parametrization of hierarchical models", and Gorinova, Moore and Hoffman (2020),
+"Automatic reparameterisation of probabilistic programs".
 """
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
-NO_EVIDENCE = np.empty((2, 0))
+from pymc_unbiased.core.jit.functions import run_rows
+from pymc_unbiased.core.target import Problem
 
 
 class Frame(NamedTuple):
@@ -19,11 +22,19 @@ class Frame(NamedTuple):
     scale: Any
     factor: Any
     offset: Any
+    least_scale: Any  # below which rounding merges x with its location
 
 
-def conditional_law(frame: Frame, information: Any, pull: Any) -> tuple[Any, Any]:
-    """Return the center and the width of x, from arrays or from symbolic tensors."""
-    reach = frame.scale * frame.factor
-    shrinkage = 1 / (1 + information * reach * reach)
-    shift = frame.scale * reach * (pull - information * frame.offset)
-    return (frame.location + shift) * shrinkage, frame.scale * np.sqrt(shrinkage)
+def conditional_law(frame: Frame, precision: Any, shift: Any) -> tuple[Any, Any]:
+    """Return the mean and standard deviation of x, from arrays or from symbolic tensors."""
+    effect_scale = frame.scale * frame.factor
+    shrinkage = 1 / (1 + precision * effect_scale * effect_scale)
+    from_data = frame.scale * effect_scale * (shift - precision * frame.offset)
+    return (frame.location + from_data) * shrinkage, frame.scale * np.sqrt(shrinkage)
+
+
+def frames_at(problem: Problem, states: np.ndarray) -> Frame:
+    """Return the frame of every effect, with a row for each state."""
+    parts = np.empty((len(states), len(Frame._fields) * sum(map(len, problem.effects))))
+    run_rows(problem.target.frames, np.require(states, requirements=["C", "W"]), parts)
+    return Frame(*np.split(parts, len(Frame._fields), axis=1))

@@ -94,7 +94,7 @@ def points(states: np.ndarray, count: int) -> np.ndarray:
 
 def positions(states: np.ndarray, problem: Problem, transport: Transport) -> np.ndarray:
     """Return a view of the continuous coordinates that the kernels move in."""
-    if transport.bends:
+    if len(transport.layers):
         return states[..., -problem.continuous :]
     return points(states, problem.continuous)
 

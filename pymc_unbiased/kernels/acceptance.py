@@ -11,7 +11,6 @@ from pymc_unbiased.core.target import (
     LOG_JACOBIAN,
     LOG_PRIOR,
     LOWER,
-    POINT,
     UPPER,
 )
 from pymc_unbiased.kernels.angles import wrap
@@ -27,7 +26,7 @@ from pymc_unbiased.kernels.sampler import (
     proposal,
     same_point,
 )
-from pymc_unbiased.kernels.transport import apply, pull_back
+from pymc_unbiased.kernels.transport import forward, pull_back
 from pymc_unbiased.kernels.vectors import copy, dot
 
 # In units of the fitted scale: large enough to rise above an adaptive solver's noise.
@@ -46,15 +45,7 @@ def log_density(state: np.ndarray) -> float:
 @inner
 def _run(sampler: Sampler, routine: int, state: np.ndarray, level: float) -> None:
     """Evaluate a state, given its position in the kernels' coordinates."""
-    state[LOG_JACOBIAN] = 0.0
-    if sampler.position_start != POINT:
-        point = state[POINT : POINT + sampler.center.shape[1]]
-        copy(position(sampler, state), point)
-        log_jacobian = apply(sampler.layers, sampler.elements, point, sampler.notes)
-        if sampler.evidence.size:
-            copy(point, sampler.recentring[POINT : POINT + len(point)])
-            call(sampler.recentre, sampler.recentring, state)
-        state[LOG_JACOBIAN] += log_jacobian
+    state[LOG_JACOBIAN] = forward(sampler, state)
     evaluate_point(sampler, routine, state, level)
 
 
@@ -98,10 +89,7 @@ def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
     if state[LOG_PRIOR] == -np.inf:
         return
     gradient, shifted = force(sampler, state), sampler.states[SHIFTED]
-    if sampler.evidence.size:
-        copy(gradient, force(sampler, sampler.recentring))
-        call(sampler.recentre_gradient, sampler.recentring, state)
-    pull_back(sampler.layers, sampler.elements, gradient, sampler.notes)
+    pull_back(sampler, state)
     for entry in range(len(sampler.differenced)):
         gradient[sampler.differenced[entry]] = np.nan
     state[HAS_GRADIENT] = 1.0

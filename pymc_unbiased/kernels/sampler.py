@@ -32,7 +32,7 @@ class Workspace(NamedTuple):
     weights: np.ndarray  # each chain's probabilities for discrete moves
     values: np.ndarray  # the output of `quantities` or `site_scores`
     notes: np.ndarray  # for the transport
-    recentring: np.ndarray  # the source of `recentre` and `recentre_gradient`
+    routine_inputs: np.ndarray  # for its layers that run the model's routines
     position_start: int
     window: np.ndarray  # angles are kept within half a turn of this, so that fits see no cut
     last_differenced: np.ndarray  # the last coordinate to need a finite difference, or -1
@@ -64,8 +64,8 @@ class Sampler(PackedStruct):
             weights=np.zeros((2, _table_size(spec))),
             values=np.zeros(max(target.quantity_count, len(spec.sites))),
             notes=np.zeros((len(spec.elements), 2)),
-            recentring=np.append(np.zeros(POINT + target.dimension + size), spec.evidence),
-            position_start=target.state_size - size if spec.transport.bends else POINT,
+            routine_inputs=spec.transport.routine_inputs(POINT + target.dimension + size),
+            position_start=target.state_size - size if len(spec.layers) else POINT,
             window=(spec.center.min(axis=0) + spec.center.max(axis=0)) / 2,
             last_differenced=np.array([-1]),
             tally=np.zeros(TALLY_SIZE, np.int64),

@@ -31,20 +31,19 @@ FAMILIES = (
 REARRANGEMENTS = Subtensor | AdvancedSubtensor | DimShuffle
 # Any effect left out keeps its funnel, but compiling costs ever more for each further variable.
 MOST_VARIABLES = 500
+# A scale must span this many roundings of its location, or the density loses its meaning.
+FEWEST_ROUNDINGS = 16
 
 
 def find_effects(
     model: Any, inputs: Mapping[Variable, Variable], at: Mapping[Variable, Any]
 ) -> dict[Variable, Frame]:
-    """Return the frames of effects, by input. None depends on an effect; larger ones come first.
-
-    A location has the precision of its variable.
-    """
+    """Return the frames of effects by input, largest first. None depends on an effect."""
     families = {rv: family for rv in model.free_RVs if (family := _family(model, rv))}
     users = _users(model)
     found = {rv: _frame(model, rv, family, users) for rv, family in families.items()}
-    found = {rv: frame for rv, frame in found.items() if _hubs(model, frame.scale, frame.factor)}
-    intercepts = Counter(hub for frame in found.values() for hub in _hubs(model, frame.offset))
+    found = {rv: frame for rv, frame in found.items() if _parents(model, frame.scale, frame.factor)}
+    intercepts = Counter(x for frame in found.values() for x in _parents(model, frame.offset))
     own = {rv: inputs[model.rvs_to_values[rv]] for rv in found}
     integers = {inputs[value] for value in model.discrete_value_vars}
     frames: dict[Variable, Frame] = {}
@@ -54,12 +53,14 @@ def find_effects(
         if x in read or not at[x].size or len(frames) == MOST_VARIABLES:
             continue
         # An intercept that several effects share cannot be taken up by each of them.
-        if any(hub in found or intercepts[hub] > 1 for hub in _hubs(model, frame.offset)):
+        if any(each in found or intercepts[each] > 1 for each in _parents(model, frame.offset)):
             frame = frame._replace(offset=pt.zeros(()))
         if graphs.calls_python(frame):
             continue
         frame = _frozen(model, frame, inputs, at)
-        frame = frame._replace(location=frame.location.astype(rv.dtype))
+        location = frame.location.astype(rv.dtype)
+        least = FEWEST_ROUNDINGS * np.finfo(rv.dtype).eps * abs(location)
+        frame = frame._replace(location=location, least_scale=least)
         # Only now are a transform's bounds in view, which may read an effect too.
         sources = set(graph_inputs(frame))
         fits = all(_fits(part.type.shape, x.type.shape) for part in frame)
@@ -96,13 +97,13 @@ def _family(model: Any, rv: Variable) -> tuple[int | None, int] | None:
     return None
 
 
-def _hubs(model: Any, *variables: Variable) -> set[Variable]:
+def _parents(model: Any, *variables: Variable) -> set[Variable]:
     """Return the free variables that these are functions of."""
     return set(ancestors(variables, blockers=model.basic_RVs)) & set(model.free_RVs)
 
 
 def _follows_integer(model: Any, variable: Variable) -> bool:
-    return any(not hub.dtype.startswith("float") for hub in _hubs(model, variable))
+    return any(not parent.dtype.startswith("float") for parent in _parents(model, variable))
 
 
 def _users(model: Any) -> Mapping[Variable, set[Apply]]:
@@ -155,6 +156,6 @@ def _frame(
             break
         seen = result
     # A later switch may hide an infinity from the density, as it would not from the recentring.
-    finite = (pt.switch(pt.lt(abs(x), np.inf), x, 0.0) for x in (factor, offset))
+    factor, offset = (pt.switch(pt.lt(abs(x), np.inf), x, 0.0) for x in (factor, offset))
     location = pt.zeros(()) if family[0] is None else parameters[family[0]]
-    return Frame(location, parameters[family[1]], *finite)
+    return Frame(location, parameters[family[1]], factor, offset, least_scale=pt.zeros(()))

@@ -11,8 +11,7 @@ from pymc_unbiased.compiler.routine import Routine
 from pymc_unbiased.core.recentring import Frame, conditional_law
 from pymc_unbiased.core.target import LOG_JACOBIAN, POINT
 
-# A scale must span this many roundings of its location, or the density loses its meaning.
-FEWEST_ROUNDINGS = 16
+PROBE_VALUE = 0.7  # any ordinary number serves to verify the compiled code
 
 
 def recentring_routines(
@@ -24,43 +23,43 @@ def recentring_routines(
 ) -> dict[str, Routine]:
     """Compile three routines, given the offsets of the point's variables and values for them.
 
-    `frames` writes each part of the frames of a state, and then the least scale that each allows.
-    The others read a state up to the end of its gradient, with standardised effects, and then the
-    evidence. `recentre` writes the effects and the log Jacobian to a state, and
-    `recentre_gradient` carries the model's gradient back.
+    `frames` writes each part of the frames of a state. The others read a state up to the end of
+    its gradient, with standardised effects, and then the pseudo-likelihood's precisions and shifts.
+    `recentre` writes the effects and the log Jacobian to a state, and `recentre_gradient` pulls
+    the model's gradient back.
     """
     probe = probes[0]
     point = {x: offsets[x] for x in probe}
     size, count = sum(x.size for x in probe.values()), sum(probe[x].size for x in frames)
-    evidence: dict[Variable, int] = {}
+    parameters: dict[Variable, int] = {}
     effects, described, done = {}, [], 0
     log_jacobian = pt.zeros((), "float64")
     for x, frame in frames.items():
         own = {x.type(): POINT + size + continuous + row * count + done for row in range(2)}
-        least = FEWEST_ROUNDINGS * np.finfo(frame.location.dtype).eps * abs(frame.location)
-        for row, part in enumerate([*frame, least]):
+        for row, part in enumerate(frame):
             described.append(
                 (pt.broadcast_to(part, x.type.shape), row * count + done, probe[x].size)
             )
-        center, width = conditional_law(frame, *own)
-        effects[x], evidence, done = center + width * x, evidence | own, done + probe[x].size
-        lost = pt.switch(pt.lt(frame.scale, least), np.nan, 0.0)
-        log_jacobian += pt.sum(pt.log(width) + lost)
+        mean, sd = conditional_law(frame, *own)
+        effects[x], parameters, done = mean + sd * x, parameters | own, done + probe[x].size
+        lost = pt.switch(pt.lt(frame.scale, frame.least_scale), np.nan, 0.0)
+        log_jacobian += pt.sum(pt.log(sd) + lost)
     forward = [(effect, point[x], probe[x].size) for x, effect in effects.items()]
 
     read = set(graph_inputs(list(effects.values())))
     grads = {x: x.type() for x in point if x in read}
-    rise = pt.add(log_jacobian, *(pt.sum(grads[x] * effects.get(x, x)) for x in grads))
+    # The gradient of this is the vector-Jacobian product, plus that of the log Jacobian.
+    linear = pt.add(log_jacobian, *(pt.sum(grads[x] * effects.get(x, x)) for x in grads))
     backward = [
         (grad, point[x] + size, probe[x].size)
-        for x, grad in zip(grads, pt.grad(rise, list(grads)), strict=True)
+        for x, grad in zip(grads, pt.grad(linear, list(grads)), strict=True)
     ]
     carried = {grad: point[x] + size for x, grad in grads.items()}
-    made_up = {x: np.full(x.type.shape, 0.7) for x in evidence | carried}
-    probes = [{**each, **made_up} for each in probes]
+    arbitrary = {x: np.full(x.type.shape, PROBE_VALUE) for x in parameters | carried}
+    probes = [{**each, **arbitrary} for each in probes]
     routines = {
         "frames": (point, described),
-        "recentre": (point | evidence, [(log_jacobian, LOG_JACOBIAN, 1), *forward]),
-        "recentre_gradient": (point | evidence | carried, backward),
+        "recentre": (point | parameters, [(log_jacobian, LOG_JACOBIAN, 1), *forward]),
+        "recentre_gradient": (point | parameters | carried, backward),
     }
     return {name: compile_routine(*x, probes, name=name) for name, x in routines.items()}

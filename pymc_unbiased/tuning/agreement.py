@@ -3,19 +3,16 @@
 import numpy as np
 
 from pymc_unbiased.core.errors import UnreliableEstimateError
-from pymc_unbiased.core.target import Problem, gradients, log_densities, points, positions
-from pymc_unbiased.core.transport import IDENTITY, NONE
-from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
+from pymc_unbiased.core.target import Problem, log_densities, points, positions
+from pymc_unbiased.core.transport import RECENTRING
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.mixing import disagreement
 from pymc_unbiased.tuning.modes.funnels import add_neck_mode
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, MOST_ROWS, run_round
-from pymc_unbiased.tuning.transport.frames import check_resolution
-from pymc_unbiased.tuning.transport.recentring import recentre
-from pymc_unbiased.tuning.transport.reparameterise import find_shears, find_warps, invert
+from pymc_unbiased.tuning.transport.reparameterise import reparameterise
+from pymc_unbiased.tuning.transport.resolution import check_resolution
 
-MOST_LAYERS, MOST_WARPS, MOST_RECENTRINGS = 6, 2, 3
 # Pilots agree when no coordinate has more than this share of its variance between half chains.
 AGREEMENT = 0.1
 # Pilots that agree go on refining the fit while that costs less than this share of the run.
@@ -28,7 +25,7 @@ def reach_agreement(
     pilots: Pilots, kernel: Kernel, states: np.ndarray, patience: int, ambition: float
 ) -> tuple[Kernel, np.ndarray]:
     problem, iterations, spent = pilots.problem, FIRST_ROUND, pilots.spent
-    spreads, recentrings = [kernel.gaussians[0].spread], 0
+    spreads = [kernel.gaussians[0].spread]
     kernel, trace = run_round(pilots, kernel, states, iterations)
     states = trace.last
     while True:
@@ -43,23 +40,16 @@ def reach_agreement(
         frugal = 16 * trace.evaluations > pilots.left
         worthwhile = min(TUNING_SHARE * ambition / effective.min(), MOST_ROWS / iterations) >= 2
         done = agreed and (frugal or not worthwhile)
-        # A transport would bend the ground between modes, and along links.
+        # A transport fitted to one mode would distort the others, and the shifts of links.
         if kernel.reparameterises and len(kernel.gaussians) == 1 and not (frugal or kernel.links):
-            improved, rows = kernel, trace.settled_rows()
-            if recentrings < MOST_RECENTRINGS:
-                improved = recentre(pilots, kernel, rows)
-                confirmed = improved is kernel and kernel.transport.evidence.size
-                recentrings = MOST_RECENTRINGS if confirmed else recentrings + 1
-            if improved is kernel:
-                warps = np.count_nonzero(kernel.transport.layers["hub"] == NONE)
-                warp = warps < MOST_WARPS and (done or iterations >= MOST_ROWS)
-                improved = _reparameterise(problem, kernel, rows, effective if warp else None)
+            sizes = effective if done or iterations >= MOST_ROWS else None
+            improved = reparameterise(pilots, kernel, trace.settled_rows(), sizes)
             if improved is not kernel:
                 kernel, states = improved, pilots.transported(states, improved.transport)
                 # A round that only tries out a new transport need be no longer than the last.
                 iterations //= 2
                 continue
-        unprobed = kernel.transport.evidence.size and len(kernel.gaussians) == 1 and not frugal
+        unprobed = kernel.transport.has(RECENTRING) and len(kernel.gaussians) == 1 and not frugal
         if done and unprobed and (both := add_neck_mode(pilots, kernel, trace)):
             kernel, states = both
             continue
@@ -72,26 +62,6 @@ def reach_agreement(
         if runaway or (overdue and not agreed):
             check_resolution(problem, trace.states)
             raise UnreliableEstimateError(_why(problem, shares, growth), trace.states)
-
-
-def _reparameterise(
-    problem: Problem, kernel: Kernel, rows: np.ndarray, effective: np.ndarray | None
-) -> Kernel:
-    """Add shears or, failing that and given `effective` sizes, warps; then refit beneath them."""
-    at, grads = positions(rows, problem, kernel.transport), gradients(rows, problem)
-    variables = [problem.layout.indices([field.name]) for field in problem.layout if field.size]
-    (gaussian,), inner = kernel.gaussians, IDENTITY
-    if len(kernel.transport.layers) < MOST_LAYERS:
-        moved = [x for x in variables if x[0] < problem.continuous and x[0] not in problem.angles]
-        inner = find_shears(at, grads, gaussian, moved)
-    if not len(inner.layers) and effective is not None:
-        sizes = np.minimum(effective[: problem.continuous], len(at))
-        sizes[problem.angles] = 0  # A warp would not repeat around the circle.
-        inner = find_warps(at, grads, sizes)
-    if not len(inner.layers):
-        return kernel
-    refitted = fit_to_gradients(*invert(inner, at, grads), gaussian)
-    return kernel.but(transport=kernel.transport.after(inner), gaussians=(refitted,))
 
 
 def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray) -> str:

@@ -16,8 +16,7 @@ from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import evaluate_states, refine_states, run_chain, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
-from pymc_unbiased.tuning.transport.frames import standardised
-from pymc_unbiased.tuning.transport.reparameterise import invert
+from pymc_unbiased.kernels.transport import inverse
 
 NO_ROWS = np.empty((0, 0))
 # Tuning takes the middle of a bracket for the log-likelihood, once it is this narrow.
@@ -63,6 +62,7 @@ class Pilots:
         self.run, self.budget, self.phase = run, budget, phase
         self.problem: Problem = run.shared
         self.tally = np.zeros(TALLY_SIZE, np.int64)
+        self.recentrings = 0  # fits tried so far; see `reparameterise`
         self._streams = 0
 
     @property
@@ -113,12 +113,7 @@ class Pilots:
         states = np.zeros((len(at), target.state_size))
         points(states, target.dimension)[:] = at
         moved = positions(states, self.problem, transport)
-        inside = (
-            standardised(self.problem, states, transport.evidence)
-            if transport.evidence.size
-            else states
-        )
-        moved[:] = invert(transport, points(inside, self.problem.continuous), moved)[0]
+        moved[:] = inverse(transport, points(states, moved.shape[1]), moved, self.problem)[0]
         sampler = idle_sampler(self.problem, transport)
         evaluate_states(sampler, states, NO_ROWS)
         if self.problem.bracketed:
@@ -150,7 +145,6 @@ def load_kernels(problem: Problem) -> None:
     """Compile the model and the kernels now, so that forked workers inherit them."""
     sampler, counts = idle_sampler(problem), np.empty(0, np.int64)
     evaluate_states(sampler, NO_ROWS, NO_ROWS)
-    invert(IDENTITY, NO_ROWS, NO_ROWS)
     run_rows(0, NO_ROWS, NO_ROWS)
     run_chain(sampler, 1, 0.0, NO_ROWS, NO_ROWS)
     run_lagged_pairs(sampler, NO_ROWS, 0, 1, 1, 1, NO_ROWS, counts, counts)

@@ -9,7 +9,7 @@ from pymc_unbiased.core.kernel_spec import (
     TRAJECTORY,
 )
 from pymc_unbiased.core.target import Problem, gradients, points, positions
-from pymc_unbiased.core.transport import NONE
+from pymc_unbiased.core.transport import WARP
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, relative_width
 from pymc_unbiased.tuning.fit.low_rank import fit_to_draws
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
@@ -85,7 +85,7 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
 
 def _jump_rate(kernel: Kernel, acceptance: float) -> float:
     """Jump often where jumps work and the main move would linger in a long tail."""
-    lingers = kernel.main != TRAJECTORY or NONE in kernel.transport.layers["hub"]
+    lingers = kernel.main != TRAJECTORY or kernel.transport.has(WARP)
     return 0.8 if lingers and acceptance > 0.35 else 0.2 if acceptance > 0.05 else 0.03
 
 

@@ -6,7 +6,7 @@ from pymc_unbiased.core.request import Request
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.survey import CHAINS, Survey, economise, search, survey
-from pymc_unbiased.tuning.transport.frames import check_resolution
+from pymc_unbiased.tuning.transport.resolution import check_resolution
 
 # Rows of each chain in a survey: the fewest, at a first glimpse, in a trial of a kernel, and the
 # most. The numbers that a chain holds are limited too.

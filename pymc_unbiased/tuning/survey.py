@@ -7,6 +7,7 @@ import numpy as np
 from pymc_unbiased.core.declined import NO_MEAN, NOT_FINITE
 from pymc_unbiased.core.kernel_spec import TRAJECTORY
 from pymc_unbiased.core.plan import Controls
+from pymc_unbiased.core.transport import SHEAR, WARP
 from pymc_unbiased.tuning.control_variates import fit_controls, split_sums
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.mixing import pooled_variance
@@ -128,7 +129,7 @@ def economise(pilots: Pilots, first: Survey, target_ess: float, regardless: int)
     """Take one long step in place of two, if cheaper with `regardless` iterations added."""
     kernel = first.kernel
     # A single step lingers in the long tails that call for shears and warps.
-    if kernel.steps != 2 or len(kernel.transport.layers):
+    if kernel.steps != 2 or kernel.transport.has(SHEAR, WARP):
         return kernel
     step = min(LONGER_STEP * kernel.angle / 2, QUARTER_TURN)
     single = kernel.but(step=step, angle=step)

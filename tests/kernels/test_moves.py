@@ -9,7 +9,7 @@ from pymc_unbiased.core import kernel_spec as moves
 from pymc_unbiased.core.jit.functions import entry
 from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec, move
 from pymc_unbiased.core.target import LOWER, POINT, UPPER, points
-from pymc_unbiased.core.transport import ELEMENT, IDENTITY, LAYER, NONE, Transport
+from pymc_unbiased.core.transport import IDENTITY, SHEAR, WARP, one_layer
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.kernels.iteration import iterate
 from pymc_unbiased.kernels.sampler import Sampler, current
@@ -20,9 +20,8 @@ from pymc_unbiased.tuning.pilots import Pilots
 DRAWS, ITERATIONS = 10_000, 3
 SHARES = [0.5, 0.2, 0.3]
 LABELS, COUNTS = {"first": 0, "last": 6}, {"first": 6, "last": 8}
-TRANSPORT = Transport(
-    np.array([(0, 1, NONE, NONE, 0.0), (1, 2, 0, 2, 0.3)], LAYER),
-    np.array([(0, 0.4, 0, 0.8, 0.7, 0.1), (1, 0.2, 0.6, 0, 0, 0)], ELEMENT),
+TRANSPORT = one_layer(SHEAR, [1], hub=0, pivot=2, origin=0.3, center=0.2, power=0.6).after(
+    one_layer(WARP, [0], center=0.4, width=0.8, left=0.7, right=0.1)
 )
 MOVES = {
     "one step": move(moves.TRAJECTORY, step=0.9, angle=0.9, jitter=0.2, refinements=4),
@@ -103,7 +102,7 @@ def distance(first, second):
 
 
 CASES = [(name, IDENTITY) for name in MOVES] + [(name, TRANSPORT) for name in CONTINUOUS]
-IDS = [name + " in a chart" * len(transport.layers[:1]) for name, transport in CASES]
+IDS = [name + " under a transport" * len(transport.layers[:1]) for name, transport in CASES]
 
 
 @pytest.mark.parametrize(("name", "transport"), CASES, ids=IDS)

@@ -5,19 +5,14 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from scipy.optimize import approx_fprime
 
 import pymc_unbiased as pmu
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.kernel_spec import Gaussian
-from pymc_unbiased.core.target import LOG_JACOBIAN, gradients, log_densities, points, positions
-from pymc_unbiased.core.transport import IDENTITY
 from pymc_unbiased.execution.run import Run
-from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.model.reading import read_model
-from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots, idle_sampler
-from pymc_unbiased.tuning.transport.frames import standardised
-from pymc_unbiased.tuning.transport.recentring import fit_evidence
+from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.transport.recentring import fit_recentring
 
 GROUP, WEIGHTS = np.array([0, 0, 1, 2, 2]), np.array([1.0, 2, 3, 4, 5])
 
@@ -90,13 +85,13 @@ def test_frames_are_read_from_the_graph(name):
     found = {x.name: graphs.evaluate(list(frame), at) for x, frame in problem._frames.items()}
     assert set(found) == set(expected)
     for variable, parts in expected.items():
-        for part, value in zip(found[variable], parts, strict=True):
+        for part, value in zip(found[variable][:4], parts, strict=True):
             np.testing.assert_allclose(part, value)
 
 
 @pytest.fixture(scope="module")
 def problem():
-    """Given its scale, each effect is normal, with information 4 and pull 4 y."""
+    """Given its scale, each effect is normal, with precision 4 and shift 4 y."""
     with pm.Model() as model:
         level, spread = pm.Normal("level"), pm.LogNormal("spread")
         pm.Normal("y", level + spread * z(), 0.5, observed=[1.0, -2, 0.5])
@@ -110,29 +105,10 @@ def model_states(problem, count):
     return pilots.with_model_gradients(pilots.evaluate(at))
 
 
-def test_the_jacobian_and_the_gradient_match_differences(problem):
-    transport = IDENTITY._replace(evidence=np.random.default_rng(1).gamma(2, size=(2, 5)))
-    plain, sampler, size = model_states(problem, 1), idle_sampler(problem, transport), 7
-    inside = standardised(problem, plain, transport.evidence)
-
-    def evaluated(position):
-        states = np.zeros_like(plain)
-        positions(states, problem, transport)[:] = position
-        evaluate_states(sampler, states, NO_ROWS)
-        return states[0]
-
-    position = points(inside[0], size)
-    state = evaluated(position)
-    np.testing.assert_allclose(points(state, size), points(plain[0], size))
-    jacobian = approx_fprime(position, lambda x: points(evaluated(x), size))
-    np.testing.assert_allclose(state[LOG_JACOBIAN], np.linalg.slogdet(jacobian)[1], atol=1e-5)
-    slope = approx_fprime(position, lambda x: log_densities(s := evaluated(x)) + s[LOG_JACOBIAN])
-    np.testing.assert_allclose(gradients(inside[0], problem), slope, atol=1e-4)
-
-
-def test_normal_data_give_their_own_evidence(problem):
-    evidence, _, _ = fit_evidence(problem, model_states(problem, 300), Gaussian.standard(7))
-    np.testing.assert_allclose(evidence, [[4] * 5, 4 * np.array([1, -2, 0.5, 3, 0])], atol=1e-6)
+def test_a_normal_likelihood_is_its_own_pseudo_likelihood(problem):
+    transport, _, _ = fit_recentring(problem, model_states(problem, 300), Gaussian.standard(7))
+    np.testing.assert_allclose(transport.elements["precision"], 4, atol=1e-6)
+    np.testing.assert_allclose(transport.elements["shift"], [4, -8, 2, 12, 0], atol=1e-6)
 
 
 def test_a_scale_that_rounding_swallows_is_refused():

@@ -9,9 +9,11 @@ from pymc_unbiased.core.kernel_spec import TRAJECTORY, Gaussian, KernelSpec, mov
 from pymc_unbiased.core.plan import from_arrays, to_arrays
 from pymc_unbiased.core.target import SITE
 from pymc_unbiased.estimators.tails import tail_shapes
+from pymc_unbiased.kernels.transport import inverse
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.fit.low_rank import fit_to_draws
-from pymc_unbiased.tuning.transport.reparameterise import find_shears, find_warps, invert
+from pymc_unbiased.tuning.transport.shears import find_shears
+from pymc_unbiased.tuning.transport.warps import find_warps
 
 quick = settings(derandomize=True, max_examples=30, deadline=None)
 
@@ -73,7 +75,7 @@ def test_only_long_tails_are_warped():
     slopes = np.column_stack([-at[:, 0], 1 - np.exp(at[:, 1])])
     transport = find_warps(at, slopes, np.full(2, 2000))
     assert list(transport.elements["coordinate"]) == [1]
-    warped, pulled = invert(transport, at, slopes)
+    warped, pulled = inverse(transport, at, slopes)
     assert warped[:, 1].var() * pulled[:, 1].var() < 0.8 * at[:, 1].var() * slopes[:, 1].var()
     # Stein's identity holds only if the gradient includes the warp's Jacobian.
     products = warped[:, 1] * pulled[:, 1]

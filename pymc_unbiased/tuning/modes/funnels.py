@@ -7,6 +7,7 @@ own coordinates no valley shows it, so it is sought once the effects have been r
 import numpy as np
 
 from pymc_unbiased.core.kernel_spec import Gaussian
+from pymc_unbiased.core.recentring import frames_at
 from pymc_unbiased.core.target import (
     LOG_JACOBIAN,
     Problem,
@@ -20,8 +21,7 @@ from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.modes import search as modes
 from pymc_unbiased.tuning.modes.separation import negligible
 from pymc_unbiased.tuning.pilots import Pilots, Trace
-from pymc_unbiased.tuning.transport.frames import frames_at
-from pymc_unbiased.tuning.transport.reparameterise import LARGEST_HUB_VARIABLE
+from pymc_unbiased.tuning.transport.shears import LARGEST_HUB_VARIABLE
 
 MOST_HUBS, ITERATIONS = 4, 48
 # Each scale is shrunk by these numbers of e-folds.

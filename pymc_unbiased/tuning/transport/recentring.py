@@ -1,18 +1,18 @@
-"""Fit the evidence that recentres a model's effects; see `core.recentring`."""
+"""Fit the Gaussian pseudo-likelihood that recentres a model's effects; see `core.recentring`."""
 
 import itertools
 
 import numpy as np
 
 from pymc_unbiased.core.kernel_spec import Gaussian
-from pymc_unbiased.core.recentring import Frame
+from pymc_unbiased.core.recentring import Frame, frames_at
 from pymc_unbiased.core.target import Problem, gradients, points, positions
-from pymc_unbiased.core.transport import IDENTITY
+from pymc_unbiased.core.transport import RECENTRING, Transport, one_layer
+from pymc_unbiased.kernels.transport import inverse
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, misfit
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
-from pymc_unbiased.tuning.transport.frames import frames_at, standardised
-from pymc_unbiased.tuning.transport.reparameterise import MOST_DRAWS
+from pymc_unbiased.tuning.transport.warps import MOST_DRAWS
 
 REWEIGHTINGS, MOST_TRIALS = 6, 4
 # Recentring costs time in every evaluation, so it may leave at most this share of the misfit.
@@ -20,70 +20,72 @@ MISFIT_LEFT = 0.9
 
 
 def recentre(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
-    """Start the transport afresh from recentred effects, if that brings `rows` nearer a
-    Gaussian."""
+    """Replace the transport by a recentring, if that brings `rows` nearer a Gaussian."""
     problem, rows = pilots.problem, rows[:: -(-len(rows) // MOST_DRAWS)]
     if not problem.effects:
         return kernel
     at, grads = positions(rows, problem, kernel.transport), gradients(rows, problem)
     present = misfit(at, grads, fit_to_gradients(at, grads, kernel.gaussians[0]))
-    plain = pilots.with_model_gradients(rows) if kernel.transport.bends else rows
-    evidence, gaussian, left = fit_evidence(problem, plain, kernel.gaussians[0])
+    plain = pilots.with_model_gradients(rows) if len(kernel.transport.layers) else rows
+    transport, gaussian, left = fit_recentring(problem, plain, kernel.gaussians[0])
     if not left < MISFIT_LEFT * present:
         return kernel
-    return kernel.but(transport=IDENTITY._replace(evidence=evidence), gaussians=(gaussian,))
+    return kernel.but(transport=transport, gaussians=(gaussian,))
 
 
-def fit_evidence(
+def fit_recentring(
     problem: Problem, states: np.ndarray, gaussian: Gaussian
-) -> tuple[np.ndarray, Gaussian, float]:
-    """Return the evidence that brings the model's states nearest a Gaussian, that, and its misfit.
+) -> tuple[Transport, Gaussian, float]:
+    """Return the best recentring of the model's states, the Gaussian under it, and its misfit.
 
-    The information that the data hold on one effect is more when the other effects are known
-    than when they are not. Which serves better depends on the model, so each is tried.
+    The data fix an effect more precisely when the other effects are known than when they are
+    not. Which precision serves better depends on the model, so each is tried.
     """
     frame, places = frames_at(problem, states), np.concatenate(problem.effects)
     at, grads = points(states, problem.continuous), gradients(states, problem)
-    given_others, alone = _candidates(frame, at[:, places], grads[:, places])
+    conditional, marginal = (
+        one_layer(RECENTRING, places, precision=precision, shift=shift)
+        for precision, shift in _pseudo_likelihoods(frame, at[:, places], grads[:, places])
+    )
 
-    def judged(evidence: np.ndarray) -> tuple[np.ndarray, Gaussian, float]:
-        rows = standardised(problem, states, evidence)
-        at, grads = points(rows, problem.continuous), gradients(rows, problem)
-        if not np.isfinite(at.sum() + grads.sum()):
-            return evidence, gaussian, np.inf
-        fitted = fit_to_gradients(at, grads, gaussian)
-        return evidence, fitted, misfit(at, grads, fitted)
+    def judged(transport: Transport) -> tuple[Transport, Gaussian, float]:
+        moved, pulled = inverse(transport, at, grads, problem)
+        if not np.isfinite(moved.sum() + pulled.sum()):
+            return transport, gaussian, np.inf
+        fitted = fit_to_gradients(moved, pulled, gaussian)
+        return transport, fitted, misfit(moved, pulled, fitted)
 
-    best = judged(given_others)
+    best = judged(conditional)
     ends = np.cumsum([0, *map(len, problem.effects)])
     # Larger variables come first, and the last trial takes all that are left.
     ends = np.append(ends[:-1][:MOST_TRIALS], ends[-1])
     for first, last in itertools.pairwise(ends):
-        evidence = best[0].copy()
-        evidence[:, first:last] = alone[:, first:last]
-        best = min(best, judged(evidence), key=lambda trial: trial[2])
+        elements = best[0].elements.copy()
+        elements[first:last] = marginal.elements[first:last]
+        best = min(best, judged(Transport(marginal.layers, elements)), key=lambda fit: fit[2])
     return best
 
 
-def _candidates(frame: Frame, at: np.ndarray, grads: np.ndarray) -> list[np.ndarray]:
-    """Estimate the evidence from the variance of the gradient, and from its regression line."""
-    reach, effects = frame.scale * frame.factor, frame.factor * at + frame.offset
+def _pseudo_likelihoods(frame: Frame, at: np.ndarray, grads: np.ndarray) -> list[np.ndarray]:
+    """Estimate precision and shift from the gradient's variance, and from its regression line."""
+    # The prior scale of the effect e, and its values.
+    scale, effects = frame.scale * frame.factor, frame.factor * at + frame.offset
     scores = frame.scale * grads
-    # Less the prior's part, a score is reach * (pull - information * effect).
+    # Less the prior's part, a score is scale * (shift - precision * effect).
     from_data = scores + (at - frame.location) / frame.scale
     candidates = []
     for given_others in (True, False):
-        information = np.zeros(at.shape[1])
+        precision = np.zeros(at.shape[1])
         for _ in range(REWEIGHTINGS):
-            weights = reach / (1 + information * reach**2)
-            spread = effects - _ratio(weights * reach * effects, weights * reach)
+            weights = scale / (1 + precision * scale**2)
+            spread = effects - _ratio(weights * scale * effects, weights * scale)
             if given_others:
-                information = _ratio(weights**2 * (scores**2 - 1), (weights * reach) ** 2)
+                precision = _ratio(weights**2 * (scores**2 - 1), (weights * scale) ** 2)
             else:
-                information = -_ratio(weights * spread * from_data, weights * reach * spread**2)
-            information = np.maximum(information, 0)
-        pull = _ratio(weights * (from_data + information * reach * effects), weights * reach)
-        candidates.append(np.array([information, pull]))
+                precision = -_ratio(weights * spread * from_data, weights * scale * spread**2)
+            precision = np.maximum(precision, 0)
+        shift = _ratio(weights * (from_data + precision * scale * effects), weights * scale)
+        candidates.append(np.array([precision, shift]))
     return candidates
 
 
