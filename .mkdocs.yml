@@ -19,6 +19,7 @@ plugins:
 nav:
   - index.md
   - estimate.md
+  - compatibility.md
   - bambi.md
   - guarantees.md
   - solvers.md
@@ -30,11 +31,9 @@ nav:
   - markov.md
   - samplers.md
   - scaling.md
-  - notebooks.md
+  - performance.md
   - method.md
   - density.md
-  - overhead.md
-  - performance.md
   - architecture.md
   - reference.md
   - changelog.md

@@ -47,6 +47,15 @@ def test_docstring_examples_print_what_they_show(name):
     assert not doctest.testmod(importlib.import_module(name), extraglobs=imports).failed
 
 
+def test_links_reach_a_page_and_a_heading():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for name, anchor in re.findall(r"\]\(([\w/]+\.md)?#?([\w-]*)\)", page.read_text("utf-8")):
+            target = (page.parent / (name or page.name)).read_text("utf-8")
+            headings = re.findall(r"^#+ (.*)", target, re.M)
+            anchors = {re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings}
+            assert not anchor or anchor in anchors, f"{page.name} links to {name}#{anchor}"
+
+
 def test_the_reference_lists_every_public_name():
     listed = re.findall(
         r"^::: pymc_unbiased\.(\w+)", (ROOT / "docs/reference.md").read_text(), re.M
