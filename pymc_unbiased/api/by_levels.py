@@ -21,9 +21,13 @@ from pymc_unbiased.api.stages import (
     tune_and_survey,
     warn_of_budget,
 )
-from pymc_unbiased.core.declined import explained, refuse_named
-from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
-from pymc_unbiased.core.hierarchy import Seen, at_level, embedding
+from pymc_unbiased.core.declined import explained, named_refusal
+from pymc_unbiased.core.errors import (
+    InvalidInputError,
+    UnreliableChainsError,
+    UnreliableEstimateError,
+)
+from pymc_unbiased.core.hierarchy import at_level, embedding
 from pymc_unbiased.core.plan import from_arrays, to_arrays
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.truncated import Truncated
@@ -108,9 +112,8 @@ def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
             ascent = ascend(run, survey, blank, may_skip=job.survival is None)
             truncated = _truncate(run, job, ascent)
             level, groups = _posterior(run, job, ascent, truncated)
-        except UnreliableEstimateError as error:
-            if isinstance(error.result, Seen):
-                error.result = _seen_chains(job, error.result)
+        except UnreliableChainsError as error:
+            error.result = _seen_chains(job, error)
             raise
 
     attrs: dict[str, Any] = {"method": job.method, "seed": run.seed}
@@ -129,7 +132,8 @@ def estimate_by_levels(job: Job, **execution: Any) -> xr.DataTree:
     result = build_truncated_result(
         estimated, truncated, attrs, coords=coords, groups=groups, reasons=explained(declined)
     )
-    refuse_named(estimated, declined, request.named, result)
+    if refusal := named_refusal(estimated, declined, request.named):
+        raise UnreliableEstimateError(refusal, result)
     return result
 
 
@@ -279,7 +283,7 @@ def _levels_identity(job: Job) -> dict[str, Any]:
     return facts | {"finest_level": str(finest), "cost": costs, "law": law}
 
 
-def _seen_chains(job: Job, seen: Seen) -> xr.DataTree:
+def _seen_chains(job: Job, seen: UnreliableChainsError) -> xr.DataTree:
     problem = job.levels.problem(seen.level)
     coords, groups = data_groups(job.levels.model(seen.level))
     drawn = draws_at(problem, seen.states)

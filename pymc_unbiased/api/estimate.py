@@ -26,8 +26,8 @@ from pymc_unbiased.api.stages import (
     warn_of_budget,
 )
 from pymc_unbiased.core.checks import one_of
-from pymc_unbiased.core.declined import explained, refuse_named
-from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.declined import explained, named_refusal
+from pymc_unbiased.core.errors import UnreliableChainsError, UnreliableEstimateError
 from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.estimators.error_bars import least_effective_size, pooled_errors, standard_errors
@@ -189,8 +189,8 @@ def estimate(
             count, wanted = count_replicates(sizing, request)
             count = resumed_count(run, "Replicates", plan, sizing, request, count)
             found = replicate(run, "Replicates", plan._replace(limit=request.limit), count)
-        except UnreliableEstimateError as error:
-            seen = draws_at(problem, error.result)
+        except UnreliableChainsError as error:
+            seen = draws_at(problem, error.states)
             error.result = xr.DataTree.from_dict(groups | chain_groups(problem, seen, coords))
             raise
 
@@ -223,7 +223,8 @@ def estimate(
     )
     if reason := trapped_chains(sizing, found["meeting_time"]):
         raise UnreliableEstimateError(reason, result)
-    refuse_named(estimated, declined, request.named, result)
+    if refusal := named_refusal(estimated, declined, request.named):
+        raise UnreliableEstimateError(refusal, result)
     return with_interface(model, result)
 
 

@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from pymc_unbiased.core.checks import positive_number, whole_number
-from pymc_unbiased.core.declined import refuse_named
-from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.core.declined import named_refusal
+from pymc_unbiased.core.errors import InvalidInputError, UnreliableChainsError
 from pymc_unbiased.core.kernel_spec import KernelSpec
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.plan import Plan
@@ -93,7 +93,8 @@ def tune_and_survey(
     found = tune(pilots, first_kernel(model, reading), find_starts, request)
     starts = None if given is None else pilots.evaluate(given, found.kernel.transport)
     found = found.declining(judge_tails(pilots, found))
-    refuse_named(problem.quantities, found.declined, request.named, found.states)
+    if refusal := named_refusal(problem.quantities, found.declined, request.named):
+        raise UnreliableChainsError(refusal, found.states)
     check_bound(problem, reading.choice, found.states)
     return found, starts
 

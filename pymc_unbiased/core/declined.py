@@ -1,11 +1,10 @@
 """Quantities that get no estimate: NaN if they were taken by default, and an error if named."""
 
 from collections.abc import Collection
-from typing import Any
 
 import numpy as np
 
-from pymc_unbiased.core.errors import ModelError, UnreliableEstimateError
+from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.layout import Layout
 
 # An array of these codes, one for each estimated element, says why it is declined.
@@ -29,13 +28,13 @@ def explained(declined: np.ndarray) -> np.ndarray:
     return np.array([reason and f"It {reason}" for reason in REASONS], object)[declined]
 
 
-def refuse_named(
-    layout: Layout, declined: np.ndarray, named: Collection[str] | None, result: Any
-) -> None:
-    """Raise if the user named a declined quantity. None stands for all names."""
+def named_refusal(
+    layout: Layout, declined: np.ndarray, named: Collection[str] | None
+) -> str | None:
+    """Object if the user named a declined quantity. None stands for all names."""
     listed = [name for name in layout.fields if named is None or name in named]
     if not (culprits := [name for name in listed if declined[layout.slices[name]].any()]):
-        return
+        return None
     elements = layout.indices(culprits)
     first = int(elements[declined[elements] != KEPT][0])
     message = (
@@ -44,4 +43,4 @@ def refuse_named(
     )
     if declined[first] == NOT_FINITE:
         raise ModelError(message)
-    raise UnreliableEstimateError(message, result)
+    return message

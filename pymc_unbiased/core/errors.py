@@ -20,14 +20,25 @@ class CheckpointError(UnbiasedError):
 
 
 class UnreliableEstimateError(UnbiasedError):
-    """The run gave evidence that its error bar would not hold.
+    """The run showed that its error bar would not hold.
 
     Attributes
     ----------
-    result : xarray.DataTree, xarray.DataArray or None
+    result : xarray.DataTree or None
         As much of the run as exists, for diagnosis only.
     """
 
     def __init__(self, message: str, result: Any = None) -> None:
         super().__init__(message)
         self.result = result
+
+
+class UnreliableChainsError(UnreliableEstimateError):
+    """Raised below the driver, which labels the chains that went wrong as the `result`.
+
+    `states` are shaped (chain, draw, state), and belong to the model of `level`.
+    """
+
+    def __init__(self, message: str, states: Any = None) -> None:
+        super().__init__(message)
+        self.states, self.level = states, 0

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple, Protocol
+from typing import Protocol
 
 import numpy as np
 
-from pymc_unbiased.core.errors import UnbiasedError, UnreliableEstimateError
+from pymc_unbiased.core.errors import UnbiasedError, UnreliableChainsError
 from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.target import Problem
@@ -26,13 +26,6 @@ class Hierarchy(Protocol):
     def default_point(self, level: int) -> np.ndarray: ...
 
 
-class Seen(NamedTuple):
-    """The states behind a refusal, and their level."""
-
-    level: int
-    states: Any
-
-
 def embedding(coarse: Layout, fine: Layout) -> np.ndarray:
     """Return where each coarse coordinate lies in a fine point, whose variables may be longer."""
     return np.concatenate([fine.slices[x.name].start + np.arange(x.size) for x in coarse])
@@ -46,8 +39,8 @@ def at_level(hierarchy: Hierarchy, level: int) -> Iterator[None]:
     except UnbiasedError as error:
         if hierarchy.finest_level != 0 and f"level {level}" not in str(error).lower():
             error.args = (f"At level {level}: {error}",)
-        if isinstance(error, UnreliableEstimateError) and isinstance(error.result, np.ndarray):
-            error.result = Seen(level, error.result)
+        if isinstance(error, UnreliableChainsError):
+            error.level = level
         raise
     except Exception as error:
         if hierarchy.finest_level != 0:

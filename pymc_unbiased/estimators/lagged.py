@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.errors import UnreliableChainsError
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
@@ -31,7 +31,7 @@ def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -
         sampler, starts, plan.burn_in, plan.lag, plan.length, plan.limit, sums, times, costs
     )
     if times[-1] < 0:
-        raise UnreliableEstimateError(
+        raise UnreliableChainsError(
             f"A pair of chains did not meet within `max_meeting_time`={plan.limit:,} iterations, "
             "and to drop it would bias the estimate. Start nearer the posterior if you gave "
             "`initvals`, reparametrise a funnel or a ridge, or raise `max_meeting_time`.",

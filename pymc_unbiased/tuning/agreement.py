@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.errors import UnreliableChainsError
 from pymc_unbiased.core.target import Problem, log_densities, points, positions
 from pymc_unbiased.core.transport import RECENTRING
 from pymc_unbiased.tuning.kernel import Kernel
@@ -61,7 +61,7 @@ def reach_agreement(
         runaway = bool(np.any((kernel.gaussians[0].spread > 1e30) & (growth > 100)))
         if runaway or (overdue and not agreed):
             check_resolution(problem, trace.states)
-            raise UnreliableEstimateError(_why(problem, shares, growth), trace.states)
+            raise UnreliableChainsError(_why(problem, shares, growth), trace.states)
 
 
 def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray) -> str:

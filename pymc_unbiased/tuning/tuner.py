@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.errors import UnreliableChainsError
 from pymc_unbiased.core.kernel_spec import (
     CRANK_NICOLSON,
     TRAJECTORY,
@@ -73,7 +73,7 @@ def _tune(
         groups = separate(pilots, kernel, local_fits)
     groups.sort(key=lambda group: -group_mass(group))
     if len(groups) > MOST_MODES:
-        raise UnreliableEstimateError(
+        raise UnreliableChainsError(
             f"The pilots found {len(groups)} separated modes, and there may be more. Remove the "
             "symmetry that makes them, as with an `ordered` transform, or use firmer priors.",
             np.array([group[0].states for group in groups]),

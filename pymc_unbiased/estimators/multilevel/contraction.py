@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.errors import UnreliableChainsError
 from pymc_unbiased.core.kernel_spec import KernelSpec
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.request import Request
@@ -61,7 +61,7 @@ def _contraction_time(
         if near.all(axis=1).mean() >= SHARE:
             return time
     worst = pilots.problem.layout.label(int(near.mean(axis=0).argmin()))
-    raise UnreliableEstimateError(
+    raise UnreliableChainsError(
         f"Chains on shared noise were still apart in {worst} after `max_meeting_time`={limit:,} "
         'iterations, so their increments would not shrink. Use method="lagged", reparametrise a '
         "funnel or a ridge, or raise `max_meeting_time`.",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.errors import UnreliableChainsError
 from pymc_unbiased.core.hierarchy import Hierarchy, at_level, embedding
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
@@ -134,7 +134,7 @@ def _draw_lagged(
             sums = pair.sums[row]
             times[row] = thin * run_lagged_swaps(*pair.arguments, burn_in, lag, length, limit, sums)
             if times[row] < 0:
-                raise UnreliableEstimateError(
+                raise UnreliableChainsError(
                     f"A pair of chains at level {level} did not meet within `max_meeting_time`="
                     f"{ladder.request.limit:,} iterations under the tuning of level "
                     f"{pair.levels[0].tuned_level.level}, and to drop it would bias the "

@@ -6,17 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.hierarchy import Hierarchy, embedding
-from pymc_unbiased.core.kernel_spec import INDEPENDENCE, LINKED, RANDOM_WALK, Gaussian, KernelSpec
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.target import LOG_PRIOR, log_densities, points, positions
-from pymc_unbiased.core.transport import NONE, Transport
 from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import Sampler
-from pymc_unbiased.tuning.gradient_free import degrees_of_freedom
+from pymc_unbiased.tuning.inheritance import inherit
 from pymc_unbiased.tuning.pilots import NO_ROWS
 
 START_ATTEMPTS = 200
@@ -54,8 +51,8 @@ class Chains:
         self.fresh = np.flatnonzero(is_new[:size])
         self.spec = tuned_level.plan.spec
         if is_new.any():
-            sites = _inherit_sites(self.spec.sites, self._shared, self.problem.sites)
-            self.spec = _widen(self.spec, self._moved, hierarchy.prior(level), sites)
+            prior = hierarchy.prior(level)
+            self.spec = inherit(self.spec, self._shared, prior, self.problem.sites)
         self.sampler = Sampler(self.problem.target, self.spec, rng)
 
     def lift(self, below: np.ndarray, state: np.ndarray) -> float:
@@ -107,43 +104,3 @@ class Chains:
     def states(self) -> np.ndarray:
         """Both chains, as one draw each."""
         return np.stack([self.sampler.state(0), self.sampler.state(1)])[:, None]
-
-
-def _inherit_sites(old: np.ndarray, shared: np.ndarray, new: np.ndarray) -> np.ndarray:
-    sites = new.copy()
-    places = np.searchsorted(sites["coordinate"], shared[old["coordinate"]])
-    for name in ("center", "scale"):
-        sites[name][places] = old[name]
-    return sites
-
-
-def _widen(spec: KernelSpec, moved: np.ndarray, prior: Gaussian, sites: np.ndarray) -> KernelSpec:
-    """Put the tuned Gaussians on the coordinates `moved` of a longer vector."""
-    gaussians = []
-    correlation = Correlation(spec.rows, spec.links).embedded(moved, len(prior.center))
-    for index in range(len(spec.weight)):
-        center, scale = prior.center.copy(), prior.scale.copy()
-        center[moved], scale[moved] = spec.center[index], spec.scale[index]
-        basis = np.zeros((spec.basis.shape[1], len(center)))
-        basis[:, moved] = spec.basis[index]
-        gaussians.append(Gaussian(center, scale, basis, spec.stretch[index], correlation))
-    moves = spec.moves.copy()
-    walks = moves["kind"] == RANDOM_WALK
-    moves["step"][walks] *= math.sqrt(len(moved) / max(len(prior.center), 1))
-    if moves[-1]["kind"] == INDEPENDENCE:
-        moves["degrees"][-1] = degrees_of_freedom(len(prior.center))
-    # Each discrete move covers the sites of one variable.
-    discrete = moves["last"] > moves["first"]
-    variables = spec.sites["variable"][moves["first"][discrete]]
-    moves["first"][discrete] = np.searchsorted(sites["variable"], variables)
-    moves["last"][discrete] = np.searchsorted(sites["variable"], variables, side="right")
-    layers, elements = spec.layers.copy(), spec.elements.copy()
-    for column in (layers["hub"], layers["pivot"], elements["coordinate"]):
-        column[column != NONE] = moved[column[column != NONE]]
-    return KernelSpec.build(
-        moves[moves["kind"] != LINKED].tolist(),
-        sites,
-        gaussians,
-        spec.weight,
-        Transport(layers, elements),
-    )

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_unbiased.core.errors import UnreliableEstimateError
+from pymc_unbiased.core.errors import UnreliableChainsError
 from pymc_unbiased.core.recentring import frames_at
 from pymc_unbiased.core.target import Problem
 
@@ -22,7 +22,7 @@ def check_resolution(problem: Problem, states: np.ndarray) -> None:
     (lost,) = np.nonzero(nearer**3 > near**2)
     if len(lost):
         label = problem.layout.label(int(np.concatenate(problem.effects)[lost[0]]))
-        raise UnreliableEstimateError(
+        raise UnreliableChainsError(
             f"The prior scale of {label} gets so small that rounding merges it with its mean, and "
             "the density there is lost. Write it as `mu + sigma * z`, use float64, or give the "
             "scale a prior with less mass near zero.",

@@ -1,0 +1,49 @@
+"""A finer level inherits the kernel that was tuned on a coarser one."""
+
+import math
+
+import numpy as np
+
+from pymc_unbiased.core.correlation import Correlation
+from pymc_unbiased.core.kernel_spec import INDEPENDENCE, LINKED, RANDOM_WALK, Gaussian, KernelSpec
+from pymc_unbiased.core.transport import NONE, Transport
+from pymc_unbiased.tuning.gradient_free import degrees_of_freedom
+
+
+def inherit(spec: KernelSpec, shared: np.ndarray, prior: Gaussian, sites: np.ndarray) -> KernelSpec:
+    """Widen a kernel to a longer point, in which its own coordinates lie at `shared`.
+
+    `prior` and `sites` are the longer point's. New coordinates follow them, untuned.
+    """
+    moved, sites = shared[: spec.center.shape[1]], sites.copy()
+    places = np.searchsorted(sites["coordinate"], shared[spec.sites["coordinate"]])
+    for name in ("center", "scale"):
+        sites[name][places] = spec.sites[name]
+    gaussians = []
+    correlation = Correlation(spec.rows, spec.links).embedded(moved, len(prior.center))
+    for index in range(len(spec.weight)):
+        center, scale = prior.center.copy(), prior.scale.copy()
+        center[moved], scale[moved] = spec.center[index], spec.scale[index]
+        basis = np.zeros((spec.basis.shape[1], len(center)))
+        basis[:, moved] = spec.basis[index]
+        gaussians.append(Gaussian(center, scale, basis, spec.stretch[index], correlation))
+    moves = spec.moves.copy()
+    walks = moves["kind"] == RANDOM_WALK
+    moves["step"][walks] *= math.sqrt(len(moved) / max(len(prior.center), 1))
+    if moves[-1]["kind"] == INDEPENDENCE:
+        moves["degrees"][-1] = degrees_of_freedom(len(prior.center))
+    # Each discrete move covers the sites of one variable.
+    discrete = moves["last"] > moves["first"]
+    variables = spec.sites["variable"][moves["first"][discrete]]
+    moves["first"][discrete] = np.searchsorted(sites["variable"], variables)
+    moves["last"][discrete] = np.searchsorted(sites["variable"], variables, side="right")
+    layers, elements = spec.layers.copy(), spec.elements.copy()
+    for column in (layers["hub"], layers["pivot"], elements["coordinate"]):
+        column[column != NONE] = moved[column[column != NONE]]
+    return KernelSpec.build(
+        moves[moves["kind"] != LINKED].tolist(),
+        sites,
+        gaussians,
+        spec.weight,
+        Transport(layers, elements),
+    )
