@@ -3,19 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pymc_unbiased.bounds.arguments import (
-    check_one_kind_of_budget,
-    renyi_budgets,
-    support_edges,
-)
+from pymc_unbiased.bounds.arguments import check_one_kind_of_budget, renyi_budgets, support_edges
 from pymc_unbiased.bounds.events import probability_bound, renyi_probability_bound
-from pymc_unbiased.bounds.explicit.concentration import (
-    Interval,
-    bennett_shift,
-    bernstein_shift,
-    expansion_shift,
-    hoeffding_shift,
-)
+from pymc_unbiased.bounds.explicit.concentration import Interval, bennett_shift, bernstein_shift
 from pymc_unbiased.bounds.explicit.cumulants import cumulant_interval
 from pymc_unbiased.core.checks import finite_number, non_negative_number, real_array
 from pymc_unbiased.core.errors import InvalidInputError
@@ -30,7 +20,7 @@ def hoeffding(kl: float, *, mean: float, support: Sequence[float | None]) -> Int
     0.4236
     """
     budget = non_negative_number("kl", kl)
-    return _within(mean, support, lambda _, width: hoeffding_shift(width, budget))
+    return _within(mean, support, lambda _, width: bernstein_shift(width**2 / 4, 0, budget))
 
 
 def sub_gaussian(kl: float, *, mean: float, scale: float) -> Interval:
@@ -41,10 +31,8 @@ def sub_gaussian(kl: float, *, mean: float, scale: float) -> Interval:
     >>> sub_gaussian(0.125, mean=0, scale=2)
     Interval(lower=-1.0, upper=1.0)
     """
-    shift = non_negative_number("scale", scale) * bernstein_shift(
-        1, 0, non_negative_number("kl", kl)
-    )
-    return _within(mean, None, lambda *_: shift)
+    scale, budget = non_negative_number("scale", scale), non_negative_number("kl", kl)
+    return _within(mean, None, lambda *_: scale * bernstein_shift(1, 0, budget))
 
 
 def bernstein(kl: float, *, mean: float, sd: float, support: Sequence[float | None]) -> Interval:
@@ -124,22 +112,16 @@ def small_kl_approximation(kl: float, *, mean: float, sd: float, skewness: float
     >>> [round(side, 2) for side in small_kl_approximation(0.1, mean=1, sd=1, skewness=2)]
     [0.62, 1.51]
     """
-    budget, mean, sd = (
-        non_negative_number("kl", kl),
-        finite_number("mean", mean),
-        non_negative_number("sd", sd),
-    )
-    skewness = finite_number("skewness", skewness)
-    down, up = (max(expansion_shift(1, sign * skewness, budget), 0) for sign in (-1, 1))
+    budget, mean = non_negative_number("kl", kl), finite_number("mean", mean)
+    sd, skewness = non_negative_number("sd", sd), finite_number("skewness", skewness)
+    down, up = (max(bernstein_shift(1, sign * skewness / 3, budget), 0) for sign in (-1, 1))
     return Interval(mean - sd * down, mean + sd * up)
 
 
 def _within(mean: float, support: Any, shift: Callable[[float, float], float]) -> Interval:
     """Apply ``shift(distance to that edge, width of the support)`` each way, up to the edge."""
-    mean, edges = (
-        finite_number("mean", mean),
-        real_array("support", support_edges(support), finite=False),
-    )
+    mean = finite_number("mean", mean)
+    edges = real_array("support", support_edges(support), finite=False)
     if edges.shape != (2,) or not edges[0] <= mean <= edges[1]:
         raise InvalidInputError(f"`support` must be two numbers around {mean}, not {support!r}.")
     low, high = edges.tolist()

@@ -6,11 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_unbiased.bounds.arguments import (
-    check_is_event,
-    check_prob_is_used,
-    probabilities,
-)
+from pymc_unbiased.bounds.arguments import check_is_event, check_prob_is_used, probabilities
 from pymc_unbiased.bounds.draws.budgets import kl_of_log_ratio, kl_to_move_mean, kl_to_move_quantile
 from pymc_unbiased.bounds.draws.quantity import Quantity, Side
 from pymc_unbiased.core.checks import finite_number, non_negative_number, one_of

@@ -22,12 +22,7 @@ from pymc_unbiased.bounds.markov.deviations import guarantee_for_chain, spectral
 from pymc_unbiased.bounds.markov.diffusion import Field, costs_along_draws
 from pymc_unbiased.bounds.markov.entropy import chain_entropy_rate
 from pymc_unbiased.bounds.markov.equilibrium import Equilibrium
-from pymc_unbiased.bounds.markov.finite_time import (
-    Guarantee,
-    Tail,
-    budget,
-    checked_spread,
-)
+from pymc_unbiased.bounds.markov.finite_time import Guarantee, Tail, budget, checked_spread
 from pymc_unbiased.bounds.markov.spectral import poincare_time
 from pymc_unbiased.bounds.markov.steady_state import largest_mean
 from pymc_unbiased.bounds.mixing import standard_error
@@ -79,10 +74,9 @@ def entropy_rate(alternative: Any, baseline: Any, *, continuous_time: bool = Fal
     0.006991
     """
     states = States(baseline if States(baseline).labels is not None else alternative)
+    alternative = states.ordered("alternative", alternative)
     return chain_entropy_rate(
-        read_irreducible(
-            "alternative", states.ordered("alternative", alternative), continuous_time
-        ),
+        read_irreducible("alternative", alternative, continuous_time),
         read_chain("baseline", states.ordered("baseline", baseline), continuous_time),
     )
 

@@ -104,14 +104,14 @@ def _verdict(table: pd.DataFrame) -> dict[str, Any]:
     clear = max(FITTED_LEVELS, int((table["width"] > ABOVE_ROUNDING).sum()))
     falls, grows = -_rate(table["width"][:clear]), _rate(table["cost"])
     if falls == np.inf or falls > grows + MARGIN:
-        finite, outlook = "yes", "looks finite"
+        finite, verdict = "yes", "looks finite"
     elif falls <= grows:
-        finite, outlook = "no", "looks infinite"
+        finite, verdict = "no", "looks infinite"
     else:
-        finite, outlook = "borderline", "may or may not be finite"
+        finite, verdict = "borderline", "may or may not be finite"
     note = (
         f"the width falls at rate {falls:.2f} and the cost grows at rate {grows:.2f}, so the "
-        f"expected cost {outlook}."
+        f"expected cost {verdict}."
     )
     return {"width_rate": falls, "cost_rate": grows, "finite_cost": finite, "notes": note}
 

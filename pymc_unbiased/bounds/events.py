@@ -1,4 +1,9 @@
-"""Bounds on the probability of an event."""
+"""Bounds on the probability of an event.
+
+The bound under a Kullback-Leibler budget is that of `gibbs`. For Rényi budgets see Dupuis,
+Katsoulakis, Pantazis and Rey-Bellet (2020), "Sensitivity analysis for rare events based on Rényi
+divergence".
+"""
 
 import math
 from collections.abc import Mapping
@@ -80,7 +85,7 @@ def _moment_bound(probability: float, power: float, limit: float, sign: int) -> 
 def cautious_probability(event: Quantity, sign: int) -> Side:
     """The baseline's probability, or a limit on it where the draws never showed that outcome."""
     count = event.values.size
-    effective = count / event.time
+    effective = count / event.autocorr_time
     error = event.unbiased[1] if event.unbiased else standard_error(event.draws)
     side = Side(event.mean, error, ess=effective)
     toward, edge = (event.mean, 1.0) if sign > 0 else (1 - event.mean, 0.0)
@@ -105,7 +110,7 @@ def event_bounds(event: Quantity, budget: float | RenyiBudgets) -> Bounds:
     for sign in (-1, 1):
         start = cautious_probability(event, sign)
         if start.reason == FEW_DRAWS and budget != 0:
-            needed = MIN_INDEPENDENT_DRAWS * event.time
+            needed = MIN_INDEPENDENT_DRAWS * event.autocorr_time
             sides.append(start.refused(float(sign > 0), FEW_DRAWS, needed))
             continue
         if isinstance(budget, Mapping):

@@ -1,6 +1,9 @@
 """The Gibbs bound: the largest mean within a Kullback-Leibler budget.
 
 Every function gives the upper side. Negate the quantity for the lower one.
+
+Dupuis, Katsoulakis, Pantazis and Plecháč (2016), "Path-space information bounds for uncertainty
+quantification and sensitivity analysis of stochastic dynamics".
 """
 
 import math
@@ -18,7 +21,7 @@ LARGEST_EXPONENT = 700.0
 class Tilt(NamedTuple):
     """The baseline reweighted by ``exp(slope * values)``.
 
-    The slope is infinite when the budget buys all the mass on the largest value.
+    The slope is infinite when the budget allows all the mass on the largest value.
     """
 
     mean: float

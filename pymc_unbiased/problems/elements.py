@@ -1,7 +1,7 @@
 """Hat-function elements for -(a p')' = f on equal cells, and the proved bound on their error.
 
 `inflow[j]` is the load on the nodes to the left of cell j, so the flux there is a constant
-less `inflow[j]`, and p(1) = 0 fixes the constant.
+less `inflow[j]`, and p(1) = 0 fixes the constant. The bound is this package's own derivation.
 """
 
 import math

@@ -1,4 +1,7 @@
-"""A random function on the unit interval, given by its Karhunen-Loève series."""
+"""A random function on the unit interval, given by its Karhunen-Loève series.
+
+For such priors see Dashti and Stuart (2017), "The Bayesian approach to inverse problems".
+"""
 
 import functools
 from typing import Any

@@ -1,4 +1,8 @@
-"""Steady groundwater flow in one dimension, through a random medium."""
+"""Steady groundwater flow in one dimension, through a random medium.
+
+The inverse problem is a standard example in Stuart (2010), "Inverse problems: a Bayesian
+perspective".
+"""
 
 import functools
 from collections.abc import Callable, Sequence

@@ -18,7 +18,7 @@ from pymc_unbiased.bounds.arguments import (
 from pymc_unbiased.bounds.draws.correlations import correlation_bounds
 from pymc_unbiased.bounds.draws.means import mean_bounds
 from pymc_unbiased.bounds.draws.quantiles import quantile_bounds
-from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side, widening
+from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side, carry_refusals
 from pymc_unbiased.bounds.draws.risk import risk_bounds
 from pymc_unbiased.bounds.draws.variances import sd_bounds, variance_bounds
 from pymc_unbiased.bounds.events import event_bounds
@@ -108,11 +108,10 @@ def misspecification_bounds(
     """
     compute = STATISTICS[one_of("statistic", statistic, STATISTICS)]
     axes: dict[str, Any] = {}
+    has_groups = isinstance(data, xr.DataTree) and data.children
     attrs: dict[str, Any] = {
         "statistic": statistic,
-        "perturbed": group
-        if isinstance(data, xr.DataTree) and data.children
-        else "the draws given",
+        "perturbed": group if has_groups else "the draws given",
         "sharpness": "attained, not certified" if statistic == "correlation" else "sharp",
     }
 
@@ -124,12 +123,12 @@ def misspecification_bounds(
     levels = register("prob", probabilities(prob)) if statistic == "quantile" else []
     check_one_kind_of_budget(kl, renyi)
     if renyi is None:
-        spends = register("kl", budgets(kl))
+        all_budgets = register("kl", budgets(kl))
     else:
         one_of("statistic", statistic, ["mean", "probability", "risk_sensitive"])
         compute = _probability_bounds if statistic == "mean" else compute
-        spends = [renyi_budgets(renyi)]
-        attrs |= {"renyi": str(spends[0]), "sharpness": "not sharp"}
+        all_budgets = [renyi_budgets(renyi)]
+        attrs |= {"renyi": str(all_budgets[0]), "sharpness": "not sharp"}
     axes["bound"] = ["lower", "upper"]
 
     source, draws = Source(data, group, support), select_draws(data, var_names, group)
@@ -137,8 +136,8 @@ def misspecification_bounds(
     def bound(quantity: Quantity, extras: Sequence[Sequence[Any]]) -> list[Bounds]:
         found = []
         for extra in extras:
-            by_budget = [compute(quantity, spend, *extra) for spend in spends]
-            found += widening(by_budget, axes.get("kl", []))
+            by_budget = [compute(quantity, budget, *extra) for budget in all_budgets]
+            found += carry_refusals(by_budget, axes.get("kl", []))
         return found
 
     if statistic == "correlation":

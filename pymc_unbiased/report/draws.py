@@ -29,7 +29,7 @@ def node(data: Any, name: str) -> xr.Dataset:
 
 
 def unbiased_estimates(data: Any, group: str) -> tuple[xr.Dataset, xr.Dataset]:
-    """The estimates and their errors, which speak of the posterior alone."""
+    """The estimates and their errors, which exist only for the posterior."""
     if group != "posterior" or not node(data, "mcse"):
         return xr.Dataset(), xr.Dataset()
     return node(data, "estimate"), node(data, "mcse")

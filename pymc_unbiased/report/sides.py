@@ -1,4 +1,4 @@
-"""Label bounds and budgets, with the evidence for each."""
+"""Label bounds and budgets, with the diagnostics for each."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -67,9 +67,9 @@ def as_tree(variables: Sequence[Nodes], value_path: str, attrs: Mapping[str, Any
 
 
 def as_array(nodes: Nodes, name: str) -> xr.DataArray:
-    """One variable's values, with the evidence as coordinates."""
+    """One variable's values, with the diagnostics as coordinates."""
     refuse_reserved(nodes["value"].coords, [*DIAGNOSTICS, "mcse", "reason"])
     figures = {key: nodes["reliability"].sel(diagnostic=key, drop=True) for key in DIAGNOSTICS}
     figures["reliable"] = figures["reliable"].astype(bool)
-    evidence = {"mcse": nodes["mcse"], **figures, "reason": nodes["reason"]}
-    return nodes["value"].assign_coords(evidence).rename(name)
+    diagnostics = {"mcse": nodes["mcse"], **figures, "reason": nodes["reason"]}
+    return nodes["value"].assign_coords(diagnostics).rename(name)

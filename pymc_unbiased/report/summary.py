@@ -12,10 +12,7 @@ from arviz_stats.base import array_stats
 from pymc_unbiased.bounds.draws.means import mean_bounds
 from pymc_unbiased.bounds.draws.quantity import Bounds
 from pymc_unbiased.bounds.mixing import standard_error
-from pymc_unbiased.core.checks import (
-    non_negative_number,
-    positive_number,
-)
+from pymc_unbiased.core.checks import non_negative_number, positive_number
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import (
     Names,

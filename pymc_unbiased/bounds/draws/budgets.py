@@ -1,6 +1,6 @@
 """Budgets estimated from draws: that of a given alternative, and the least that reaches a value.
 
-A budget that protects must not be too small. One that measures robustness must not be too large.
+To be safe, the first errs on the large side and the second on the small side.
 """
 
 import math
@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_unbiased.bounds.draws.means import upper_mean
 from pymc_unbiased.bounds.draws.quantity import Quantity, Side
-from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, judge
+from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, check_reliability
 from pymc_unbiased.bounds.events import bernoulli_kl, cautious_probability
 from pymc_unbiased.bounds.gibbs import divergence, tilt_by, tilt_to_mean
 from pymc_unbiased.bounds.mixing import standard_error
@@ -30,7 +30,7 @@ def kl_of_log_ratio(log_ratio: np.ndarray) -> Side:
         return Side(0.0, 0.0, ess=log_ratio.size)
     tilt = tilt_by(quantity.values, 1.0)
     kl = divergence(tilt.weights)
-    side = judge(quantity, tilt, kl, tail_allowance=None)
+    side = check_reliability(quantity, tilt, kl, tail_allowance=None)
     if not side.reliable:
         return side
     relative = log_ratio.size * tilt.weights.reshape(log_ratio.shape)
@@ -78,7 +78,7 @@ def kl_to_move_quantile(quantity: Quantity, value: float, prob: float) -> Side:
     )
     if beyond.mean() >= wanted:
         return Side(0.0, 0.0)
-    event = Quantity(1.0 * beyond, 0, 1, is_event=True, mixing=lambda: quantity.time)
+    event = Quantity(1.0 * beyond, 0, 1, is_event=True, mixing=lambda: quantity.autocorr_time)
     return _kl_to_move_probability(event, wanted)
 
 

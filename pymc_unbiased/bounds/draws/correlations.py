@@ -1,4 +1,7 @@
-"""The range of a correlation. It is attained, but the problem is not convex, so not certified."""
+"""The range of a correlation. It is attained, but the problem is not convex, so not certified.
+
+The search is that of Frank and Wolfe (1956), "An algorithm for quadratic programming".
+"""
 
 import math
 
@@ -10,7 +13,7 @@ from pymc_unbiased.bounds.draws.variances import SQUARE_TAIL_ALLOWANCE
 from pymc_unbiased.bounds.gibbs import worst_tilt
 from pymc_unbiased.bounds.mixing import standard_error
 
-# Each shifted start gets a few steps, and only the best of them a full climb.
+# Each shifted start gets a few steps, and only the best of them a full ascent.
 _TRIAL_STEPS, _STEPS = 3, 100
 _DIRECTIONS = [(a, b) for a in (-1, 0, 1) for b in (-1, 0, 1) if a or b]
 
@@ -39,7 +42,7 @@ def _correlation(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> tuple[flo
     return correlation, x * y - correlation * (x * x + y * y) / 2
 
 
-def _climb(
+def _frank_wolfe(
     x: np.ndarray, y: np.ndarray, kl: float, weights: np.ndarray, steps: int
 ) -> tuple[float, np.ndarray]:
     """Frank-Wolfe ascent. The tilt along the gradient is the best linear step within the budget."""
@@ -63,11 +66,12 @@ def _climb(
 def _upper(like: Quantity, x: np.ndarray, y: np.ndarray, kl: float) -> Side:
     equal = np.full(x.size, 1 / x.size)
     shifted = ((worst_tilt(a * x + b * y, kl).weights + equal) / 2 for a, b in _DIRECTIONS)
-    best = _climb(x, y, kl, equal, _STEPS)
+    best = _frank_wolfe(x, y, kl, equal, _STEPS)
     rival = max(
-        (_climb(x, y, kl, start, _TRIAL_STEPS) for start in shifted), key=lambda found: found[0]
+        (_frank_wolfe(x, y, kl, start, _TRIAL_STEPS) for start in shifted),
+        key=lambda found: found[0],
     )
-    value, weights = max(best, _climb(x, y, kl, rival[1], _STEPS), key=lambda found: found[0])
+    value, weights = max(best, _frank_wolfe(x, y, kl, rival[1], _STEPS), key=lambda found: found[0])
     if value > 1 - 1e-9:
         return Side(1.0, 0.0)
     side = upper_mean(like.derived(_correlation(x, y, weights)[1]), kl, SQUARE_TAIL_ALLOWANCE)

@@ -1,9 +1,9 @@
-"""Bounds on a mean, from draws."""
+"""Bounds on a mean: the bound of `gibbs`, applied to draws."""
 
 import math
 
 from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side
-from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, MIN_WEIGHTED_DRAWS, judge
+from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, MIN_WEIGHTED_DRAWS, check_reliability
 from pymc_unbiased.bounds.events import event_bounds
 from pymc_unbiased.bounds.gibbs import Tilt, worst_tilt
 from pymc_unbiased.bounds.mixing import batched, standard_error
@@ -27,12 +27,12 @@ def upper_mean(
     draws, unbiased = quantity.draws, quantity.unbiased
     if kl == 0:
         error = unbiased[1] if unbiased else standard_error(draws)
-        return Side(quantity.mean, error, ess=draws.size / quantity.time)
+        return Side(quantity.mean, error, ess=draws.size / quantity.autocorr_time)
     if quantity.is_constant:
         return constant_side(quantity, quantity.mean, quantity.high)
 
     tilt = worst_tilt(quantity.values, kl)
-    side = judge(quantity, tilt, kl, tail_allowance)
+    side = check_reliability(quantity, tilt, kl, tail_allowance)
     if not side.reliable:
         return side
     # A shift to the unbiased estimate must not carry the bound past an edge that the draws show.

@@ -1,4 +1,8 @@
-"""How heavy the upper tail of a sample looks."""
+"""How heavy the upper tail of a sample looks.
+
+Zhang and Stephens (2009), "A new and efficient estimation method for the generalized Pareto
+distribution".
+"""
 
 import math
 

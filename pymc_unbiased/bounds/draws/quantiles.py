@@ -1,4 +1,4 @@
-"""Bounds on a quantile, from draws."""
+"""Bounds on a quantile, from draws: the inverse of the bound of `gibbs` on a probability."""
 
 import math
 
@@ -29,13 +29,13 @@ def _mass_above(prob: float, kl: float) -> float:
     """The least baseline mass that the budget can inflate to ``1 - prob``."""
     start = logit(prob)
 
-    def overspend(odds: float) -> float:
+    def excess_kl(odds: float) -> float:
         below, above = log_expit(start) - log_expit(odds), log_expit(-start) - log_expit(-odds)
         return prob * below + (1 - prob) * above - kl
 
-    if overspend(LARGEST_EXPONENT) <= 0:
+    if excess_kl(LARGEST_EXPONENT) <= 0:
         return 0.0
-    return float(expit(-brentq(overspend, start, LARGEST_EXPONENT)))
+    return float(expit(-brentq(excess_kl, start, LARGEST_EXPONENT)))
 
 
 def _upper_quantile(quantity: Quantity, kl: float, prob: float) -> Side:
@@ -51,8 +51,10 @@ def _upper_quantile(quantity: Quantity, kl: float, prob: float) -> Side:
     side = Side(value, float(high - low) / 2, ess=count * outer / time)
     if kl == 0:
         return side
-    if count < MIN_INDEPENDENT_DRAWS * quantity.time:
-        return side.refused(quantity.high, FEW_DRAWS, MIN_INDEPENDENT_DRAWS * quantity.time)
+    if count < MIN_INDEPENDENT_DRAWS * quantity.autocorr_time:
+        return side.refused(
+            quantity.high, FEW_DRAWS, MIN_INDEPENDENT_DRAWS * quantity.autocorr_time
+        )
     needed = max(_MIN_BEYOND, _MIN_INDEPENDENT_BEYOND * time) / max(outer, 1e-300)
     if needed > count:
         reason = f"it lies in the baseline's outer {outer:.1e}, where there are too few draws"

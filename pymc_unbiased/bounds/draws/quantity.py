@@ -17,7 +17,7 @@ _EDGE_DRAWS = 25
 
 
 class Side(NamedTuple):
-    """One side of a bound, with the evidence for it. Figures that do not apply are NaN."""
+    """One side of a bound, with its diagnostics. Figures that do not apply are NaN."""
 
     value: float
     mcse: float = math.nan
@@ -50,7 +50,7 @@ class Bounds(NamedTuple):
     upper: Side
 
 
-def widening(found: Sequence[Bounds], budgets: Sequence[float]) -> list[Bounds]:
+def carry_refusals(found: Sequence[Bounds], budgets: Sequence[float]) -> list[Bounds]:
     """Carry a side that one budget could not support on to every larger budget."""
     ordered, result = np.argsort(budgets), list(found)
     for smaller, larger in itertools.pairwise(ordered):
@@ -110,13 +110,13 @@ class Quantity:
         return min(max(best, self.low), self.high)
 
     @cached_property
-    def time(self) -> float:
-        """Draws per independent draw; antithetic chains earn no credit in the tails."""
+    def autocorr_time(self) -> float:
+        """Draws per independent draw; antithetic chains count as no better than independent."""
         return self.mixing() if self.is_constant else max(autocorrelation_time(self.draws), 1.0)
 
     @cached_property
     def excess(self) -> np.ndarray:
-        return exceedances(self.values, tail_size(self.values.size, self.time))
+        return exceedances(self.values, tail_size(self.values.size, self.autocorr_time))
 
     @cached_property
     def tail_shape(self) -> float:
@@ -135,14 +135,14 @@ class Quantity:
 
     @cached_property
     def piles_up_at_top(self) -> bool:
-        return bool(np.sum(self.values == self.top) >= _EDGE_DRAWS * self.time)
+        return bool(np.sum(self.values == self.top) >= _EDGE_DRAWS * self.autocorr_time)
 
     @cached_property
     def mirror(self) -> "Quantity":
         """The negated quantity, whose upper side is this one's lower side."""
         unbiased = self.unbiased and (-self.unbiased[0], self.unbiased[1])
         mirror = replace(self, draws=-self.draws, low=-self.high, high=-self.low, unbiased=unbiased)
-        mirror.time = self.time
+        mirror.autocorr_time = self.autocorr_time
         return mirror
 
     def derived(

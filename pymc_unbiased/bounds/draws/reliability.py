@@ -2,6 +2,9 @@
 
 Reweighting never reaches past the largest draw, so unchecked it is finite where the truth is
 infinite, and too narrow where the budget is large.
+
+The test of the weights follows Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed
+importance sampling".
 """
 
 import math
@@ -23,7 +26,7 @@ _LEAST_SHAPE_ERROR, _LEAST_POOLED_SHAPE = 0.04, 0.05
 MAX_SHARE = 1 / 3
 # Weights below this multiple of equal weights are harmless, whatever their fitted shape.
 _FLAT_WEIGHT = 2.0
-# A log weight, relative to the largest, that no sample could vouch for.
+# A log weight, relative to the largest, that no sample could support.
 _OUT_OF_REACH = 50
 
 HEAVY_TAIL = "the tail looks heavier than exponential, so a small budget can move it very far"
@@ -41,16 +44,18 @@ def draws_needed(count: int, weighted: float, time: float) -> float:
 def has_enough_draws(quantity: Quantity) -> bool:
     """Whether the draws can support any budget at all."""
     count = quantity.values.size
-    return draws_needed(count, count, quantity.time) <= count
+    return draws_needed(count, count, quantity.autocorr_time) <= count
 
 
-def judge(quantity: Quantity, tilt: Tilt, kl: float, tail_allowance: float | None = 0.0) -> Side:
+def check_reliability(
+    quantity: Quantity, tilt: Tilt, kl: float, tail_allowance: float | None = 0.0
+) -> Side:
     """Return the tilted mean with its reliability figures, or the upper edge with a reason.
 
     `tail_allowance` is added to the largest shape that passes for an exponential tail. With None
     the quantity's own tail is not tested, only that of the weights.
     """
-    count, time = quantity.values.size, quantity.time
+    count, time = quantity.values.size, quantity.autocorr_time
     weighted = 1 / float(tilt.weights @ tilt.weights)
     needed = draws_needed(count, weighted, time)
     at_least = max(needed, MIN_WEIGHTED_DRAWS * math.exp(min(kl, LARGEST_EXPONENT)))
@@ -110,4 +115,4 @@ def _covers_support(quantity: Quantity, tilt: Tilt, weighted: float) -> bool:
         return False
     equal = 1 / quantity.values.size
     missed = tilt.weights.max() * math.exp(reach) - equal
-    return bool(missed**2 * quantity.time <= 1 / weighted - equal)
+    return bool(missed**2 * quantity.autocorr_time <= 1 / weighted - equal)

@@ -1,4 +1,8 @@
-"""Bounds on the risk-sensitive functional log E exp(g)."""
+"""Bounds on the risk-sensitive functional log E exp(g).
+
+Atar, Chowdhary and Dupuis (2015), "Robust bounds on risk-sensitive functionals via Rényi
+divergence".
+"""
 
 import math
 from collections.abc import Mapping
@@ -8,7 +12,7 @@ from scipy.special import logsumexp
 
 from pymc_unbiased.bounds.draws.means import constant_side, upper_mean
 from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side
-from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, has_enough_draws, judge
+from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, check_reliability, has_enough_draws
 from pymc_unbiased.bounds.events import RenyiBudgets
 from pymc_unbiased.bounds.gibbs import divergence, tilt_by
 from pymc_unbiased.bounds.mixing import standard_error
@@ -69,7 +73,7 @@ def _renyi_sides(quantity: Quantity, budgets: RenyiBudgets) -> tuple[Side, Side]
             lower if has_enough_draws(quantity) else lower.refused(quantity.low, FEW_DRAWS)
         )
         tilt = tilt_by(quantity.values, conjugate)
-        upper = judge(quantity, tilt, divergence(tilt.weights))
+        upper = check_reliability(quantity, tilt, divergence(tilt.weights))
         if upper.reliable:
             moment = _log_moment(quantity, conjugate)
             value = min(moment.value + forward / conjugate, quantity.high)

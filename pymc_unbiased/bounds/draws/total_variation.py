@@ -1,4 +1,7 @@
-"""The bound on distance from the target that lagged meeting times give."""
+"""The bound on distance from the target that lagged meeting times give.
+
+Biswas, Jacob and Vanetti (2019), "Estimating convergence of Markov chains with L-lag couplings".
+"""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Bounds on a variance, as the least mean square about any centre."""
+"""Bounds on a variance: the bound of `gibbs` on the least mean square about any centre."""
 
 import heapq
 import math

@@ -1,6 +1,9 @@
 """Closed forms for how far a mean can rise within a Kullback-Leibler budget.
 
 `headroom` is the distance from the baseline's mean up to the largest possible value.
+
+Gourgoulias, Katsoulakis, Rey-Bellet and Wang (2020), "How biased is your model? Concentration
+inequalities, information and model bias".
 """
 
 import math
@@ -21,11 +24,6 @@ def bernstein_shift(variance: float, scale: float, kl: float) -> float:
     return math.sqrt(2 * variance * kl) + scale * kl if kl else 0.0
 
 
-def hoeffding_shift(width: float, kl: float) -> float:
-    """The shift of a quantity confined to an interval of this width."""
-    return bernstein_shift(width**2 / 4, 0, kl)
-
-
 def bennett_shift(variance: float, headroom: float, kl: float) -> float:
     """The shift of a quantity bounded above; never more than Bernstein's."""
     if 0 in (variance, headroom, kl):
@@ -38,8 +36,3 @@ def bennett_shift(variance: float, headroom: float, kl: float) -> float:
     if budget < 1e-8:  # The two agree to nine digits, and the equation below cancels.
         return unit * bernstein
     return unit * brentq(lambda x: (1 + x) * math.log1p(x) - x - budget, 0, 2 * bernstein)
-
-
-def expansion_shift(variance: float, third_moment: float, kl: float) -> float:
-    """Two terms of the series in `kl`: an approximation, not a bound."""
-    return bernstein_shift(variance, third_moment / (3 * variance), kl) if variance else 0.0

@@ -1,4 +1,4 @@
-"""The Gibbs bound from a cumulant generating function."""
+"""The bound of `gibbs`, from a cumulant generating function."""
 
 import math
 from collections.abc import Callable

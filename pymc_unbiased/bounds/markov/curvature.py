@@ -1,4 +1,4 @@
-"""From a user's bounds on a Hessian to a whitening, and the constants that hold beneath it."""
+"""From a user's bounds on a Hessian to a whitening, and the constants in whitened coordinates."""
 
 from typing import Any, NamedTuple
 
@@ -13,20 +13,22 @@ MAX_DENSE = 5_000
 
 
 class Curvature(NamedTuple):
-    """In the coordinates that make `whitening` standard, the Hessian's eigenvalues lie between."""
+    """Where `whitening` is standard normal, the two numbers bound the Hessian's eigenvalues."""
 
     whitening: Gaussian
     convexity: float
     hessian_bound: float
 
-    def log_start_norm(self, slope: np.ndarray) -> float:
+    def log_start_norm(self, gradient: np.ndarray) -> float:
         """The cost of a normal start of variance ``1 / hessian_bound``, centred off the mode.
 
-        `slope` is the whitened gradient at its centre. Completing the square, once in the bound
+        `gradient` is the whitened gradient at its centre. Completing the square, once in the bound
         on the normalising constant and once in that on the density, gives the extra term.
         """
-        at_mode = gaussian_log_start_norm(self.convexity, self.hessian_bound, len(slope))
-        return at_mode + float(slope @ slope) * (1 / self.convexity + 1 / self.hessian_bound) / 4
+        at_mode = gaussian_log_start_norm(self.convexity, self.hessian_bound, len(gradient))
+        return (
+            at_mode + float(gradient @ gradient) * (1 / self.convexity + 1 / self.hessian_bound) / 4
+        )
 
 
 def read_curvature(convexity: Any, hessian_bound: Any, size: int) -> Curvature:

@@ -1,4 +1,10 @@
-"""Bernstein inequalities for a finite chain, with every constant computed from the chain."""
+"""Bernstein inequalities for a finite chain, with every constant computed from the chain.
+
+Continuous time follows Birrell and Rey-Bellet (2020), "Uncertainty quantification for Markov
+processes via variational principles and functional inequalities". The martingale bound is from
+Freedman (1975), "On tail probabilities for martingales". The spectral constants in discrete time
+are this package's own derivation.
+"""
 
 import contextlib
 import math

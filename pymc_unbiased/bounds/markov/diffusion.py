@@ -1,4 +1,4 @@
-"""The relative entropy rate between two diffusions that share their noise."""
+"""The relative entropy rate between two diffusions with one noise, by Girsanov's theorem."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""Gaussian elimination for a chain that is killed, or breeds, at a rate set by its state.
+"""Gaussian elimination for a chain that is killed, or branches, at a rate set by its state.
 
 It solves ``(diag(leaving + net_loss) - jumps) y = b``. A general sparse LU fails here twice. It
 finds pivots by subtraction, which erases the rare jumps that decide a metastable chain; here
@@ -6,6 +6,9 @@ each pivot is a sum, as in the Grassmann-Taksar-Heyman algorithm. And it overflo
 solution for a long queue spans thousands of decades; here every number has an exponent of its own.
 
 Such a *wide* number is packed in a complex: ``real * BASE**imag``, never negative.
+
+Grassmann, Taksar and Heyman (1985), "Regenerative analysis and steady state distributions for
+Markov chains".
 """
 
 import math
@@ -41,7 +44,7 @@ def log_of(values: np.ndarray) -> np.ndarray:
 
 
 @njit(cache=True)
-def _tidy(a: complex) -> complex:
+def _normalise(a: complex) -> complex:
     if a.real == 0:
         return ZERO
     while a.real > ROOT_BASE:
@@ -69,7 +72,7 @@ def _add(a: complex, b: complex) -> complex:
 @njit(cache=True)
 def _excess(a: complex, b: complex) -> complex:
     exponent = max(a.imag, b.imag)
-    return _tidy(complex(max(_aligned(a, exponent) - _aligned(b, exponent), 0.0), exponent))
+    return _normalise(complex(max(_aligned(a, exponent) - _aligned(b, exponent), 0.0), exponent))
 
 
 @njit(cache=True)
@@ -79,7 +82,7 @@ def _times(a: complex, b: complex) -> complex:
 
 @njit(cache=True)
 def _over(a: complex, b: complex) -> complex:
-    return _tidy(complex(a.real / b.real, a.imag - b.imag))
+    return _normalise(complex(a.real / b.real, a.imag - b.imag))
 
 
 @njit(cache=True)
@@ -131,10 +134,10 @@ def _factor(
                 j = later[t]
                 new_out[j] = _add(new_out[j], _times(entering, out[t]))
                 new_into[j] = _add(new_into[j], _times(exiting, into[t]))
-        loss[k], gain[k] = _tidy(loss[k]), _tidy(gain[k])
+        loss[k], gain[k] = _normalise(loss[k]), _normalise(gain[k])
         total = loss[k]
         for p in range(starts[k], starts[k + 1]):
-            out[p], into[p] = _tidy(new_out[later[p]]), _tidy(new_into[later[p]])
+            out[p], into[p] = _normalise(new_out[later[p]]), _normalise(new_into[later[p]])
             total = _add(total, out[p])
         # The two forms are equal; the one that subtracts less loses fewer digits.
         if _excess(gain[k], returning).real == 0:
@@ -156,7 +159,7 @@ def _substitute(
     y: np.ndarray,
 ) -> None:
     for k in range(y.size):
-        y[k] = _tidy(y[k])
+        y[k] = _normalise(y[k])
         if y[k].real > 0:
             share = _over(y[k], pivot[k])
             for p in range(starts[k], starts[k + 1]):
@@ -252,7 +255,7 @@ def cheap_elimination(chain: Chain) -> Elimination | None:
 
 
 def _has_no_narrow_cut(links: sparse.csr_array) -> bool:
-    """Spot a large tangled graph, on which the search for an order would itself take minutes."""
+    """Spot a large, well-connected graph, on which the search for an order would take minutes."""
     ordinary = np.flatnonzero(np.diff(links.indptr) < 1000)  # Hubs are cheap to remove last.
     if ordinary.size < 10_000:
         return False

@@ -1,4 +1,4 @@
-"""The relative entropy rate of one chain from another."""
+"""The relative entropy rate of one chain from another, which is the budget in `steady_state`."""
 
 import numpy as np
 

@@ -1,4 +1,8 @@
-"""Intervals for a time average that hold at every finite time."""
+"""Intervals for a time average that hold at every finite time.
+
+They rest on the inequality of Wu (2000), "A deviation inequality for non-reversible Markov
+processes".
+"""
 
 import math
 from dataclasses import dataclass
@@ -27,17 +31,17 @@ class Tail:
     log_start_norm: float = 0.0
     offset: float = 0.0
 
-    def _surprise(self, ci_prob: float) -> float:
+    def _log_factor(self, ci_prob: float) -> float:
         return self.log_start_norm + math.log(2 / (1 - ci_prob))
 
     def half_width(self, time: float, ci_prob: float) -> float:
-        shift = bernstein_shift(self.variance, self.scale, self._surprise(ci_prob) / time)
+        shift = bernstein_shift(self.variance, self.scale, self._log_factor(ci_prob) / time)
         return shift + self.offset / time
 
     def run_length(self, half_width: float, ci_prob: float) -> float:
-        surprise = self._surprise(ci_prob)
-        diffusive = math.sqrt(self.variance * surprise / 2) / half_width
-        direct = math.sqrt((self.scale * surprise + self.offset) / half_width)
+        log_factor = self._log_factor(ci_prob)
+        diffusive = math.sqrt(self.variance * log_factor / 2) / half_width
+        direct = math.sqrt((self.scale * log_factor + self.offset) / half_width)
         root = diffusive + math.hypot(diffusive, direct)
         return root * root
 

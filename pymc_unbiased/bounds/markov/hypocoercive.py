@@ -1,4 +1,10 @@
-"""Rates and guarantees for four samplers whose noise acts only on the velocity."""
+"""Rates and guarantees for four samplers whose noise acts only on the velocity.
+
+The modified norm is that of Dolbeault, Mouhot and Schmeiser (2015), "Hypocoercivity for linear
+kinetic equations conserving mass". Its use for intervals follows Birrell and Rey-Bellet,
+"Concentration inequalities and performance guarantees for hypocoercive MCMC samplers". The
+constants are this package's own derivation.
+"""
 
 import math
 from dataclasses import dataclass
@@ -89,36 +95,36 @@ class Hypocoercive:
             coupling += math.sqrt(_peak(4, 4 * bend + 2 * self.hessian_bound / self.gap))
         return coupling
 
-    def _twist_and_rate(self, refresh_rate: float | None) -> tuple[float, float]:
+    def _epsilon_and_rate(self, refresh_rate: float | None) -> tuple[float, float]:
         """The best weight ε of the cross term in the modified norm, and the rate in that norm."""
         if refresh_rate is None:
             refresh_rate = self.best_refresh_rate()
         z = positive_number("refresh_rate", refresh_rate) / self._frequency
         r = self._coupling(z)
-        twist = z * (6 - 2 * r / math.hypot(math.sqrt(2), r)) / (9 + 4 * r * r)
+        epsilon = z * (6 - 2 * r / math.hypot(math.sqrt(2), r)) / (9 + 4 * r * r)
         # The smaller eigenvalue as determinant over larger, since the usual form cancels.
-        larger = (z - twist / 2 + math.hypot(z - 1.5 * twist, twist * r)) / 2
-        rate = self._frequency * twist * ((z - twist) / 2 - twist * r * r / 4) / larger
+        larger = (z - epsilon / 2 + math.hypot(z - 1.5 * epsilon, epsilon * r)) / 2
+        rate = self._frequency * epsilon * ((z - epsilon) / 2 - epsilon * r * r / 4) / larger
         if not 0 < rate < math.inf:
             raise InvalidInputError(
                 "These constants are too far apart for the rate to be held in a float. Rescale "
                 "the coordinates, and keep `refresh_rate` near `speed * sqrt(gap)`."
             )
-        return twist, rate
+        return epsilon, rate
 
     def rate(self, refresh_rate: float | None = None) -> float:
         """A lower bound on the exponential rate at which the process forgets its start.
 
         `refresh_rate` is the friction, for Langevin dynamics. By default it is the best.
         """
-        return self._twist_and_rate(refresh_rate)[1]
+        return self._epsilon_and_rate(refresh_rate)[1]
 
     def best_refresh_rate(self) -> float:
         """The friction or refresh rate that gives long runs the narrowest interval."""
 
         def log_variance(log_refresh_rate: float) -> float:
-            twist, rate = self._twist_and_rate(math.exp(log_refresh_rate))
-            return 2 * math.log1p(twist / 4) - math.log(rate)
+            epsilon, rate = self._epsilon_and_rate(math.exp(log_refresh_rate))
+            return 2 * math.log1p(epsilon / 4) - math.log(rate)
 
         centre = math.log(self._frequency * self._coupling(0))
         return math.exp(minimize_scalar(log_variance, bounds=(centre - 4, centre + 4)).x)
@@ -148,11 +154,11 @@ class Hypocoercive:
             `best_refresh_rate`, which the run must then use.
         """
         variance, max_deviation = checked_spread(variance, max_deviation)
-        twist, rate = self._twist_and_rate(refresh_rate)
+        epsilon, rate = self._epsilon_and_rate(refresh_rate)
         tail = Tail(
-            variance=2 * (1 + twist / 4) ** 2 * variance / rate,
-            scale=(1 + twist / 2) * max_deviation / rate,
+            variance=2 * (1 + epsilon / 4) ** 2 * variance / rate,
+            scale=(1 + epsilon / 2) * max_deviation / rate,
             log_start_norm=non_negative_number("log_start_norm", log_start_norm)
-            - math.log1p(-twist / 2) / 2,
+            - math.log1p(-epsilon / 2) / 2,
         )
         return Guarantee((tail,), max_deviation)

@@ -1,4 +1,7 @@
-"""The largest stationary mean within a budget of entropy rate, and the chain that attains it."""
+"""The largest stationary mean within a budget of entropy rate, and the chain that attains it.
+
+The bound is that of Dupuis, Katsoulakis, Pantazis and Plecháč (2016); see `gibbs`.
+"""
 
 import math
 from dataclasses import dataclass
@@ -18,7 +21,7 @@ from pymc_unbiased.bounds.markov.tilting import (
     tilt_by_iteration,
 )
 
-MAX_PRICES = 80
+MAX_MULTIPLIERS = 80
 MAX_SWEEPS = 200
 # The search ends when the bound is within this share of its shift from a chain that exists...
 RELATIVE_TOLERANCE = 1e-9
@@ -29,7 +32,7 @@ LARGEST_GAP = 1e-7
 
 
 @dataclass(frozen=True)
-class Blend:
+class Mixture:
     """A mixture of the stationary flows of two chains.
 
     The mean is linear in the flows and the entropy rate convex, so it keeps to the budget. No
@@ -63,28 +66,28 @@ class Blend:
         return Chain(baseline.with_values(values), baseline.continuous).matrix()
 
 
-def _best_blend(tilts: list[Tilt], budget: float) -> Blend:
+def _best_mixture(tilts: list[Tilt], budget: float) -> Mixture:
     within = [tilt for tilt in tilts if tilt.rate <= budget]
     beyond = [tilt for tilt in tilts if tilt.rate > budget]
-    blends = [Blend(tilt, tilt, 0.0) for tilt in within]
-    blends += [
-        Blend(a, b, (budget - a.rate) / (b.rate - a.rate)) for a, b in product(within, beyond)
+    mixtures = [Mixture(tilt, tilt, 0.0) for tilt in within]
+    mixtures += [
+        Mixture(a, b, (budget - a.rate) / (b.rate - a.rate)) for a, b in product(within, beyond)
     ]
-    return max(blends, key=lambda blend: blend.mean)
+    return max(mixtures, key=lambda mixture: mixture.mean)
 
 
-def _next_price(tilts: list[Tilt], blend: Blend, budget: float, stalled: bool) -> float:
-    within, beyond = blend.within, blend.beyond
-    if stalled and blend.share > 0:
+def _next_multiplier(tilts: list[Tilt], mixture: Mixture, budget: float, stalled: bool) -> float:
+    within, beyond = mixture.within, mixture.beyond
+    if stalled and mixture.share > 0:
         # The slope of the chord: it lands at once on a kink in λ.
         return (beyond.rate - within.rate) / (beyond.mean - within.mean)
     before, last = tilts[-2:]
     power = 2.0
-    if min(before.rate, before.price, last.rate) > 0 and before.price != last.price:
-        power = math.log(last.rate / before.rate) / math.log(last.price / before.price)
-    if last.rate <= 0 or last.price <= 0 or power <= 0:
+    if min(before.rate, before.multiplier, last.rate) > 0 and before.multiplier != last.multiplier:
+        power = math.log(last.rate / before.rate) / math.log(last.multiplier / before.multiplier)
+    if last.rate <= 0 or last.multiplier <= 0 or power <= 0:
         return math.nan
-    return last.price * math.exp(np.clip(math.log(budget / last.rate) / power, -4, 4))
+    return last.multiplier * math.exp(np.clip(math.log(budget / last.rate) / power, -4, 4))
 
 
 def _likeliest_paths(chain: Chain, f: np.ndarray, tilt: Tilt) -> tuple[float, np.ndarray]:
@@ -97,16 +100,16 @@ def _likeliest_paths(chain: Chain, f: np.ndarray, tilt: Tilt) -> tuple[float, np
     for _ in range(f.size.bit_length()):
         sums, following = sums + sums[:, following], following[following]
     if (following != home).any():
-        return tilt.mean, tilt.potential / tilt.price
+        return tilt.mean, tilt.potential / tilt.multiplier
     mean = (f[home] + sums[0, first]) / (1 + sums[1, first])
     return mean, sums[0] - mean * sums[1]
 
 
-def _cycle_ceiling(chain: Chain, f: np.ndarray, tilt: Tilt) -> float:
+def _cycle_bound(chain: Chain, f: np.ndarray, tilt: Tilt) -> float:
     """Bound the mean of f round any cycle, which in discrete time bounds every alternative.
 
     Any potential gives such a bound. Bellman-Ford sweeps make it exact, if `tilt` already runs
-    round the best cycle; the price would have to grow without limit to show as much.
+    round the best cycle; the multiplier would have to grow without limit to show as much.
     """
     mean, potential = _likeliest_paths(chain, f, tilt)
     for _ in range(MAX_SWEEPS):
@@ -119,68 +122,75 @@ def _cycle_ceiling(chain: Chain, f: np.ndarray, tilt: Tilt) -> float:
 
 def _search(
     equilibrium: Equilibrium, f: np.ndarray, budget: float, start: Tilt
-) -> tuple[float, Blend]:
+) -> tuple[float, Mixture]:
     """Maximise the mean of `f`, which has mean zero and range one."""
     chain, plan = equilibrium.chain, equilibrium.elimination
-    tilts, ceiling = [start], float(f.max())
+    tilts, upper = [start], float(f.max())
     variance = equilibrium.asymptotic_variance(f)
-    # No price below the budget bounds anything.
-    price = max(budget, min(math.sqrt(2 * budget / max(variance, 1e-300)), 4 * chain.leaving.max()))
-    gap = min(ceiling, 2 * budget / price)
+    # No multiplier below the budget bounds anything.
+    multiplier = max(
+        budget, min(math.sqrt(2 * budget / max(variance, 1e-300)), 4 * chain.leaving.max())
+    )
+    gap = min(upper, 2 * budget / multiplier)
     too_low, too_high, stalls = 0.0, math.inf, 0
-    for _ in range(MAX_PRICES):
-        # Early prices are far from the best, and need not be solved closely.
-        loose = 1e-3 * gap * min(1.0, 10 * gap / ceiling)
-        accuracy = price * max(loose, RELATIVE_TOLERANCE * gap / 100, ABSOLUTE_TOLERANCE / 10)
-        best = max(tilts, key=lambda tilt: tilt.profit(price))
+    for _ in range(MAX_MULTIPLIERS):
+        # Early multipliers are far from the best, and need not be solved closely.
+        loose = 1e-3 * gap * min(1.0, 10 * gap / upper)
+        accuracy = multiplier * max(loose, RELATIVE_TOLERANCE * gap / 100, ABSOLUTE_TOLERANCE / 10)
+        best = max(tilts, key=lambda tilt: tilt.objective(multiplier))
         if plan is None:
             try:
-                growth, tilt = tilt_by_iteration(chain, f, price, best, accuracy)
+                growth, tilt = tilt_by_iteration(chain, f, multiplier, best, accuracy)
             except NotConvergedError:
                 if len(tilts) == 1:
                     raise
                 break
         else:
-            growth, tilt = tilt_by_elimination(chain, plan, f, price, best, accuracy)
-        ceiling = min(ceiling, (growth + budget) / price)
+            growth, tilt = tilt_by_elimination(chain, plan, f, multiplier, best, accuracy)
+        upper = min(upper, (growth + budget) / multiplier)
         tilts.append(tilt)
-        blend = _best_blend(tilts, budget)
-        if not chain.continuous and blend.share == 0 and tilt.price > 100:
-            ceiling = min(ceiling, _cycle_ceiling(chain, f, tilt))
-        gap, previous = ceiling - blend.mean, gap
+        mixture = _best_mixture(tilts, budget)
+        if not chain.continuous and mixture.share == 0 and tilt.multiplier > 100:
+            upper = min(upper, _cycle_bound(chain, f, tilt))
+        gap, previous = upper - mixture.mean, gap
         stalls = stalls + 1 if gap > 0.9 * previous else 0
-        if gap <= RELATIVE_TOLERANCE * ceiling + ABSOLUTE_TOLERANCE or (
-            stalls > 2 and gap <= LARGEST_GAP * ceiling
+        if gap <= RELATIVE_TOLERANCE * upper + ABSOLUTE_TOLERANCE or (
+            stalls > 2 and gap <= LARGEST_GAP * upper
         ):
             break
-        too_low, too_high = (price, too_high) if tilt.rate <= budget else (too_low, price)
-        last, price = price, _next_price(tilts, blend, budget, stalled=gap > previous / 4)
-        if not too_low < price < too_high:
-            price = (
-                _next_price(tilts, blend, budget, stalled=True) if blend.share > 0 else 10 * last
+        too_low, too_high = (multiplier, too_high) if tilt.rate <= budget else (too_low, multiplier)
+        last, multiplier = (
+            multiplier,
+            _next_multiplier(tilts, mixture, budget, stalled=gap > previous / 4),
+        )
+        if not too_low < multiplier < too_high:
+            multiplier = (
+                _next_multiplier(tilts, mixture, budget, stalled=True)
+                if mixture.share > 0
+                else 10 * last
             )
         if plan is None and not chain.continuous:
-            price = min(price, 3 * max(last, 1.0))  # Iteration needs a start from nearby.
+            multiplier = min(multiplier, 3 * max(last, 1.0))  # Iteration needs a start from nearby.
     if not abs(gap) <= LARGEST_GAP:
         raise NotConvergedError
-    return max(ceiling, blend.mean), blend
+    return max(upper, mixture.mean), mixture
 
 
-def largest_mean(equilibrium: Equilibrium, f: np.ndarray, budget: float) -> tuple[float, Blend]:
+def largest_mean(equilibrium: Equilibrium, f: np.ndarray, budget: float) -> tuple[float, Mixture]:
     """Return the upper bound on an alternative's stationary mean, and a chain that attains it."""
     baseline = Tilt(0.0, np.zeros(f.size), equilibrium.log_law, mean=0.0, rate=0.0)
     mean, span = equilibrium.mean(f), float(np.ptp(f))
     if budget == 0 or mean == f.max():
-        return mean, Blend(baseline, baseline, 0.0)
+        return mean, Mixture(baseline, baseline, 0.0)
     chain, scaled = equilibrium.chain, equilibrium.centred(f) / span
     holding_costs = np.where(f == f.max(), -chain.log_staying, np.inf)
     # Iteration is slow to reach this limit, since the tilts on the way are full of traps.
     if equilibrium.elimination is None and holding_costs.min() <= budget:
         held = holding_tilt(chain, scaled, int(holding_costs.argmin()))
-        return float(f.max()), Blend(held, held, 0.0)
+        return float(f.max()), Mixture(held, held, 0.0)
     try:
-        shift, blend = _search(equilibrium, scaled, budget, baseline)
+        shift, mixture = _search(equilibrium, scaled, budget, baseline)
     except NotConvergedError:
         equilibrium.switch_to_elimination()
-        shift, blend = _search(equilibrium, scaled, budget, baseline)
-    return float(f.max() if shift >= scaled.max() else min(mean + span * shift, f.max())), blend
+        shift, mixture = _search(equilibrium, scaled, budget, baseline)
+    return float(f.max() if shift >= scaled.max() else min(mean + span * shift, f.max())), mixture

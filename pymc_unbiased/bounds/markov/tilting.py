@@ -1,8 +1,11 @@
-"""The chain that best trades a higher mean of f against its entropy rate, at a price c.
+"""The chain that maximises ``c·mean - rate``, for a Lagrange multiplier c on its entropy rate.
 
 Write λ(c) for the growth rate of ``E exp(c ∫ f)``. Every stationary alternative obeys
 ``c·mean - rate ≤ λ(c)``, and the tilted chain gives equality. Both routines here return a
 proved upper bound on λ(c) with a real chain, so the caller can see how far apart they are.
+
+The fallback iteration is from Noda (1971), "Note on the computation of the maximal eigenvalue of a
+non-negative irreducible matrix".
 """
 
 from dataclasses import dataclass
@@ -26,14 +29,14 @@ STEEP = 100.0
 class Tilt:
     """The baseline with each move from x to y weighted by ``exp(potential[y] - potential[x])``."""
 
-    price: float
+    multiplier: float
     potential: np.ndarray
     log_law: np.ndarray
     mean: float
     rate: float
 
-    def profit(self, price: float) -> float:
-        return price * self.mean - self.rate
+    def objective(self, multiplier: float) -> float:
+        return multiplier * self.mean - self.rate
 
 
 def log_ratios(chain: Chain, potential: np.ndarray) -> np.ndarray:
@@ -55,17 +58,17 @@ def _local_growth(chain: Chain, change: np.ndarray) -> np.ndarray:
 
 
 def _measure(
-    chain: Chain, f: np.ndarray, price: float, potential: np.ndarray, log_weights: np.ndarray
+    chain: Chain, f: np.ndarray, multiplier: float, potential: np.ndarray, log_weights: np.ndarray
 ) -> Tilt:
     log_law = log_weights - logsumexp(log_weights)
     law = np.exp(log_law)
     law /= law.sum()
     costs = chain.row_sums(move_costs(chain.moves.data, log_ratios(chain, potential)))
-    return Tilt(price, potential, log_law, float(law @ f), float(law @ costs))
+    return Tilt(multiplier, potential, log_law, float(law @ f), float(law @ costs))
 
 
 def holding_tilt(chain: Chain, f: np.ndarray, state: int) -> Tilt:
-    """The chain that runs straight to `state` and stays there: the limit of an infinite price."""
+    """The chain that runs straight to `state` and stays there, as for an infinite multiplier."""
     potential = -STEEP * dijkstra(chain.moves.T, indices=state, unweighted=True)
     return _measure(chain, f, np.inf, potential, 2 * potential)
 
@@ -85,18 +88,18 @@ def _factor(chain: Chain, plan: Elimination, surplus: np.ndarray) -> Factors:
 
 
 def tilt_by_elimination(
-    chain: Chain, plan: Elimination, f: np.ndarray, price: float, best: Tilt, accuracy: float
+    chain: Chain, plan: Elimination, f: np.ndarray, multiplier: float, best: Tilt, accuracy: float
 ) -> tuple[float, Tilt]:
-    """Bracket λ(c), starting from the `best` chain known at this price.
+    """Bracket λ(c), starting from the `best` chain known at this multiplier.
 
     A trial growth is above λ(c) exactly if every pivot is positive. One row and column of the
-    inverse then give a chain and its stationary law, whose profit is a Newton step from below.
+    inverse then give a chain and its stationary law, whose objective is a Newton step from below.
     """
-    reward = price * f
-    low = max(best.profit(price), float(np.max(reward + chain.log_staying)))
+    reward = multiplier * f
+    low = max(best.objective(multiplier), float(np.max(reward + chain.log_staying)))
     high = float(reward.max())
     anchors = {int(np.argmax(best.log_law)), int(np.argmax(reward + chain.log_staying))}
-    resolution = 8 * EPSILON * price
+    resolution = 8 * EPSILON * multiplier
     share = 0.03
     for _ in range(MAX_STEPS):
         trial = low + max(share * (high - low), accuracy / 2, resolution)
@@ -112,11 +115,11 @@ def tilt_by_elimination(
             log_weights = potential + factors.green(anchor, transpose=True)
             if not chain.continuous:
                 log_weights += _local_growth(chain, chain.change(potential))
-            found.append(_measure(chain, f, price, potential, log_weights))
-        best = max([*found, best], key=lambda tilt: tilt.profit(price))
+            found.append(_measure(chain, f, multiplier, potential, log_weights))
+        best = max([*found, best], key=lambda tilt: tilt.objective(multiplier))
         tried, anchors = anchors, {int(np.argmax(best.log_law))}
-        low = max(low, best.profit(price))
-        if high - best.profit(price) <= accuracy:
+        low = max(low, best.objective(multiplier))
+        if high - best.objective(multiplier) <= accuracy:
             break
         # An anchor that the tilted chain rarely visits needs a closer trial than was asked for.
         if trial - low <= accuracy:
@@ -133,11 +136,11 @@ def _tilted_chain(chain: Chain, potential: np.ndarray) -> Chain:
 
 
 def _newton_step(
-    tilted: Chain, growth: np.ndarray, price: float, accuracy: float
+    tilted: Chain, growth: np.ndarray, multiplier: float, accuracy: float
 ) -> np.ndarray | None:
     """None if the step would overshoot, as it does when the tilted chain starts to form traps."""
     spread = np.ptp(growth)
-    tolerance = min(max(spread / price, 0.01 * accuracy / spread), 1e-2)
+    tolerance = min(max(spread / multiplier, 0.01 * accuracy / spread), 1e-2)
     try:
         step = krylov.poisson(tilted, growth - np.median(growth), tolerance)
     except krylov.NotConvergedError:
@@ -155,19 +158,24 @@ def _inverse_iteration_step(tilted: Chain, growth: np.ndarray) -> np.ndarray:
 
 
 def tilt_by_iteration(
-    chain: Chain, f: np.ndarray, price: float, best: Tilt, accuracy: float
+    chain: Chain, f: np.ndarray, multiplier: float, best: Tilt, accuracy: float
 ) -> tuple[float, Tilt]:
     """Newton's method on the log of the Perron vector. Local growth rates bracket λ(c)."""
     potential, retry_below = best.potential, np.inf
-    if best.price and not chain.continuous:
-        potential = potential * (price / best.price)  # Nearly exact at both extremes of price.
+    if best.multiplier and not chain.continuous:
+        potential = potential * (
+            multiplier / best.multiplier
+        )  # Nearly exact at both extremes of multiplier.
     for _ in range(MAX_STEPS):
-        growth = price * f + _local_growth(chain, chain.change(potential))
+        growth = multiplier * f + _local_growth(chain, chain.change(potential))
         tilted, spread = _tilted_chain(chain, potential), np.ptp(growth)
         if spread <= accuracy:
             break
         step = None
-        if spread < retry_below and (step := _newton_step(tilted, growth, price, accuracy)) is None:
+        if (
+            spread < retry_below
+            and (step := _newton_step(tilted, growth, multiplier, accuracy)) is None
+        ):
             retry_below = spread / 100
         if step is None:
             step = _inverse_iteration_step(tilted, growth)
@@ -176,5 +184,5 @@ def tilt_by_iteration(
         potential = potential + step
     else:
         raise krylov.NotConvergedError
-    law = krylov.rough_law(tilted, np.exp(best.log_law), max(1e-2 * accuracy / price, 1e-13))
-    return float(growth.max()), _measure(chain, f, price, potential, np.log(law))
+    law = krylov.rough_law(tilted, np.exp(best.log_law), max(1e-2 * accuracy / multiplier, 1e-13))
+    return float(growth.max()), _measure(chain, f, multiplier, potential, np.log(law))

@@ -170,9 +170,8 @@ class Canvas:
         if "alpha" in swatch:
             swatch.setdefault("width", 8)
             # Plotly's legend, unlike its other visuals, takes only its own name for this.
-            swatch["opacity" if self.collection.backend == "plotly" else "alpha"] = swatch.pop(
-                "alpha"
-            )
+            if self.collection.backend == "plotly":
+                swatch["opacity"] = swatch.pop("alpha")
         return swatch
 
 

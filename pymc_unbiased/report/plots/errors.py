@@ -9,11 +9,7 @@ import numpy as np
 
 from pymc_unbiased.core.checks import non_negative_number
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.report.draws import (
-    Names,
-    element_template,
-    select_coords,
-)
+from pymc_unbiased.report.draws import Names, element_template, select_coords
 from pymc_unbiased.report.plots.canvas import (
     UNSUPPORTED,
     AesByVisuals,

@@ -120,7 +120,7 @@ def plot_total_variation(
     last = int(times.max()) + 1
     iterations = np.unique(np.linspace(0, last, min(last + 1, _MAX_POINTS)).round())
     bound, error = total_variation_bound(times, int(fit.attrs["lag"]), iterations)
-    # Three pairs are the 95% limit on a slowness that no pair showed.
+    # Three pairs are the 95% limit on the share of pairs that are slower than any seen.
     highest = np.maximum(bound + 2 * error, 3 / times.size)
     low, middle, high = np.clip([bound - 2 * error, bound, highest], 0, 1)
 

@@ -10,12 +10,7 @@ import numpy as np
 from pymc_unbiased.bounds.draws.means import mean_bounds
 from pymc_unbiased.bounds.gibbs import worst_tilt
 from pymc_unbiased.core.checks import non_negative_number, one_of
-from pymc_unbiased.report.draws import (
-    Names,
-    all_labels,
-    select_coords,
-    select_draws,
-)
+from pymc_unbiased.report.draws import Names, all_labels, select_coords, select_draws
 from pymc_unbiased.report.plots.canvas import (
     UNSUPPORTED,
     AesByVisuals,
