@@ -29,7 +29,7 @@ FORMAT_VERSION = 2
 SECONDS_BETWEEN_WRITES = 1.0
 # SQLite refuses a row of a gigabyte, so a record is cut into parts.
 PART_BYTES = 2**28
-DRAFT, BLOCKS = "draft ", " blocks"
+PARTIAL, BLOCKS = "partial ", " blocks"
 # Truncated replicates mean nothing without these records.
 WEIGHTING = ("base", "weights")
 ROUNDING = 1e-7
@@ -71,7 +71,7 @@ class Checkpoint:
         self._sums: dict[tuple[str, int], int] = {}
         self._unwritten: list[tuple[str, int, Arrays]] = []
         self._last_write = time.monotonic()
-        self._has_warned = self._drafts_are_obsolete = False
+        self._has_warned = self._discards_partial = False
         try:
             if self.path.exists() and not self.path.is_file():
                 raise self._not_a_checkpoint()
@@ -79,7 +79,7 @@ class Checkpoint:
         except (sqlite3.Error, OSError) as error:
             raise self._refusal(error) from error
         try:
-            self._claim(facts, seed_is_given, recheck)
+            self._lock_and_check(facts, seed_is_given, recheck)
         except BaseException as error:
             self._database.close()
             if isinstance(error, sqlite3.Error | UnicodeError):
@@ -109,10 +109,12 @@ class Checkpoint:
     def add(self, name: str, position: int, arrays: Arrays) -> None:
         self._unwritten.append((name, position, arrays))
 
-    def discard_drafts(self) -> None:
-        """Have the next write delete the drafts, as it saves what they led to."""
-        self._unwritten = [record for record in self._unwritten if not record[0].startswith(DRAFT)]
-        self._drafts_are_obsolete = True
+    def discard_partial_results(self) -> None:
+        """Have the next write delete the partial results, as it saves the finished one."""
+        self._unwritten = [
+            record for record in self._unwritten if not record[0].startswith(PARTIAL)
+        ]
+        self._discards_partial = True
 
     def write_if_due(self) -> None:
         if time.monotonic() - self._last_write >= SECONDS_BETWEEN_WRITES:
@@ -122,12 +124,12 @@ class Checkpoint:
         """Commit the added records together. If that fails, keep them for the next attempt."""
         if not self._unwritten:
             return
-        obsolete = [x for x in self.names if x.startswith(DRAFT) and self._drafts_are_obsolete]
+        obsolete = [x for x in self.names if x.startswith(PARTIAL) and self._discards_partial]
         try:
             self._database.execute("BEGIN")
             self._commit(obsolete, self._unwritten)
             self._unwritten.clear()
-            self._drafts_are_obsolete = False
+            self._discards_partial = False
         except sqlite3.Error as error:
             if not self._has_warned:
                 self._has_warned = True
@@ -160,7 +162,7 @@ class Checkpoint:
             database.executemany("INSERT INTO facts VALUES (?, ?)", facts.items())
         self._sums = sums
 
-    def _claim(
+    def _lock_and_check(
         self, facts: Facts, seed_is_given: bool, recheck: Callable[["Checkpoint"], str | None]
     ) -> None:
         """Lock the file, check whose work it holds, and make it this engine's."""

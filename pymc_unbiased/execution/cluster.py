@@ -12,33 +12,25 @@ from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker, Worker, WorkerPlugin
 
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.execution import worker
-from pymc_unbiased.execution.pools import SMALL_PARCEL_BYTES, Parcel, Pool
+from pymc_unbiased.execution.pools import SMALL_PAYLOAD_BYTES, Payload, Pool
+from pymc_unbiased.execution.worker import delivered, unpacked
 
 SECONDS_BETWEEN_COUNTS = 2.0
 
 
 class Delivery(WorkerPlugin):
-    """Has the scheduler hand a parcel to each worker, also to those that join later."""
+    """Has the scheduler hand a payload to each worker, also to those that join later."""
 
     def __init__(self, key: str, pickled: bytes) -> None:
         self.key = key
         self.pickled = pickled
 
     def setup(self, worker: Worker) -> None:
-        _deliver(self.key, self.pickled)
+        delivered[self.key] = self.pickled
 
     def teardown(self, worker: Worker) -> None:
-        _withdraw(self.key)
-
-
-def _deliver(key: str, pickled: bytes) -> None:
-    worker.delivered[key] = pickled
-
-
-def _withdraw(key: str) -> None:
-    worker.delivered.pop(key, None)
-    worker.unpacked.pop(key, None)
+        delivered.pop(self.key, None)
+        unpacked.pop(self.key, None)
 
 
 class QuietExecutor(Executor):
@@ -87,19 +79,19 @@ class DaskPool(Pool):
         return self._size
 
     def backlog(self, batch_seconds: float) -> int:
-        """An adaptive cluster wants a worker for each `target-duration` of work: show it double."""
+        """Queue two `target-duration`s for each worker, so that an adaptive cluster grows."""
         target = parse_timedelta(dask.config.get("distributed.adaptive.target-duration"))
         return super().backlog(batch_seconds) + int(2 * self.size() * target / batch_seconds)
 
-    def _enclose(self, parcel: Parcel, resend: bool) -> bytes | None:
-        if resend or len(parcel.pickled) <= SMALL_PARCEL_BYTES:
-            return parcel.pickled
-        if not parcel.copies_sent:
-            self._client.register_plugin(Delivery(parcel.key, parcel.pickled), name=parcel.key)
-            parcel.copies_sent = 1
+    def _bytes_to_send(self, payload: Payload, resend: bool) -> bytes | None:
+        if resend or len(payload.pickled) <= SMALL_PAYLOAD_BYTES:
+            return payload.pickled
+        if not payload.copies_sent:
+            self._client.register_plugin(Delivery(payload.key, payload.pickled), name=payload.key)
+            payload.copies_sent = 1
         return None
 
-    def release(self, parcel: Parcel) -> None:
-        super().release(parcel)
-        if parcel.copies_sent and self._client.status == "running":
-            self._client.unregister_worker_plugin(parcel.key)
+    def release(self, payload: Payload) -> None:
+        super().release(payload)
+        if payload.copies_sent and self._client.status == "running":
+            self._client.unregister_worker_plugin(payload.key)

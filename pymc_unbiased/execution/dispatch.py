@@ -1,4 +1,4 @@
-"""Decides where tasks run, and in what batches. Clocks steer this, and never a result."""
+"""Decides where tasks run, and in what batches. Timings affect this, but never a result."""
 
 import math
 import multiprocessing
@@ -17,10 +17,10 @@ from loky.process_executor import LokyRecursionError
 from pymc_unbiased.core.checks import whole_number
 from pymc_unbiased.core.errors import InvalidInputError, UnbiasedError
 from pymc_unbiased.execution import worker
-from pymc_unbiased.execution.pools import LocalPool, Parcel, Pool, start_up_seconds
+from pymc_unbiased.execution.pools import LocalPool, Payload, Pool, start_up_seconds
 
 MAX_CORES = 4096
-# Sending a batch costs milliseconds; a kill loses the batches in hand.
+# Sending a batch costs milliseconds; a kill loses the batches in flight.
 SHORTEST_BATCH_SECONDS = 0.01
 BATCH_SECONDS = 0.4
 # This process sends about a thousand batches a second, however many workers wait for them.
@@ -37,9 +37,9 @@ class Dispatcher:
     """Runs ``function(shared, *leading, *task)`` here, on local processes or on an executor."""
 
     def __init__(self, shared: Any, cores: int | None, executor: Any) -> None:
-        self._shared = Parcel(shared)
+        self._shared = Payload(shared)
         self._given_cores = None if cores is None else whole_number("cores", cores, 1, MAX_CORES)
-        self._pool = None if executor is None else self._adopt(executor)
+        self._pool = None if executor is None else self._pool_for(executor)
         self._seconds_worked = 0.0
         self._task_seconds: dict[Callable[..., Any], float] = {}
 
@@ -49,7 +49,7 @@ class Dispatcher:
             return 1
         return self._given_cores or loky.cpu_count()
 
-    def _adopt(self, executor: Any) -> Pool:
+    def _pool_for(self, executor: Any) -> Pool:
         if isinstance(executor, Executor):
             size = self._given_cores or getattr(executor, "_max_workers", None)
             return Pool(executor, size or loky.cpu_count())
@@ -66,7 +66,7 @@ class Dispatcher:
         """Yield results by task number as they come, and an empty dict now and then meanwhile."""
         waiting = deque(tasks)
         spent = 0.0
-        while waiting and not self._should_share(function, len(waiting)):
+        while waiting and not self._should_use_pool(function, len(waiting)):
             number = waiting.popleft()
             result, seconds = worker.timed(function, self._shared.value, *leading, *tasks[number])
             spent += seconds
@@ -74,7 +74,7 @@ class Dispatcher:
             self._task_seconds[function] = spent / (len(tasks) - len(waiting))
             yield {number: result}
         if waiting:
-            yield from self._finish_on_pool(Parcel((function, *leading)), tasks, waiting)
+            yield from self._finish_on_pool(Payload((function, *leading)), tasks, waiting)
 
     def close(self) -> None:
         if self._pool is not None:
@@ -82,7 +82,7 @@ class Dispatcher:
             self._pool.release(self._shared)
             self._pool = None
 
-    def _should_share(self, function: Callable[..., Any], count: int) -> bool:
+    def _should_use_pool(self, function: Callable[..., Any], count: int) -> bool:
         """Say whether `count` tasks go to a pool, and start ours once the work pays for it."""
         if self._pool is not None and not isinstance(self._pool, LocalPool):
             return True
@@ -90,10 +90,10 @@ class Dispatcher:
         if count < 2 or ahead < SHORTEST_BATCH_SECONDS:
             return False
         if self._pool is None:
-            # Tasks not yet timed may be long: risk a small share of the time already spent.
-            stake = max(self._seconds_worked / 8, 0.0 if math.isnan(ahead) else ahead / 2)
+            # Untimed tasks may be long, so allow a small share of the time already spent.
+            allowance = max(self._seconds_worked / 8, 0.0 if math.isnan(ahead) else ahead / 2)
             # The first test spares small jobs the cost of counting the cores.
-            if stake > start_up_seconds(2) and stake > start_up_seconds(self._cores):
+            if allowance > start_up_seconds(2) and allowance > start_up_seconds(self._cores):
                 self._start_local_pool()
         return self._pool is not None
 
@@ -103,43 +103,43 @@ class Dispatcher:
         except LokyRecursionError:  # This is already a worker, and the cores are taken.
             self._cores = 1
 
-    def _finish_on_pool(self, job: Parcel, tasks: Tasks, waiting: deque[int]) -> Finished:
+    def _finish_on_pool(self, job: Payload, tasks: Tasks, waiting: deque[int]) -> Finished:
         function = job.value[0]
-        in_hand: dict[Future[worker.Outcome], list[int]] = {}
+        in_flight: dict[Future[worker.Outcome], list[int]] = {}
         done: queue.SimpleQueue[Future[worker.Outcome]] = queue.SimpleQueue()
         losses: Counter[int] = Counter()
         resends = 0
         try:
-            while waiting or in_hand:
+            while waiting or in_flight:
                 assert self._pool is not None
                 seconds = self._task_seconds.get(function, math.inf)
                 backlog = self._pool.backlog(max(seconds, _longest_batch(self._pool.size())))
-                while waiting and len(in_hand) < backlog:
+                while waiting and len(in_flight) < backlog:
                     size = batch_size(seconds, len(waiting), self._pool.size())
                     numbers = [waiting.popleft() for _ in range(size)]
                     future = self._submit(job, [tasks[number] for number in numbers], resends > 0)
                     resends = max(0, resends - 1)
-                    in_hand[future] = numbers
+                    in_flight[future] = numbers
                     future.add_done_callback(done.put)
                 try:
                     future = done.get(timeout=SECONDS_BETWEEN_YIELDS)
                 except queue.Empty:
                     yield {}
                     continue
-                if future not in in_hand:
+                if future not in in_flight:
                     continue
-                numbers = in_hand.pop(future)
+                numbers = in_flight.pop(future)
                 try:
                     outcome = future.result()
                 except self._pool.lost_worker_errors as error:
                     _count_loss(losses, numbers[0], error)
                     if isinstance(error, BrokenExecutor):
-                        numbers += self._abandon(in_hand)
+                        numbers += self._abandon(in_flight)
                         self._replace_pool(job)
                     waiting.extendleft(reversed(numbers))
                     continue
                 waiting.extendleft(reversed(numbers[len(outcome.results) :]))
-                resends += outcome.lacks_parcel
+                resends += outcome.lacks_payload
                 if outcome.results:
                     self._task_seconds[function] = outcome.seconds / len(outcome.results)
                     yield dict(zip(numbers, outcome.results, strict=False))
@@ -148,13 +148,13 @@ class Dispatcher:
         finally:
             if self._pool is not None:
                 self._pool.release(job)
-            if in_hand and isinstance(self._pool, LocalPool):
+            if in_flight and isinstance(self._pool, LocalPool):
                 self.close()
             else:
-                for future in in_hand:
+                for future in in_flight:
                     future.cancel()
 
-    def _submit(self, job: Parcel, batch: list[Any], resend: bool) -> Future[worker.Outcome]:
+    def _submit(self, job: Payload, batch: list[Any], resend: bool) -> Future[worker.Outcome]:
         assert self._pool is not None
         limit = 2 * _longest_batch(self._pool.size())
         try:
@@ -165,12 +165,12 @@ class Dispatcher:
             return lost
 
     @staticmethod
-    def _abandon(in_hand: dict[Future[worker.Outcome], list[int]]) -> list[int]:
+    def _abandon(in_flight: dict[Future[worker.Outcome], list[int]]) -> list[int]:
         """Take back the batches of a broken pool, except those that it finished."""
-        lost = [f for f in in_hand if not f.done() or f.cancelled() or f.exception() is not None]
-        return [number for future in lost for number in in_hand.pop(future)]
+        lost = [f for f in in_flight if not f.done() or f.cancelled() or f.exception() is not None]
+        return [number for future in lost for number in in_flight.pop(future)]
 
-    def _replace_pool(self, job: Parcel) -> None:
+    def _replace_pool(self, job: Payload) -> None:
         if not isinstance(self._pool, LocalPool):
             warnings.warn(
                 "The executor lost a worker and takes no more work. The run goes on, with the "

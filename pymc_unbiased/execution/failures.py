@@ -47,7 +47,7 @@ class Failure(NamedTuple):
 
     def _local_type(self) -> type[BaseException]:
         """Find the exception's class in this process, or else its nearest base."""
-        known = [kind for kind in _family(BaseException) if _name(kind) in self.type_names]
+        known = [kind for kind in _subclasses(BaseException) if _name(kind) in self.type_names]
         return min(
             reversed(known),
             key=lambda kind: (self.type_names.index(_name(kind)), id(kind) != self.type_address),
@@ -58,7 +58,7 @@ def _name(kind: type) -> tuple[str, str]:
     return kind.__module__, kind.__name__
 
 
-def _family(kind: type[BaseException]) -> Iterator[type[BaseException]]:
+def _subclasses(kind: type[BaseException]) -> Iterator[type[BaseException]]:
     yield kind
     for child in kind.__subclasses__():
-        yield from _family(child)
+        yield from _subclasses(child)

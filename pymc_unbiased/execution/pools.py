@@ -18,10 +18,10 @@ from pymc_unbiased.execution import worker
 
 # A forked worker inherits the compiled model. Other systems' libraries do not survive a fork.
 FORKS = sys.platform == "linux"
-SMALL_PARCEL_BYTES = 2**16
+SMALL_PAYLOAD_BYTES = 2**16
 
 
-class Parcel:
+class Payload:
     """An object that many batches need, and that should reach each worker once."""
 
     def __init__(self, value: Any) -> None:
@@ -37,7 +37,7 @@ class Parcel:
 class Pool:
     """A `concurrent.futures.Executor` with `size` workers.
 
-    An executor cannot address one worker. So a large parcel goes with the first batches, and
+    An executor cannot address one worker. So a large payload goes with the first batches, and
     again with any batch that a worker returns for lack of it.
     """
 
@@ -51,28 +51,32 @@ class Pool:
         return self._size
 
     def backlog(self, batch_seconds: float) -> int:
-        """Return how many batches to have in hand, so that each worker has one to go on with."""
+        """Return how many batches to have in flight, so that each worker has one to go on with."""
         return 2 * self.size() + 2
 
     def submit(
-        self, parcels: list[Parcel], tasks: list[Any], seconds: float, resend: bool
+        self, payloads: list[Payload], tasks: list[Any], seconds: float, resend: bool
     ) -> Future[worker.Outcome]:
-        enclosed = [(parcel.key, self._enclose(parcel, resend)) for parcel in parcels]
+        enclosed = [(payload.key, self._bytes_to_send(payload, resend)) for payload in payloads]
         return self.executor.submit(worker.run_batch, enclosed, worker.pack(tasks), seconds)
 
-    def _enclose(self, parcel: Parcel, resend: bool) -> bytes | None:
+    def _bytes_to_send(self, payload: Payload, resend: bool) -> bytes | None:
         if isinstance(self.executor, ThreadPoolExecutor):
-            worker.resident[parcel.key] = parcel.value
+            worker.resident[payload.key] = payload.value
             return None
-        if resend or len(parcel.pickled) <= SMALL_PARCEL_BYTES or parcel.copies_sent < self.size():
-            parcel.copies_sent += 1
-            return parcel.pickled
+        if (
+            resend
+            or len(payload.pickled) <= SMALL_PAYLOAD_BYTES
+            or payload.copies_sent < self.size()
+        ):
+            payload.copies_sent += 1
+            return payload.pickled
         return None
 
-    def release(self, parcel: Parcel) -> None:
-        """Forget a parcel that no further batch will need."""
+    def release(self, payload: Payload) -> None:
+        """Forget a payload that no further batch will need."""
         for store in (worker.resident, worker.unpacked):
-            store.pop(parcel.key, None)
+            store.pop(payload.key, None)
 
     def close(self) -> None:
         """Stop the workers, if they are ours."""
@@ -81,17 +85,17 @@ class Pool:
 class LocalPool(Pool):
     """Processes on this machine, which last as long as the run."""
 
-    def __init__(self, size: int, shared: Parcel) -> None:
+    def __init__(self, size: int, shared: Payload) -> None:
         context = multiprocessing.get_context("fork") if FORKS else None
         executor = loky.ProcessPoolExecutor(
-            size, context=context, initializer=_follow, initargs=(os.getpid(),)
+            size, context=context, initializer=_watch_parent, initargs=(os.getpid(),)
         )
         super().__init__(executor, size)
         self._inherited = shared if FORKS else None
         worker.resident[shared.key] = shared.value
 
-    def _enclose(self, parcel: Parcel, resend: bool) -> bytes | None:
-        return None if parcel is self._inherited else super()._enclose(parcel, resend)
+    def _bytes_to_send(self, payload: Payload, resend: bool) -> bytes | None:
+        return None if payload is self._inherited else super()._bytes_to_send(payload, resend)
 
     def close(self) -> None:
         self.executor.shutdown(kill_workers=True)  # type: ignore[call-arg]
@@ -102,7 +106,7 @@ def start_up_seconds(size: int) -> float:
     return 0.15 + 0.025 * size if FORKS else 15.0
 
 
-def _follow(parent: int) -> None:
+def _watch_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and do not outlive a parent that is killed."""
 
     def watch() -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from pymc_unbiased.core.plan import from_arrays, to_arrays
 from pymc_unbiased.execution.checkpoint import BLOCKS, Arrays, Checkpoint, Facts, engine, joined
 from pymc_unbiased.execution.dispatch import Dispatcher
-from pymc_unbiased.execution.drafts import Drafts
+from pymc_unbiased.execution.partial_results import PartialResults
 from pymc_unbiased.execution.progress import ProgressBar
 from pymc_unbiased.execution.seeds import RandomSeed, resolve_seed
 from pymc_unbiased.execution.worker import one_thread
@@ -28,7 +28,7 @@ class Run:
     A task's result must depend on its arguments alone.
     """
 
-    _is_drafting = True  # A subclass that has no file of its own works within `remember`.
+    _is_remembering = True  # A subclass that has no file of its own works within `remember`.
 
     def __init__(
         self,
@@ -45,11 +45,11 @@ class Run:
         self.shared = shared
         self.seed = resolve_seed(random_seed)
         self._saved: dict[str, dict[int, Arrays]] = {}
-        self._makers: dict[str, dict[int, str]] = {}
+        self._engines: dict[str, dict[int, str]] = {}
         self._checkpoint: Checkpoint | None = None
         self._progress: ProgressBar | None = None
-        self._drafts: Drafts | None = None
-        self._is_drafting = False
+        self._partial: PartialResults | None = None
+        self._is_remembering = False
         with ExitStack() as resources:
             self._dispatcher = resources.enter_context(closing(Dispatcher(shared, cores, executor)))
             if checkpoint is not None:
@@ -104,12 +104,12 @@ class Run:
             The work in each task, if they differ, from which the time left is estimated.
         """
         results: dict[int, Any] = {}
-        draft = None
-        if self._drafts and self._checkpoint and (save_as or record):
-            draft = self._drafts.name((function.__qualname__, common, tasks))
-            for number, arrays in self._checkpoint.load(draft).items():
+        partial_name = None
+        if self._partial and self._checkpoint and (save_as or record):
+            partial_name = self._partial.name((function.__qualname__, common, tasks))
+            for number, arrays in self._checkpoint.load(partial_name).items():
                 results[number] = from_arrays(record, arrays) if record else arrays
-        elif save_as and not self._is_drafting:
+        elif save_as and not self._is_remembering:
             results = self._records(save_as)
 
         missing = {number: tasks[number] for number in _order(len(tasks), results, early)}
@@ -120,8 +120,10 @@ class Run:
             for batch in finished:
                 for number, result in batch.items():
                     results[number] = result = _plain(result) if save_as else result
-                    if self._drafts and draft:
-                        self._drafts.add(draft, number, to_arrays(result) if record else result)
+                    if self._partial and partial_name:
+                        self._partial.add(
+                            partial_name, number, to_arrays(result) if record else result
+                        )
                     elif self._checkpoint and save_as:
                         signed = {"engine": np.array(engine())} if save_as.endswith(BLOCKS) else {}
                         self._checkpoint.add(save_as, number, result | signed)
@@ -139,21 +141,21 @@ class Run:
         records = self._records(name)
         if records:
             return records[0]
-        outer = self._is_drafting, self._drafts
-        self._is_drafting = True
-        self._drafts = Drafts(self._checkpoint) if self._checkpoint else None
+        outer = self._is_remembering, self._partial
+        self._is_remembering = True
+        self._partial = PartialResults(self._checkpoint) if self._checkpoint else None
         try:
             arrays = compute()
         finally:
-            self._is_drafting, self._drafts = outer
+            self._is_remembering, self._partial = outer
         return self.replace(name, arrays)
 
     def replace(self, name: str, arrays: Arrays) -> Arrays:
         """Save what `remember` is to return from now on."""
         self._records(name)[0] = arrays = _plain(arrays)
         if self._checkpoint:
-            if not self._is_drafting:
-                self._checkpoint.discard_drafts()
+            if not self._is_remembering:
+                self._checkpoint.discard_partial_results()
             self._checkpoint.add(name, 0, arrays)
             self._checkpoint.write()
         return arrays
@@ -181,16 +183,16 @@ class Run:
 
     def inherited(self, phase: str) -> dict[int, tuple[str, Arrays]]:
         """Return, by index, the blocks of a phase that other engines made, and which did."""
-        if self._is_drafting:
+        if self._is_remembering:
             return {}
-        blocks, makers = self._records(phase + BLOCKS), self._makers[phase + BLOCKS]
-        return {index: (x, blocks[index]) for index, x in makers.items() if x != engine()}
+        blocks, engines = self._records(phase + BLOCKS), self._engines[phase + BLOCKS]
+        return {index: (x, blocks[index]) for index, x in engines.items() if x != engine()}
 
     def _records(self, name: str) -> dict[int, Arrays]:
         if name not in self._saved:
             self._saved[name] = saved = self._checkpoint.load(name) if self._checkpoint else {}
             if name.endswith(BLOCKS):
-                self._makers[name] = {n: str(x.pop("engine", "0.1.0")) for n, x in saved.items()}
+                self._engines[name] = {n: str(x.pop("engine", "0.1.0")) for n, x in saved.items()}
         return self._saved[name]
 
 

@@ -26,16 +26,16 @@ resident: dict[str, Any] = {}
 delivered: dict[str, bytes] = {}
 unpacked: MutableMapping[str, Any] = LRUCache(8)
 # Solvers are not assumed to be thread-safe, so a process runs one batch at a time.
-_turn = threading.RLock()
+_batch_lock = threading.RLock()
 
 
-def _renew_turn() -> None:
-    global _turn
-    _turn = threading.RLock()
+def _renew_lock() -> None:
+    global _batch_lock
+    _batch_lock = threading.RLock()
 
 
 if sys.platform != "win32":
-    os.register_at_fork(after_in_child=_renew_turn)
+    os.register_at_fork(after_in_child=_renew_lock)
 
 
 class Outcome(NamedTuple):
@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
     results: list[Any]
     seconds: float = 0.0
     failure: Failure | None = None
-    lacks_parcel: bool = False
+    lacks_payload: bool = False
 
 
 def one_thread() -> AbstractContextManager[Any]:
@@ -90,17 +90,19 @@ def unpack(pickled: bytes) -> Any:
         ) from error
 
 
-def run_batch(parcels: Sequence[tuple[str, bytes | None]], tasks: bytes, seconds: float) -> Outcome:
+def run_batch(
+    payloads: Sequence[tuple[str, bytes | None]], tasks: bytes, seconds: float
+) -> Outcome:
     """Run tasks until they or `seconds` run out, so that few wait behind a slow one.
 
-    The parcels are the shared object and ``(function, *leading arguments)``.
+    The payloads are the shared object and ``(function, *leading arguments)``.
     """
     results, spent = [], 0.0
-    with _turn:
+    with _batch_lock:
         try:
-            if any(pickled is None and not _is_here(key) for key, pickled in parcels):
-                return Outcome([], lacks_parcel=True)
-            shared, (function, *leading) = (_open(*parcel) for parcel in parcels)
+            if any(pickled is None and not _is_here(key) for key, pickled in payloads):
+                return Outcome([], lacks_payload=True)
+            shared, (function, *leading) = (_open(*payload) for payload in payloads)
             with one_thread():
                 for task in unpack(tasks):
                     result, duration = timed(function, shared, *leading, *task)
@@ -121,13 +123,13 @@ def _open(key: str, pickled: bytes | None) -> Any:
     if key in resident:
         return resident[key]
     if key not in unpacked:
-        _spare_the_last_collection()
+        _skip_collection_at_exit()
         unpacked[key] = unpack(pickled or delivered[key])
     return unpacked[key]
 
 
 @functools.cache
-def _spare_the_last_collection() -> None:
+def _skip_collection_at_exit() -> None:
     """Collecting the compilers' objects at exit takes so long that Dask kills the worker."""
     if multiprocessing.parent_process() is not None:
         atexit.register(gc.freeze)

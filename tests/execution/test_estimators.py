@@ -68,12 +68,12 @@ def test_dask_with_a_worker_killed_in_mid_run(job, client, monkeypatch):
     pids = list(client.run(os.getpid).values())
     submit, batches = dispatch.Dispatcher._submit, []
 
-    def submit_and_kill(self, parcel, *rest):
-        if str(parcel.value[-1]).lower() == "replicates":
-            batches.append(parcel)
+    def submit_and_kill(self, payload, *rest):
+        if str(payload.value[-1]).lower() == "replicates":
+            batches.append(payload)
             if len(batches) == 8:
                 os.kill(pids[0], signal.SIGKILL)
-        return submit(self, parcel, *rest)
+        return submit(self, payload, *rest)
 
     monkeypatch.setattr(dispatch, "BATCH_SECONDS", 0.002)
     monkeypatch.setattr(dispatch.Dispatcher, "_submit", submit_and_kill)

@@ -108,9 +108,9 @@ def test_a_large_plan_is_not_sent_with_every_batch(monkeypatch):
     sizes = []
 
     class Counting(ProcessPoolExecutor):
-        def submit(self, function, parcels, *rest):
-            sizes.append(sum(len(pickled or b"") for _, pickled in parcels))
-            return super().submit(function, parcels, *rest)
+        def submit(self, function, payloads, *rest):
+            sizes.append(sum(len(pickled or b"") for _, pickled in payloads))
+            return super().submit(function, payloads, *rest)
 
     plan = np.arange(1e5)
     with Counting(2, get_context("fork")) as executor, Run(None, executor=executor) as run:

@@ -1,4 +1,4 @@
-"""Steps towards a result that is not finished yet, such as the pilot chains of a tuning."""
+"""Saved parts of an unfinished computation, such as the pilot chains of a tuning."""
 
 import hashlib
 import time
@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from pymc_unbiased.execution.checkpoint import DRAFT, Arrays, Checkpoint
+from pymc_unbiased.execution.checkpoint import PARTIAL, Arrays, Checkpoint
 from pymc_unbiased.execution.worker import pack
 
 # Results that come faster than this are cheaper to compute again than to write.
 BYTES_PER_SECOND = 5e6
 
 
-class Drafts:
+class PartialResults:
     """Records named by their inputs, since other settings may lead a tuning another way."""
 
     def __init__(self, checkpoint: Checkpoint) -> None:
@@ -23,7 +23,7 @@ class Drafts:
 
     @staticmethod
     def name(inputs: Any) -> str:
-        return DRAFT + _digest(inputs, {}).hex()
+        return PARTIAL + _digest(inputs, {}).hex()
 
     def add(self, name: str, position: int, arrays: Arrays) -> None:
         size = self._bytes_saved + sum(array.nbytes for array in arrays.values())
