@@ -1,7 +1,8 @@
 """Calling Python from a compiled graph, cheaply and without spoiling Numba's disk cache.
 
-Machine code names a callback by its slot, a number given out in order of first use. A script
-that runs again gets the same slots, and so finds its code in the cache.
+Machine code names a callback by its slot, a number given out in order of first use. A script that
+runs again gets the same slots, and so finds its code in the cache. Code that takes its slot from
+`Settings` is also shared by models that differ only in their Python functions.
 """
 
 import contextlib
@@ -16,11 +17,12 @@ from typing import Any
 
 import numba
 import numpy as np
+import pytensor.tensor as pt
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
-from pytensor.graph import Op
+from pytensor.graph import Apply, Op
 from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 
 _SOURCES = [Path(__file__), *sorted(Path(__file__).parents[1].glob("model/terms/*.py"))]
@@ -106,14 +108,30 @@ def compiled(function: Callable[..., Any]) -> Any:
     return numba.njit(function, cache=True, error_model="numpy")
 
 
+class Settings(Op):
+    """A callback's `settings` in this process: integers that a `Routine` reads at run time."""
+
+    def __init__(self, callback: Any) -> None:
+        self.callback = callback
+
+    def make_node(self) -> Apply:
+        return Apply(self, [], [pt.lvector()])
+
+    def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
+        outputs[0][0] = self.callback.settings
+
+    def do_constant_folding(self, fgraph: Any, node: Any) -> bool:
+        return False
+
+
 class CallingOp(Op):
     """An Op that runs a compiled function on its first inputs, which calls back to Python.
 
     It is equal only to itself, and pickles with its callbacks.
     """
 
-    def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
-        """Return a function of the node's inputs, and the numbers that it closes over."""
+    def implementation(self) -> tuple[Callable[..., np.ndarray], str]:
+        """Return a function of the node's inputs, and a name for what it closes over."""
         raise NotImplementedError
 
     def perform(self, node: Any, inputs: Any, outputs: Any) -> None:
@@ -126,6 +144,6 @@ class CallingOp(Op):
 
 @numba_funcify_and_cache_key.register(CallingOp)
 def _to_numba(op: CallingOp, node: Any = None, **options: Any) -> tuple[Any, str]:
-    function, numbers = op.implementation()
-    key = hashlib.sha256(f"{_DIGEST}{type(op).__name__}{numbers}".encode()).hexdigest()
+    function, closure = op.implementation()
+    key = hashlib.sha256(f"{_DIGEST}{type(op).__name__}{closure}".encode()).hexdigest()
     return numba.njit(function, no_cfunc_wrapper=True), key

@@ -79,9 +79,9 @@ def unravel(offsets: Mapping[Variable, int], flat: Any) -> dict[Variable, Any]:
 
 def data_digest(outputs: Sequence[Variable]) -> str:
     """Hash the values of the shared data that `outputs` read."""
-    values = [shared.get_value(borrow=True) for shared in _shared_data(outputs)]
     digest = hashlib.sha256()
-    for value in values:
+    for shared in _shared_data(outputs):
+        value = shared.get_value(borrow=True)
         is_sparse = hasattr(value, "tocoo")
         for part in (value.data, value.indices, value.indptr) if is_sparse else (value,):
             if isinstance(part, np.ndarray | np.generic):
@@ -211,5 +211,4 @@ def calls_python(outputs: Sequence[Variable]) -> bool:
 def can_jump(output: Variable, inputs: Sequence[Variable]) -> bool:
     """Return whether an integer or a comparison lies between the inputs and the output."""
     steps = [x for x in ancestors([output]) if getattr(x.type, "dtype", "f")[0] in "biu"]
-    shapes = [x for x in steps if x.owner and type(x.owner.op).__name__.startswith("Shape")]
-    return not set(inputs).isdisjoint(ancestors(steps, blockers=shapes))
+    return not set(inputs).isdisjoint(indices.value_ancestors(steps))

@@ -124,17 +124,21 @@ def _inner_scope(node: Apply, inputs: Sequence[Variable], scope: Scope) -> Scope
     else:
         given = zip(inputs, outer, strict=True)
     made = dict.fromkeys(inputs, outer) | {x: [source] for x, source in given}
-    return {x: list(_sources(sources, scope)) for x, sources in made.items()}
+    return {x: _sources(sources, scope) for x, sources in made.items()}
 
 
-def _sources(variables: Sequence[Variable], scope: Scope) -> Iterator[Variable]:
-    """Yield the outermost inputs whose values, and not only their shapes, make `variables`."""
-    lengths = [
-        x for x in ancestors(variables) if x.owner and isinstance(x.owner.op, Shape | Shape_i)
-    ]
-    for x in ancestors(variables, blockers=lengths):
-        if x.owner is None:
-            yield from scope.get(x, [x])
+def value_ancestors(
+    variables: Sequence[Variable], blockers: Sequence[Variable] = ()
+) -> Iterator[Variable]:
+    """Yield the ancestors whose values, and not only their shapes, make `variables`."""
+    nodes = (x for x in ancestors(variables) if x.owner)
+    shapes = [x for x in nodes if isinstance(x.owner.op, Shape | Shape_i)]
+    return ancestors(variables, blockers=[*blockers, *shapes])
+
+
+def _sources(variables: Sequence[Variable], scope: Scope) -> list[Variable]:
+    """Return the outermost inputs whose values make `variables`."""
+    return [y for x in value_ancestors(variables) if x.owner is None for y in scope.get(x, [x])]
 
 
 def _varying(variable: Variable, scope: Scope) -> list[Variable]:
@@ -179,8 +183,8 @@ def guard(
             array, index = node.inputs[0], node.inputs[position]
             if (varying := _varying(index, scope)) or fixed:
                 op = Guard(
-                    _label(array, list(_sources([array], scope)), "array"),
-                    _label(index, varying or list(_sources([index], scope)), "index"),
+                    _label(array, _sources([array], scope), "array"),
+                    _label(index, varying or _sources([index], scope), "index"),
                     bool(varying),
                     lenient and bool(varying),
                 )

@@ -25,6 +25,7 @@ from pytensor.link.numba.dispatch.basic import numba_funcify_ensure_cache
 from pytensor.tensor import TensorType
 
 from pymc_unbiased.compiler import graphs, indices
+from pymc_unbiased.compiler.callback import Settings
 from pymc_unbiased.compiler.llvm import FAST_MODE
 from pymc_unbiased.compiler.llvm.expressions import UnsupportedError
 from pymc_unbiased.compiler.llvm.fused import FusedOp
@@ -110,17 +111,19 @@ def _by_pytensor(
 
 
 def _lift_data(graph: FunctionGraph) -> list[np.ndarray]:
-    """Turn the graph's large constants into further inputs, and return their values."""
+    """Turn large constants and callbacks' settings into further inputs, and return their values."""
     used = [variable for node in graph.toposort() for variable in node.inputs] + graph.outputs
-    data = []
-    for constant in dict.fromkeys(used):
-        is_array = isinstance(constant, Constant) and isinstance(constant.type, TensorType)
-        if is_array and constant.data.size > LARGEST_EMBEDDED:
-            variable = constant.type()
-            graph.add_input(variable)
-            graph.replace(constant, variable)
-            data.append(np.array(constant.data, order="A"))
-    return data
+    lifted = {}
+    for x in dict.fromkeys(used):
+        is_array = isinstance(x, Constant) and isinstance(x.type, TensorType)
+        if is_array and x.data.size > LARGEST_EMBEDDED:
+            lifted[x] = np.array(x.data, order="A")
+        elif x.owner and isinstance(x.owner.op, Settings):
+            lifted[x] = x.owner.op.callback.settings
+    for x in lifted:
+        graph.add_input(variable := x.type())
+        graph.replace(x, variable)
+    return list(lifted.values())
 
 
 def compile_program(program: Program) -> Any:

@@ -45,8 +45,8 @@ def branch_jumps(output: Variable, at: Mapping[Variable, np.ndarray]) -> np.ndar
         return np.zeros(())
     disturbed = {x: (x + rng.uniform(1, 2)).astype(x.dtype) for x in found if not _is_discrete(x)}
     events = {x: x.type() for x in found if x.dtype == "bool" and x is not output}
-    shaken = output + 1 if output in found else graph_replace(output, disturbed, strict=False)
-    plain, shaken, *outcomes = graphs.evaluate([output, shaken, *events], at)
+    perturbed = output + 1 if output in found else graph_replace(output, disturbed, strict=False)
+    plain, perturbed, *outcomes = graphs.evaluate([output, perturbed, *events], at)
     jumps = np.zeros(np.shape(plain))
     # A function of events alone, such as a switch between two numbers, has few values to try.
     by_events = graph_replace(output, events, strict=False)
@@ -55,5 +55,5 @@ def branch_jumps(output: Variable, at: Mapping[Variable, np.ndarray]) -> np.ndar
         for chance in np.linspace(0, 1, EVENT_TRIALS):
             (value,) = function(*(rng.random(np.shape(x)) < chance for x in outcomes))
             jumps = np.maximum(jumps, abs(value - plain))
-    is_still = np.isclose(plain, shaken, rtol=1e-9, atol=0)
-    return np.where((jumps > 0) & (jumps < np.inf), jumps, np.where(is_still, 0.0, np.nan))
+    is_unmoved = np.isclose(plain, perturbed, rtol=1e-9, atol=0)
+    return np.where((jumps > 0) & (jumps < np.inf), jumps, np.where(is_unmoved, 0.0, np.nan))

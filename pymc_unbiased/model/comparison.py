@@ -27,7 +27,7 @@ _NEAR_START, _NEAR_TYPICAL = 3.0, 7.0
 
 
 class Compared(NamedTuple):
-    """The log ratio at each draw, and the variables, if any, where the draws do not tell all."""
+    """The log ratio at each draw, and the variables, if any, with mass beyond the draws."""
 
     log_ratio: np.ndarray
     outside: str = ""
@@ -84,7 +84,7 @@ class _Density:
         return float(prior + self._likelihood(*inputs)), bool(reachable)
 
     def probe(self, point: Point) -> float:
-        """The log density at a point that may be senseless; a solver never sees a forbidden one."""
+        """The log density at a point that may be invalid; a solver never sees a forbidden one."""
         inputs = self._inputs(point)
         try:
             prior, reachable, _ = self._prior(*inputs)
@@ -153,7 +153,7 @@ class Comparison:
                     "its posterior. Pass the model that was sampled first, with the same data."
                 )
             new[index], reachable = self.alternative.evaluate(point)
-            # A draw rounded onto the boundary defeats both models' transforms alike.
+            # A draw rounded onto the boundary is out of reach of both models' transforms.
             if resolved and not reachable:
                 new[index] = -np.inf
             if not new[index] < np.inf:
@@ -164,7 +164,7 @@ class Comparison:
         """Look past the draws for mass that only the alternative has, which weights cannot show."""
         possible = new > -np.inf
         typical = np.median(new[possible]) if possible.any() else -np.inf
-        unheard_of = np.max(new - old) + math.log(old.size)
+        unseen_ratio = np.max(new - old) + math.log(old.size)
         findings: dict[str, str] = {}
         for name, freedom in self.baseline.freedoms(_point(flat, 0)).items():
             for origin, value in _outward(flat[name], freedom):
@@ -178,7 +178,7 @@ class Comparison:
                     return {"outside": name}
                 if ratio == np.inf:
                     findings["barely_outside"] = name
-                elif ratio > unheard_of and density > max(
+                elif ratio > unseen_ratio and density > max(
                     start - _NEAR_START, typical - _NEAR_TYPICAL
                 ):
                     findings["unvisited"] = name

@@ -126,7 +126,7 @@ class CompiledModel:
         differentiated = [] if self.bracketed else differentiated
         offset = POINT + self.layout.size + self.continuous
         self.records = Records(totals, self._at, offset, bool(differentiated))
-        self.records.recognise(model, inputs)
+        self.records.find_aliases(model, inputs)
         self.sources |= self.records.inputs
         (prior, likelihood), records = self.records.solving(totals)
         lower, upper = self.records.bounds(likelihood, records)

@@ -29,7 +29,7 @@ def normal_terms(model: Any) -> dict[Variable, Variable]:
 
 
 def _is_factored(covariance: Variable) -> bool:
-    """Return whether it came as `chol` or `tau`, which PyTensor turns to better account."""
+    """Return whether it came as `chol` or `tau`, which PyTensor already handles well."""
     return any(
         hasattr(x.tag, "lower_triangular")
         or (x.owner and isinstance(getattr(x.owner.op, "core_op", None), MatrixInverse))
@@ -43,11 +43,13 @@ def _log_density(residual: Variable, covariance: Variable) -> Variable:
     return OpFromGraph(inputs, [value], inline=True, pullback=_pull_back)(residual, covariance)
 
 
-def _pull_back(inputs: Sequence[Variable], _: Any, slopes: Sequence[Variable]) -> list[Variable]:
+def _pull_back(
+    inputs: Sequence[Variable], _: Any, cotangents: Sequence[Variable]
+) -> list[Variable]:
     residual, covariance = inputs
     factor, size = (pt.linalg.cholesky(covariance), True), covariance.shape[0]
     solved = pt.linalg.cho_solve(factor, residual, b_ndim=1)
     doubled = solved[:, None] * solved - pt.linalg.cho_solve(factor, pt.eye(size), b_ndim=2)
     # Only the lower triangle is read, so it takes the upper one's share too.
     shares = pt.tri(size) - pt.eye(size) / 2
-    return [-slopes[0] * solved, slopes[0] * shares * doubled]
+    return [-cotangents[0] * solved, cotangents[0] * shares * doubled]

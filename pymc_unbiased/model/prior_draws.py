@@ -37,7 +37,7 @@ class _PriorDraws(Term):
         function = pm.compile([point], drawn, on_unused_input="ignore", trust_input=True)
         return function, find_rng_nodes([drawn])
 
-    def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
+    def evaluate(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
         (function, generators), seed = self.compiled, buffer[inputs[0].span].tobytes()
         for shared in generators:
             seed = hashlib.sha256(seed).digest()

@@ -21,8 +21,8 @@ from pymc_unbiased.model.gradients import differentiate
 from pymc_unbiased.model.normal_scores import scored_view
 from pymc_unbiased.model.priors import Block, gaussian_prior, independent
 
-# The curvature of priors that are not Gaussian is followed in up to this many coordinates.
-MOST_FOLLOWED = 24
+# The curvature of priors that are not Gaussian is computed exactly in up to this many coordinates.
+MAX_NON_GAUSSIAN = 24
 
 _STRUCTURES: weakref.WeakKeyDictionary[CompiledModel, "ModelStructure"] = (
     weakref.WeakKeyDictionary()
@@ -76,7 +76,7 @@ class ModelStructure:
         large = [
             x
             for x, size in zip(others, sizes, strict=True)
-            if size > MOST_FOLLOWED and not graphs.calls_python([terms[model.values_to_rvs[x]]])
+            if size > MAX_NON_GAUSSIAN and not graphs.calls_python([terms[model.values_to_rvs[x]]])
         ]
         self.approximated = self._layout.indices(x.name for x in large)
         left_out = total([terms.pop(model.values_to_rvs[x]) for x in large])

@@ -4,13 +4,12 @@ import difflib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from pytensor.graph import Variable, ancestors, graph_inputs
-from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.graph import Variable, graph_inputs
 
 from pymc_unbiased.compiler import graphs
+from pymc_unbiased.compiler.indices import value_ancestors
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 
-SHAPES = Shape | Shape_i
 RESERVED_NAMES = ("chain", "draw", "replicate")
 
 
@@ -59,9 +58,8 @@ def _check_quantities(model: Any, quantities: Mapping[str, Variable] | None) -> 
 
 
 def _refuse_observed(model: Any, name: str, expression: Variable) -> None:
-    """In a Deterministic, PyMC settles that an observed variable means the data; not so here."""
-    shapes = [x for x in ancestors([expression]) if x.owner and isinstance(x.owner.op, SHAPES)]
-    used = set(ancestors([expression], [*model.basic_RVs, *model.deterministics, *shapes]))
+    """An observed variable means the data in a Deterministic, but is ambiguous in a quantity."""
+    used = set(value_ancestors([expression], [*model.basic_RVs, *model.deterministics]))
     for rv in model.observed_RVs:
         if rv in used:
             raise InvalidInputError(

@@ -39,8 +39,8 @@ def refuse_false_densities(rvs: Sequence[Variable], all_rvs: Collection[Variable
 def _refuse_hidden_prior(rv: Variable, all_rvs: Collection[Variable]) -> None:
     """Refuse a variable that has a law to draw from, but a log density that is flat everywhere."""
     op = rv.owner.op
-    is_stock = type(op).__module__.partition(".")[0] in ("pymc", "pytensor")
-    if is_stock and not isinstance(op, CustomDistRV | CustomSymbolicDistRV):
+    is_from_library = type(op).__module__.partition(".")[0] in ("pymc", "pytensor")
+    if is_from_library and not isinstance(op, CustomDistRV | CustomSymbolicDistRV):
         return
     # Variables that are drawn together, as after marginalising, share one joint density.
     is_alone = sum(x in all_rvs for x in rv.owner.outputs) == 1
@@ -68,7 +68,7 @@ def _is_flat(rv: Variable) -> bool:
 def _read_inputs(x: Variable) -> list[Variable]:
     if x.owner is None or isinstance(x.owner.op, Shape | Shape_i):
         return []
-    # `zeros_like` and its kin take only a shape from their first input.
+    # `zeros_like` and the like take only a shape from their first input.
     fills = isinstance(getattr(x.owner.op, "scalar_op", None), Second)
     return x.owner.inputs[1:] if fills else x.owner.inputs
 

@@ -104,6 +104,21 @@ def test_levels_take_the_setting_to_a_worker(monkeypatch):
     assert cloudpickle.loads(sent).problem(1).backend == "pytensor"
 
 
+def test_models_that_differ_only_in_their_solvers_share_code_but_not_results():
+    def compiled(factor):
+        def solved(x):
+            pm.Potential("p", pmu.Solver("u", lambda x: factor * x, x, shape=()))
+
+        return read_model(simple(solved)).problem
+
+    problems = [compiled(2.0), compiled(3.0)]
+    routines = [problem.routines.compiled["density"] for problem in problems]
+    assert routines[0]._code.fndesc.llvm_func_name == routines[1]._code.fndesc.llvm_func_name
+    for problem, routine, expected in zip(problems, routines, (10, 15), strict=True):
+        _, likelihood, *_ = routine.at(dict.fromkeys(problem.inputs.values(), np.array(5.0)))
+        assert likelihood == expected
+
+
 def test_pytensor_may_have_its_cache_off():
     def solved(x):
         pm.Normal("y", pmu.Solver("u", lambda x: 2 * x, x), observed=1.0)

@@ -20,7 +20,7 @@ from pymc_unbiased.model.terms.function import (
     Shape,
     UserFunction,
     as_tensors,
-    real_array,
+    checked_result,
     same_arguments,
     unpack,
 )
@@ -37,10 +37,10 @@ class BracketTerm(Term):
     """A bracketed log-likelihood. With a `sigma`, the last two inputs are the data and it.
 
     PyMC's own samplers cannot use it. While one of ours moves the variables that feed it, it is
-    a constant to the steps between, which are told 0 for as long as its inputs stay the same.
+    constant for the other steps, which see 0 as long as its inputs stay the same.
     """
 
-    excused = False
+    evaluates_to_zero = False
 
     def __init__(
         self, user: UserFunction, inputs: Sequence[Variable], finest_level: int | None
@@ -51,11 +51,11 @@ class BracketTerm(Term):
         if finest_level is not None:
             self.finest_level = whole_number("finest_level", finest_level, 0, 10**9)
             self.patience = self.finest_level + 1
-        self._asked: list[Any] | None = None
+        self._first_arguments: list[Any] | None = None
 
-    def hear(self, record: Record | None, others_follow: bool) -> None:
-        super().hear(record, others_follow)
-        self._asked = None
+    def set_record(self, record: Record | None, has_other_steps: bool) -> None:
+        super().set_record(record, has_other_steps)
+        self._first_arguments = None
 
     def pair(
         self, vector: np.ndarray, inputs: Sequence[Place], level: int, shape: Shape
@@ -75,8 +75,8 @@ class BracketTerm(Term):
                 raise ValueError(f"returned {result!r:.80}")
             if len(result) != 2:
                 raise ValueError(f"returned {len(result)} values")
-            first, second = real_array(result[0], shape), real_array(result[1], None)
-            return first, real_array(second, shape) if second.ndim else np.full(shape, second)
+            first, second = checked_result(result[0], shape), checked_result(result[1], None)
+            return first, checked_result(second, shape) if second.ndim else np.full(shape, second)
         except ValueError as fault:
             like = "the data" if self.is_normal else "a number"
             remedy = f"It must return {wanted}, shaped like {like}."
@@ -103,15 +103,17 @@ class BracketTerm(Term):
         )
         return lower, upper
 
-    def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
+    def evaluate(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
         buffer[-1] = 0.0
-        if self.excused:
+        if self.evaluates_to_zero:
             return
         arguments, known = unpack(buffer, inputs), self.recorded_arguments()
-        if self._asked is None:
-            self._asked = arguments
+        if self._first_arguments is None:
+            self._first_arguments = arguments
         unmoved = known is None or same_arguments(known, arguments[: len(known)])
-        if not (self.others_follow and unmoved and same_arguments(self._asked, arguments)):
+        if not (
+            self.has_other_steps and unmoved and same_arguments(self._first_arguments, arguments)
+        ):
             raise self.refusal()
 
     def gradient(self, op: CallingOp, number: int, variable: Variable) -> Variable:
@@ -128,11 +130,11 @@ class BracketTerm(Term):
 @contextlib.contextmanager
 def brackets_as_zero() -> Iterator[None]:
     """Let the model's other terms be evaluated by PyMC, to find one that is at fault."""
-    BracketTerm.excused = True
+    BracketTerm.evaluates_to_zero = True
     try:
         yield
     finally:
-        BracketTerm.excused = False
+        BracketTerm.evaluates_to_zero = False
 
 
 def BracketedNormal(
@@ -209,7 +211,7 @@ def _read_data(name: str, observed: Any, sigma: Any) -> tuple[Variable, Variable
     """Return the data, and the noise scale in their shape."""
     if not isinstance(observed, Variable):
         try:
-            observed = real_array(observed, None).astype(float)
+            observed = checked_result(observed, None).astype(float)
         except ValueError:
             observed = np.array(np.nan)
         if not (observed.size and np.isfinite(observed).all()):

@@ -10,13 +10,13 @@ from pytensor.tensor import TensorType
 
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.model.terms.function import Place, real_array, unpack
+from pymc_unbiased.model.terms.function import Place, checked_result, unpack
 
 
 class ForeignTerm:
     """Stands where a `SolverTerm` would, and runs the Op's `perform`."""
 
-    others_follow = False  # It hears of no other step's solves.
+    has_other_steps = False  # It is never given another step's solves.
 
     def __init__(self, node: Apply) -> None:
         self.node = node.op.make_node(*(x.type() for x in node.inputs))
@@ -29,7 +29,7 @@ class ForeignTerm:
     def solve(self, record: np.ndarray, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
         for place, value in zip(outputs, self.perform(unpack(record, inputs)), strict=True):
             try:
-                record[place.span] = real_array(value, place.shape).ravel()
+                record[place.span] = checked_result(value, place.shape).ravel()
             except ValueError as fault:
                 remedy = "It must return real arrays whose shapes never change."
                 raise ModelError(f"{self.node.op} {fault}. {remedy}") from None
@@ -45,7 +45,7 @@ def is_black_box(node: Apply, gradient_wanted: bool) -> bool:
     if not gradient_wanted:
         return True
     try:
-        slopes = node.op.pullback(node.inputs, node.outputs, [x.type() for x in node.outputs])
+        gradients = node.op.pullback(node.inputs, node.outputs, [x.type() for x in node.outputs])
     except NotImplementedError:
         return True
-    return all(isinstance(slope.type, NullType) for slope in slopes)
+    return all(isinstance(grad.type, NullType) for grad in gradients)

@@ -17,7 +17,7 @@ FLOAT = np.dtype("float64")
 
 
 class Place(NamedTuple):
-    """Where an argument lies in a vector. One that never changes lies nowhere."""
+    """Where an argument lies in a vector. A constant one takes no room in it."""
 
     span: slice
     shape: Shape
@@ -120,7 +120,7 @@ class UserFunction:
         return error
 
 
-def real_array(value: Any, shape: Shape | None) -> np.ndarray:
+def checked_result(value: Any, shape: Shape | None) -> np.ndarray:
     """Return a function's result as an array, or raise a ValueError that says what it is."""
     array = as_reals(value)
     if array is None:

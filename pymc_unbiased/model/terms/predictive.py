@@ -7,10 +7,7 @@ import numpy as np
 from pytensor.graph import Variable
 
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.model.terms.function import (
-    Place,
-    unpack,
-)
+from pymc_unbiased.model.terms.function import Place, unpack
 from pymc_unbiased.model.terms.refinement import Refinement
 from pymc_unbiased.model.terms.term import Term
 
@@ -25,7 +22,7 @@ class Predictive(Term):
         super().__init__(bracket.user, inputs, [inputs[-2].ndim])
         self.bracket = bracket
 
-    def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
+    def evaluate(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
         sigma, seed = unpack(buffer, inputs[-2:])
         refinement = Refinement.at(self.bracket, unpack(buffer, inputs[:-2]), sigma.shape)
         rng, sigma = np.random.default_rng(seed.view(np.uint64)), sigma.ravel()

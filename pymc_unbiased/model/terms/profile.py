@@ -1,5 +1,6 @@
 """How a bracket narrows, and how its cost grows, level by level."""
 
+import functools
 import time
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -30,19 +31,19 @@ def profile(
 
     `inputs` holds the offset in a state of each of the density's inputs.
     """
-    states, refine = states.copy(), entry.call.implementation()[0]
+    states, refine = states.copy(), functools.partial(entry.call.update, entry.call.settings)
     width = graphs.interpret(list(inputs), [records.width(entry)])
     own, arguments = states[:, entry.span], slice(INPUTS, entry.call.results.start)
     own[:, SOLVED] = 0
     widths: list[list[float]] = []
     seconds: list[list[float]] = []
     for level in range(MOST_LEVELS):
-        order, times = np.array(TRY if level else KEEP), []
+        action, times = TRY if level else KEEP, []
         # The first solve at a level may build its mesh, and is not timed.
-        refine(own[0].copy(), own[0, arguments].copy(), order)
+        refine(own[0].copy(), own[0, arguments].copy(), action)
         for record in own:
             started = time.process_time()
-            record[:] = refine(record.copy(), record[arguments].copy(), order)
+            record[:] = refine(record.copy(), record[arguments].copy(), action)
             times.append(time.process_time() - started)
         if (own[:, SOLVED] <= level).any():
             break

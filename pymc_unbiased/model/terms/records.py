@@ -12,6 +12,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.traversal import toposort
 
 from pymc_unbiased.compiler import graphs
+from pymc_unbiased.compiler.callback import Settings
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.target import LEVEL
 from pymc_unbiased.model.terms.brackets import BracketTerm
@@ -24,7 +25,7 @@ from pymc_unbiased.model.terms.refinement import (
     Counts,
     Recorded,
     Refinement,
-    Revise,
+    UpdateRecord,
 )
 from pymc_unbiased.model.terms.solver import SolverTerm
 from pymc_unbiased.model.terms.term import Term, TermOp
@@ -49,7 +50,7 @@ class Records:
     """The calls to Python in a model's log density.
 
     `terms` are its frozen terms, `at` gives each of their inputs a value, and the records
-    lie from `offset` in a state. An Op with a gradient is left alone if that is `wanted`.
+    lie from `offset` in a state. An Op with a gradient is left alone if `gradient_wanted`.
     """
 
     def __init__(
@@ -57,13 +58,13 @@ class Records:
         terms: Sequence[Variable],
         at: Mapping[Variable, np.ndarray],
         offset: int,
-        wanted: bool,
+        gradient_wanted: bool,
     ) -> None:
         self.entries: list[Entry] = []
         self.counts, self.level = Counts(), pt.dscalar("level")
         self.span = slice(offset, offset)
         for node in toposort(terms):
-            if isinstance(node.op, TermOp) or is_black_box(node, wanted):
+            if isinstance(node.op, TermOp) or is_black_box(node, gradient_wanted):
                 if self._find(node) is None:
                     self._add(node, at)
             elif isinstance(node.op, HasInnerGraph) and _brackets_in(node.op.inner_outputs):
@@ -106,8 +107,8 @@ class Records:
                     return number
         return None
 
-    def recognise(self, model: Any, inputs: Mapping[Variable, Variable]) -> None:
-        """Learn the calls as the model states them, before PyMC rewrote them for the density."""
+    def find_aliases(self, model: Any, inputs: Mapping[Variable, Variable]) -> None:
+        """Note each call as the model states it, before PyMC rewrote it for the density."""
         stated = list(toposort(model.basic_RVs + model.potentials)) if self.entries else []
         for entry in self.entries:
             nodes = [node for node in stated if node.op == entry.node.op]
@@ -132,7 +133,9 @@ class Records:
                 ]
             for old, new in zip(node.outputs, parts, strict=True):
                 replacements[old] = old.type.filter_variable(new)
-        return [replacements.get(x, x) for x in _replace(outputs, replacements)]
+        if replacements and (kept := [x for x in outputs if x not in replacements]):
+            replacements |= zip(kept, graph_replace(kept, replacements, strict=False), strict=True)
+        return [replacements.get(x, x) for x in outputs]
 
     def solving(self, outputs: Sequence[Variable]) -> tuple[list[Variable], list[Variable]]:
         """Return the outputs and the new records, which call Python only where they must.
@@ -142,15 +145,18 @@ class Records:
         records: list[Variable] = []
         results: list[Variable] = []
         failures: list[Variable] = []
-        orders = self._orders()
+        actions = self._actions()
         for entry in self.entries:
             given = zip(_arguments(entry.node), entry.call.inputs, strict=True)
             moving = self.replace([x for x, place in given if place.constant is None], results)
             flat = [x.astype("float64").ravel() for x in moving] or [pt.zeros(0, "float64")]
-            order = orders.pop(0) if entry.is_bracket else pt.constant(0, dtype="int64")
+            action = actions.pop(0) if entry.is_bracket else pt.constant(0, dtype="int64")
             if failures:
-                order = pt.switch(pt.isnan(pt.add(*failures)), SKIP, order)
-            records.append(Revise(entry.call)(entry.stored, pt.concatenate(flat), order))
+                action = pt.switch(pt.isnan(pt.add(*failures)), SKIP, action)
+            settings = Settings(entry.call)()
+            records.append(
+                UpdateRecord(entry.call)(settings, entry.stored, pt.concatenate(flat), action)
+            )
             results.append(self._results(entry, records[-1]))
             if isinstance(entry.call.term, SolverTerm):
                 failures.append(records[-1][FAILED])
@@ -193,12 +199,12 @@ class Records:
         lower, upper = self._interval(entry, entry.stored, [x.stored for x in self.entries])
         return upper - lower
 
-    def _orders(self) -> list[Variable]:
-        order = pt.sign(self.level).astype("int64")
+    def _actions(self) -> list[Variable]:
+        action = pt.sign(self.level).astype("int64")
         if len(self.brackets) < 2:
-            return [order]
+            return [action]
         widest = pt.argmax(pt.stack([self.width(entry) for entry in self.brackets]))
-        return [order * pt.eq(widest, number) for number in range(len(self.brackets))]
+        return [action * pt.eq(widest, number) for number in range(len(self.brackets))]
 
     @staticmethod
     def _results(entry: Entry, record: Variable) -> Variable:
@@ -227,12 +233,12 @@ class Records:
             results.append(part)
         return self.replace(outputs, results), flat
 
-    def publish(self, records: np.ndarray | None, others_follow: bool) -> None:
-        """Tell the terms what a chain knows at its point, or None at its start, for PyMC's use."""
+    def publish(self, records: np.ndarray | None, has_other_steps: bool) -> None:
+        """Give the terms a chain's records, or None at its start, so PyMC need not solve again."""
         for entry in self._own:
             call, start = entry.call, entry.span.start - self.span.start
             known = None if records is None else (records[start:], call.inputs, call.results)
-            call.term.hear(known, others_follow)
+            call.term.set_record(known, has_other_steps)
 
 
 def has_brackets(terms: Mapping[str, Variable]) -> bool:
@@ -249,13 +255,6 @@ def _misuse(bracket: BracketTerm, name: str) -> ModelError:
         f"{name!r} uses the value of {bracket.user.name!r}, which is known only between bounds. "
         "A bracketed term can only be added to the log density, once and as it is."
     )
-
-
-def _replace(outputs: Sequence[Variable], replacements: Mapping[Variable, Variable]) -> Any:
-    kept = [x for x in outputs if x not in replacements]
-    new = graph_replace(kept, replacements, strict=False) if kept and replacements else kept
-    replaced = dict(zip(kept, new, strict=True))
-    return [replaced.get(x, x) for x in outputs]
 
 
 def _arguments(node: Apply) -> list[Variable]:

@@ -21,8 +21,8 @@ from pymc_unbiased.model.terms.function import Place, Shape, places, unpack
 # last halved, at level HALVED. A solver's record has its failure in place of WIDTH.
 SOLVED, HALVED, WIDTH, INPUTS = range(4)
 FAILED = WIDTH
-# A trial refinement stops quietly where there is no finer level. After one solver has failed, the
-# functions that follow it are skipped.
+# Actions on a record. KEEP solves only for new arguments. TRY is REFINE without an error at the
+# finest level. SKIP is for the functions that follow a failed solve.
 KEEP, REFINE, TRY, SKIP = 0, 1, -1, 2
 NOT_A_NUMBER, REVERSED, CONTRADICTED, TOO_FINE, STALLED = range(1, 6)
 # Bounds may miss each other by this share of their size, as rounding would make them.
@@ -46,7 +46,9 @@ class Recorded(Callback):
         self.size = self.results.stop
 
     def __call__(self, record: np.ndarray) -> None:
-        if self.term.others_follow and self.term.recall(record, self.inputs, record[self.results]):
+        if self.term.has_other_steps and self.term.recall(
+            record, self.inputs, record[self.results]
+        ):
             return
         self.counts.solves += 1
         self.term.solve(record, self.inputs, self.outputs)
@@ -54,13 +56,14 @@ class Recorded(Callback):
     def results_in(self, record: np.ndarray) -> np.ndarray:
         return record[self.results]
 
-    def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
-        slot = self.slot
+    @property
+    def settings(self) -> np.ndarray:
+        return np.array([self.slot])
 
-        def solve(record: np.ndarray, arguments: np.ndarray, order: np.ndarray) -> np.ndarray:
-            return _solve(slot, record, arguments, order.item())
-
-        return solve, (slot,)
+    @property
+    def update(self) -> Callable[..., np.ndarray]:
+        """The compiled function of the settings, a record, the flat arguments and an action."""
+        return _solve
 
 
 class Refinement(Recorded):
@@ -79,10 +82,10 @@ class Refinement(Recorded):
         return cls(term, fixed, shape, Counts())
 
     def first(self) -> np.ndarray:
-        return self.implementation()[0](np.zeros(self.size), np.empty(0), np.array(KEEP))
+        return _refine(self.settings, np.zeros(self.size), np.empty(0), KEEP)
 
-    def next(self, record: np.ndarray, order: int = REFINE) -> np.ndarray:
-        return self.implementation()[0](record, np.empty(0), np.array(order))
+    def next(self, record: np.ndarray) -> np.ndarray:
+        return _refine(self.settings, record, np.empty(0), REFINE)
 
     def bounds(self, record: Any) -> tuple[Any, Any]:
         return record[self._low], record[self._high]
@@ -103,20 +106,21 @@ class Refinement(Recorded):
             first, second = first.ravel(), second.ravel()
         record[self._low], record[self._high] = first, second
 
-    def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
-        term = self.term
-        rules = tuple(np.array([self.slot, term.is_normal, term.finest_level, term.patience]))
+    @property
+    def settings(self) -> np.ndarray:
+        return np.array(
+            [self.slot, self.term.is_normal, self.term.finest_level, self.term.patience]
+        )
 
-        def refine(record: np.ndarray, arguments: np.ndarray, order: np.ndarray) -> np.ndarray:
-            return _refine(rules, record, arguments, order.item())
-
-        return refine, rules
+    @property
+    def update(self) -> Callable[..., np.ndarray]:
+        return _refine
 
     def _error(self, old: np.ndarray, new: np.ndarray, fault: int, element: int) -> Exception:
         level = int(new[SOLVED]) - 1
         was, found = ([float(x[element]) for x in self.bounds(each)] for each in (old, new))
         where = f" for element {element}" if self.shape else ""
-        sound = "Mend the error bound: the result is exact only if it holds."
+        mend = "Mend the error bound: the result is exact only if it holds."
         undecided = "A guess there would bias the result."
         what, remedy = {
             NOT_A_NUMBER: (
@@ -124,11 +128,11 @@ class Refinement(Recorded):
                 "Bounds may not be NaN. Give the point zero prior density, or use an infinite "
                 "error bound at a level that cannot solve it.",
             ),
-            REVERSED: (f"gave the reversed bounds {found}{where} at level {level}", sound),
+            REVERSED: (f"gave the reversed bounds {found}{where} at level {level}", mend),
             CONTRADICTED: (
                 f"gave the bounds {found}{where} at level {level}, which contradict {was} from "
                 f"level {level - 1}" + " and below" * (level > 1),
-                sound,
+                mend,
             ),
             TOO_FINE: (
                 f"left a decision open at its finest level, {level - 1}",
@@ -160,10 +164,12 @@ def _for_arguments(record: np.ndarray, arguments: np.ndarray) -> np.ndarray:
 
 
 @compiled
-def _solve(slot: int, record: np.ndarray, arguments: np.ndarray, order: int) -> np.ndarray:
+def _solve(
+    settings: np.ndarray, record: np.ndarray, arguments: np.ndarray, action: int
+) -> np.ndarray:
     new = _for_arguments(record, arguments)
-    if new[SOLVED] == 0 and order != SKIP:
-        call_python(slot, new)
+    if new[SOLVED] == 0 and action != SKIP:
+        call_python(settings[0], new)
         new[SOLVED], new[FAILED] = 1.0, 0.0
         for index in range(INPUTS + len(arguments), len(new)):
             if math.isnan(new[index]):
@@ -172,28 +178,29 @@ def _solve(slot: int, record: np.ndarray, arguments: np.ndarray, order: int) -> 
 
 
 @compiled
-def _complain(slot: int, old: np.ndarray, new: np.ndarray, fault: int, element: int) -> None:
-    evidence = np.empty(2 * len(old) + 2)
+def _raise_fault(slot: int, old: np.ndarray, new: np.ndarray, fault: int, element: int) -> None:
+    """Have `Refinement` raise the error: it knows the fault by a buffer longer than a record."""
+    details = np.empty(2 * len(old) + 2)
     for index in range(len(old)):
-        evidence[index], evidence[len(old) + index] = old[index], new[index]
-    evidence[-2], evidence[-1] = fault, element
-    call_python(slot, evidence)
+        details[index], details[len(old) + index] = old[index], new[index]
+    details[-2], details[-1] = fault, element
+    call_python(slot, details)
 
 
 @compiled
 def _refine(
-    rules: tuple[int, int, int, int], record: np.ndarray, arguments: np.ndarray, order: int
+    settings: np.ndarray, record: np.ndarray, arguments: np.ndarray, action: int
 ) -> np.ndarray:
-    """Solve at the next level if the record is empty or `order` says so, and intersect."""
-    slot, centred, finest, patience = rules
+    """Solve at the next level if the record is empty or `action` says so, and intersect."""
+    slot, centred, finest, patience = settings
     new = _for_arguments(record, arguments)
     level = new[SOLVED]
     fault = TOO_FINE if level > finest else STALLED if level > new[HALVED] + patience else 0
-    if order == SKIP or (level > 0 and (order == KEEP or (order == TRY and fault != 0))):
+    if action == SKIP or (level > 0 and (action == KEEP or (action == TRY and fault != 0))):
         return new
     new[SOLVED] += 1
     if level > 0 and fault != 0:
-        _complain(slot, record, new, fault, np.int64(0))
+        _raise_fault(slot, record, new, fault, np.int64(0))
     call_python(slot, new)
     start = INPUTS + len(arguments)
     count = (len(new) - start) // 2
@@ -213,7 +220,7 @@ def _refine(
         elif level > 0 and (new[low] > record[high] + slack or record[low] > new[high] + slack):
             fault = CONTRADICTED
         if fault != 0:
-            _complain(slot, record, new, fault, low - start)
+            _raise_fault(slot, record, new, fault, low - start)
         if level > 0:
             new[low], new[high] = max(new[low], record[low]), min(new[high], record[high])
         new[low] = min(new[low], new[high])
@@ -223,17 +230,22 @@ def _refine(
     return new
 
 
-class Revise(CallingOp):
-    """A record brought up to date, from the old one, the flat arguments and an order."""
+class UpdateRecord(CallingOp):
+    """`Recorded.update` as a node of a graph."""
 
     def __init__(self, recorded: Recorded) -> None:
         self.recorded = recorded
 
-    def make_node(self, record: Variable, arguments: Variable, order: Variable) -> Apply:
-        return Apply(self, [record, arguments, order], [pt.dvector(shape=(self.recorded.size,))])
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, inputs, [pt.dvector(shape=(self.recorded.size,))])
 
-    def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
-        return self.recorded.implementation()
+    def implementation(self) -> tuple[Callable[..., np.ndarray], str]:
+        update = self.recorded.update
+
+        def run(settings: Any, record: Any, arguments: Any, action: Any) -> np.ndarray:
+            return update(settings, record, arguments, action.item())
+
+        return run, update.__name__
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
         return [grad_not_implemented(self, number, x) for number, x in enumerate(inputs)]

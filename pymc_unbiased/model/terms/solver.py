@@ -16,8 +16,8 @@ from pymc_unbiased.model.terms.function import (
     Place,
     UserFunction,
     as_tensors,
+    checked_result,
     places,
-    real_array,
     same_arguments,
     unpack,
 )
@@ -53,7 +53,7 @@ class SolverTerm(Term):
         try:
             for (span, shape, _, _), value in zip(outputs, self._parts(result), strict=True):
                 failed = isinstance(value, float | np.floating) and value != value
-                buffer[span] = value if failed else real_array(value, shape).ravel()
+                buffer[span] = value if failed else checked_result(value, shape).ravel()
         except ValueError as fault:
             raise self.user.error(str(fault), unpack(buffer, inputs), SHAPE_REMEDY) from None
 
@@ -78,14 +78,14 @@ class SolverTerm(Term):
             results[:] = record[span]
         return is_known
 
-    def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
+    def evaluate(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
         results = buffer[outputs[0].span.start :]
         if self.recall(buffer, inputs, results):
             return
         self.solve(buffer, inputs, outputs)
         if np.isnan(results).any():
             results[:] = np.nan
-        if self.record is None and self.others_follow:
+        if self.record is None and self.has_other_steps:
             self.record = buffer.copy(), inputs, slice(outputs[0].span.start, None)
 
 
@@ -194,7 +194,7 @@ def _probe(model: Any, user: UserFunction, inputs: Sequence[Variable]) -> dict[A
     result = user.run(np.concatenate([np.empty(0), *(x.ravel() for x in values)]), layout)
     try:
         named = result if isinstance(result, Mapping) else {None: result}
-        arrays = {key: real_array(value, None) for key, value in named.items()}
+        arrays = {key: checked_result(value, None) for key, value in named.items()}
     except ValueError as fault:
         raise user.error(str(fault), values, "It must return arrays, or a dict of them.") from None
     if any(x.ndim == 0 and np.isnan(x) for x in arrays.values()):

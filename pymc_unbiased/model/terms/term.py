@@ -16,7 +16,7 @@ type Record = tuple[np.ndarray, Sequence[Place], slice]
 
 
 class Term(Callback):
-    """Answers PyMC's requests, each a vector of the inputs' and outputs' shapes, then the inputs.
+    """A function as PyMC calls it: on a vector of the inputs' and outputs' shapes, then inputs.
 
     A step that has evaluated the term leaves its `record`, so that PyMC need not solve again.
     """
@@ -28,12 +28,12 @@ class Term(Callback):
         self.dtypes = [np.dtype(x.dtype) for x in inputs]
         self.ndims = [x.ndim for x in inputs] + list(output_ndims)
         self.record: Record | None = None
-        self.others_follow = False
+        self.has_other_steps = False
         self._header_size = sum(self.ndims)
         self._layouts: dict[bytes, tuple[list[Place], list[Place]]] = {}
 
     def __call__(self, buffer: np.ndarray) -> None:
-        self.answer(buffer, *self._places(buffer))
+        self.evaluate(buffer, *self._places(buffer))
 
     def results_in(self, buffer: np.ndarray) -> np.ndarray:
         return buffer[self._places(buffer)[1][0].span.start :]
@@ -52,12 +52,12 @@ class Term(Callback):
         parts = np.split(header.astype(int), np.cumsum(self.ndims)[:-1])
         return [tuple(part.tolist()) for part in parts]
 
-    def answer(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
+    def evaluate(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
         raise NotImplementedError
 
-    def hear(self, record: Record | None, others_follow: bool) -> None:
-        """Note what a step knows, and whether other steps will evaluate the model next."""
-        self.record, self.others_follow = record, others_follow
+    def set_record(self, record: Record | None, has_other_steps: bool) -> None:
+        """Keep a step's latest solve, and whether other steps will evaluate the model next."""
+        self.record, self.has_other_steps = record, has_other_steps
 
     def recorded_arguments(self) -> list[Any] | None:
         return None if self.record is None else unpack(*self.record[:2])
@@ -80,7 +80,7 @@ class Term(Callback):
         return grad_not_implemented(op, number, variable, "It calls a plain Python function.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"record": None, "others_follow": False}
+        return super().__getstate__() | {"record": None, "has_other_steps": False}
 
 
 @compiled
@@ -101,13 +101,13 @@ class TermOp(CallingOp):
     def make_node(self, *inputs: Variable) -> Apply:
         return Apply(self, inputs, [pt.dvector()])
 
-    def implementation(self) -> tuple[Callable[..., np.ndarray], tuple[int, ...]]:
+    def implementation(self) -> tuple[Callable[..., np.ndarray], str]:
         slot = self.term.slot
 
         def ask(request: np.ndarray, size: np.ndarray, *others: np.ndarray) -> np.ndarray:
             return _ask(slot, request, size.item())
 
-        return ask, (slot,)
+        return ask, str(slot)
 
     def infer_shape(self, node: Apply, shapes: Any) -> list[tuple[Variable]]:
         return [(node.inputs[1],)]
