@@ -6,7 +6,6 @@ import numpy as np
 
 from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.kernel_spec import INDEPENDENCE, LINKED, RANDOM_WALK, Gaussian, KernelSpec
-from pymc_unbiased.core.transport import NONE, Transport
 from pymc_unbiased.tuning.gradient_free import degrees_of_freedom
 
 
@@ -37,13 +36,10 @@ def inherit(spec: KernelSpec, shared: np.ndarray, prior: Gaussian, sites: np.nda
     variables = spec.sites["variable"][moves["first"][discrete]]
     moves["first"][discrete] = np.searchsorted(sites["variable"], variables)
     moves["last"][discrete] = np.searchsorted(sites["variable"], variables, side="right")
-    layers, elements = spec.layers.copy(), spec.elements.copy()
-    for column in (layers["hub"], layers["pivot"], elements["coordinate"]):
-        column[column != NONE] = moved[column[column != NONE]]
     return KernelSpec.build(
         moves[moves["kind"] != LINKED].tolist(),
         sites,
         gaussians,
         spec.weight,
-        Transport(layers, elements),
+        spec.transport.embedded(moved),
     )
