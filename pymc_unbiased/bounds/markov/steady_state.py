@@ -127,27 +127,25 @@ def _search(
     chain, plan = equilibrium.chain, equilibrium.elimination
     tilts, upper = [start], float(f.max())
     variance = equilibrium.asymptotic_variance(f)
-    # No multiplier below the budget bounds anything.
-    multiplier = max(
-        budget, min(math.sqrt(2 * budget / max(variance, 1e-300)), 4 * chain.leaving.max())
-    )
-    gap = min(upper, 2 * budget / multiplier)
+    # c is the Lagrange multiplier of `tilting`. No value below the budget bounds anything.
+    c = max(budget, min(math.sqrt(2 * budget / max(variance, 1e-300)), 4 * chain.leaving.max()))
+    gap = min(upper, 2 * budget / c)
     too_low, too_high, stalls = 0.0, math.inf, 0
     for _ in range(MAX_MULTIPLIERS):
         # Early multipliers are far from the best, and need not be solved closely.
         loose = 1e-3 * gap * min(1.0, 10 * gap / upper)
-        accuracy = multiplier * max(loose, RELATIVE_TOLERANCE * gap / 100, ABSOLUTE_TOLERANCE / 10)
-        best = max(tilts, key=lambda tilt: tilt.objective(multiplier))
+        accuracy = c * max(loose, RELATIVE_TOLERANCE * gap / 100, ABSOLUTE_TOLERANCE / 10)
+        best = max(tilts, key=lambda tilt: tilt.objective(c))
         if plan is None:
             try:
-                growth, tilt = tilt_by_iteration(chain, f, multiplier, best, accuracy)
+                growth, tilt = tilt_by_iteration(chain, f, c, best, accuracy)
             except NotConvergedError:
                 if len(tilts) == 1:
                     raise
                 break
         else:
-            growth, tilt = tilt_by_elimination(chain, plan, f, multiplier, best, accuracy)
-        upper = min(upper, (growth + budget) / multiplier)
+            growth, tilt = tilt_by_elimination(chain, plan, f, c, best, accuracy)
+        upper = min(upper, (growth + budget) / c)
         tilts.append(tilt)
         mixture = _best_mixture(tilts, budget)
         if not chain.continuous and mixture.share == 0 and tilt.multiplier > 100:
@@ -158,19 +156,16 @@ def _search(
             stalls > 2 and gap <= LARGEST_GAP * upper
         ):
             break
-        too_low, too_high = (multiplier, too_high) if tilt.rate <= budget else (too_low, multiplier)
-        last, multiplier = (
-            multiplier,
-            _next_multiplier(tilts, mixture, budget, stalled=gap > previous / 4),
-        )
-        if not too_low < multiplier < too_high:
-            multiplier = (
+        too_low, too_high = (c, too_high) if tilt.rate <= budget else (too_low, c)
+        last, c = c, _next_multiplier(tilts, mixture, budget, stalled=gap > previous / 4)
+        if not too_low < c < too_high:
+            c = (
                 _next_multiplier(tilts, mixture, budget, stalled=True)
                 if mixture.share > 0
                 else 10 * last
             )
         if plan is None and not chain.continuous:
-            multiplier = min(multiplier, 3 * max(last, 1.0))  # Iteration needs a start from nearby.
+            c = min(c, 3 * max(last, 1.0))  # Iteration needs a start from nearby.
     if not abs(gap) <= LARGEST_GAP:
         raise NotConvergedError
     return max(upper, mixture.mean), mixture

@@ -35,8 +35,8 @@ class Tilt:
     mean: float
     rate: float
 
-    def objective(self, multiplier: float) -> float:
-        return multiplier * self.mean - self.rate
+    def objective(self, c: float) -> float:
+        return c * self.mean - self.rate
 
 
 def log_ratios(chain: Chain, potential: np.ndarray) -> np.ndarray:
@@ -58,13 +58,13 @@ def _local_growth(chain: Chain, change: np.ndarray) -> np.ndarray:
 
 
 def _measure(
-    chain: Chain, f: np.ndarray, multiplier: float, potential: np.ndarray, log_weights: np.ndarray
+    chain: Chain, f: np.ndarray, c: float, potential: np.ndarray, log_weights: np.ndarray
 ) -> Tilt:
     log_law = log_weights - logsumexp(log_weights)
     law = np.exp(log_law)
     law /= law.sum()
     costs = chain.row_sums(move_costs(chain.moves.data, log_ratios(chain, potential)))
-    return Tilt(multiplier, potential, log_law, float(law @ f), float(law @ costs))
+    return Tilt(c, potential, log_law, float(law @ f), float(law @ costs))
 
 
 def holding_tilt(chain: Chain, f: np.ndarray, state: int) -> Tilt:
@@ -88,18 +88,18 @@ def _factor(chain: Chain, plan: Elimination, surplus: np.ndarray) -> Factors:
 
 
 def tilt_by_elimination(
-    chain: Chain, plan: Elimination, f: np.ndarray, multiplier: float, best: Tilt, accuracy: float
+    chain: Chain, plan: Elimination, f: np.ndarray, c: float, best: Tilt, accuracy: float
 ) -> tuple[float, Tilt]:
     """Bracket λ(c), starting from the `best` chain known at this multiplier.
 
     A trial growth is above λ(c) exactly if every pivot is positive. One row and column of the
     inverse then give a chain and its stationary law, whose objective is a Newton step from below.
     """
-    reward = multiplier * f
-    low = max(best.objective(multiplier), float(np.max(reward + chain.log_staying)))
+    reward = c * f
+    low = max(best.objective(c), float(np.max(reward + chain.log_staying)))
     high = float(reward.max())
     anchors = {int(np.argmax(best.log_law)), int(np.argmax(reward + chain.log_staying))}
-    resolution = 8 * EPSILON * multiplier
+    resolution = 8 * EPSILON * c
     share = 0.03
     for _ in range(MAX_STEPS):
         trial = low + max(share * (high - low), accuracy / 2, resolution)
@@ -115,11 +115,11 @@ def tilt_by_elimination(
             log_weights = potential + factors.green(anchor, transpose=True)
             if not chain.continuous:
                 log_weights += _local_growth(chain, chain.change(potential))
-            found.append(_measure(chain, f, multiplier, potential, log_weights))
-        best = max([*found, best], key=lambda tilt: tilt.objective(multiplier))
+            found.append(_measure(chain, f, c, potential, log_weights))
+        best = max([*found, best], key=lambda tilt: tilt.objective(c))
         tried, anchors = anchors, {int(np.argmax(best.log_law))}
-        low = max(low, best.objective(multiplier))
-        if high - best.objective(multiplier) <= accuracy:
+        low = max(low, best.objective(c))
+        if high - best.objective(c) <= accuracy:
             break
         # An anchor that the tilted chain rarely visits needs a closer trial than was asked for.
         if trial - low <= accuracy:
@@ -135,12 +135,10 @@ def _tilted_chain(chain: Chain, potential: np.ndarray) -> Chain:
     return Chain(chain.with_values(values), chain.continuous)
 
 
-def _newton_step(
-    tilted: Chain, growth: np.ndarray, multiplier: float, accuracy: float
-) -> np.ndarray | None:
+def _newton_step(tilted: Chain, growth: np.ndarray, c: float, accuracy: float) -> np.ndarray | None:
     """None if the step would overshoot, as it does when the tilted chain starts to form traps."""
     spread = np.ptp(growth)
-    tolerance = min(max(spread / multiplier, 0.01 * accuracy / spread), 1e-2)
+    tolerance = min(max(spread / c, 0.01 * accuracy / spread), 1e-2)
     try:
         step = krylov.poisson(tilted, growth - np.median(growth), tolerance)
     except krylov.NotConvergedError:
@@ -158,24 +156,20 @@ def _inverse_iteration_step(tilted: Chain, growth: np.ndarray) -> np.ndarray:
 
 
 def tilt_by_iteration(
-    chain: Chain, f: np.ndarray, multiplier: float, best: Tilt, accuracy: float
+    chain: Chain, f: np.ndarray, c: float, best: Tilt, accuracy: float
 ) -> tuple[float, Tilt]:
     """Newton's method on the log of the Perron vector. Local growth rates bracket λ(c)."""
     potential, retry_below = best.potential, np.inf
     if best.multiplier and not chain.continuous:
-        potential = potential * (
-            multiplier / best.multiplier
-        )  # Nearly exact at both extremes of multiplier.
+        # This is nearly exact for very small and very large multipliers.
+        potential = potential * (c / best.multiplier)
     for _ in range(MAX_STEPS):
-        growth = multiplier * f + _local_growth(chain, chain.change(potential))
+        growth = c * f + _local_growth(chain, chain.change(potential))
         tilted, spread = _tilted_chain(chain, potential), np.ptp(growth)
         if spread <= accuracy:
             break
         step = None
-        if (
-            spread < retry_below
-            and (step := _newton_step(tilted, growth, multiplier, accuracy)) is None
-        ):
+        if spread < retry_below and (step := _newton_step(tilted, growth, c, accuracy)) is None:
             retry_below = spread / 100
         if step is None:
             step = _inverse_iteration_step(tilted, growth)
@@ -184,5 +178,5 @@ def tilt_by_iteration(
         potential = potential + step
     else:
         raise krylov.NotConvergedError
-    law = krylov.rough_law(tilted, np.exp(best.log_law), max(1e-2 * accuracy / multiplier, 1e-13))
-    return float(growth.max()), _measure(chain, f, multiplier, potential, np.log(law))
+    law = krylov.rough_law(tilted, np.exp(best.log_law), max(1e-2 * accuracy / c, 1e-13))
+    return float(growth.max()), _measure(chain, f, c, potential, np.log(law))

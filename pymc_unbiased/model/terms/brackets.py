@@ -12,7 +12,7 @@ from pytensor.graph import Variable
 
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.callback import CallingOp
-from pymc_unbiased.core.checks import whole_number
+from pymc_unbiased.core.checks import as_reals, whole_number
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.model.terms.function import (
     FLOAT,
@@ -210,15 +210,13 @@ def BracketedNormal(
 def _read_data(name: str, observed: Any, sigma: Any) -> tuple[Variable, Variable]:
     """Return the data, and the noise scale in their shape."""
     if not isinstance(observed, Variable):
-        try:
-            observed = checked_result(observed, None).astype(float)
-        except ValueError:
-            observed = np.array(np.nan)
-        if not (observed.size and np.isfinite(observed).all()):
+        observed = as_reals(observed)
+        if observed is None or not (observed.size and np.isfinite(observed).all()):
             raise InvalidInputError(
                 f"`observed` of {name!r} must be finite numbers. Leave missing values out of it, "
                 "and out of the prediction."
             )
+        observed = observed.astype(float)
     data, scale = (x.astype("float64") for x in as_tensors(name, [observed, sigma]))
     if not isinstance(sigma, Variable | list | tuple) or not graphs.is_random(scale):
         (fixed,) = graphs.evaluate([scale], {})

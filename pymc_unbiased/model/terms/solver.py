@@ -45,10 +45,14 @@ class SolverTerm(Term):
     def solve(self, buffer: np.ndarray, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
         """Run the function on the inputs in `buffer`, and write its outputs there."""
         result = self.user.run(buffer, inputs)
-        if self.keys is None and type(result) is np.ndarray:
-            span, shape, _, _ = outputs[0]
-            if result.shape == shape and result.dtype == FLOAT:
+        span, shape, _, _ = outputs[0]
+        # The usual results skip the general checks, which cost more than a small solve.
+        if self.keys is None:
+            if type(result) is np.ndarray and result.shape == shape and result.dtype == FLOAT:
                 buffer[span] = result.ravel()
+                return
+            if isinstance(result, float) and not shape:
+                buffer[span.start] = result
                 return
         try:
             for (span, shape, _, _), value in zip(outputs, self._parts(result), strict=True):
