@@ -10,28 +10,22 @@ import pandas as pd
 import xarray as xr
 
 from pymc_unbiased.core.checks import one_of, positive_number, whole_number
-from pymc_unbiased.core.declined import TOO_RARE, explained
+from pymc_unbiased.core.declined import TOO_RARE
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.layout import Field, Layout
-from pymc_unbiased.estimators.truncation import (
-    SCHEMES,
-    Increments,
-    Law,
-    TruncationSettings,
-    plain,
-    tabulate_law,
-    truncate,
-)
+from pymc_unbiased.estimators.truncation import plain
 from pymc_unbiased.estimators.truncation.arguments import check_function
 from pymc_unbiased.estimators.truncation.costs import checked_cost, doubling_cost
-from pymc_unbiased.estimators.truncation.laws import MAX_LEVEL
+from pymc_unbiased.estimators.truncation.draws import Increments, TruncationSettings
+from pymc_unbiased.estimators.truncation.estimator import truncate
+from pymc_unbiased.estimators.truncation.laws import MAX_LEVEL, SCHEMES, Law, tabulate_law
 from pymc_unbiased.estimators.truncation.level_statistics import RATE_SLACK
 from pymc_unbiased.estimators.truncation.plain import Increment
 from pymc_unbiased.estimators.truncation.resuming import replay
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed, stream
 from pymc_unbiased.model.labels import storable_labels
-from pymc_unbiased.report.levels import build_truncated_result
+from pymc_unbiased.report.levels import report_outcome
 
 MAX_ELEMENTS = 100_000
 # A checkpoint knows an increment by its draws at this many levels.
@@ -57,9 +51,8 @@ def debias(
     """Estimate the limit of a sequence of approximations, with no discretisation bias.
 
     Each replicate stops at a random level N, and divides each increment that it draws by the
-    probability of drawing it (Rhee and Glynn's estimators). Variance and cost are both finite if
-    the increments' mean square shrinks faster than their cost grows. A separate pilot checks
-    that, and optimises the law of N.
+    probability of drawing it. Variance and cost are both finite if the increments' mean square
+    shrinks faster than their cost grows. A separate pilot checks that, and optimises the law of N.
 
     Parameters
     ----------
@@ -104,6 +97,10 @@ def debias(
     ------
     UnreliableEstimateError
         If the increments shrink too slowly, or are too heavy-tailed or too rare for an error bar.
+
+    References
+    ----------
+    Rhee and Glynn (2015), Unbiased estimation with square root convergence for SDE models.
 
     Examples
     --------
@@ -159,7 +156,7 @@ def debias(
         checkpoint=checkpoint,
         progressbar=progressbar,
     ) as run:
-        truncated = truncate(
+        outcome = truncate(
             run,
             increments,
             level_cost,
@@ -170,17 +167,14 @@ def debias(
             replicates=replicates,
             target_mcse=target_mcse or 0.0,
         )
-    rate, error = (float(truncated.attrs[name]) for name in ("shrink_rate", "shrink_rate_error"))
+    rate, error = (float(outcome.attrs[name]) for name in ("shrink_rate", "shrink_rate_error"))
     is_flat = finest_level is None and abs(rate) < RATE_SLACK and np.isfinite(error)
-    if truncated.refusal and is_flat:
+    if outcome.refusal and is_flat:
         hint = "`increment` must return the difference between two levels, and this hardly shrinks."
-        truncated = truncated._replace(refusal=f"{hint} {truncated.refusal}")
-    elif truncated.refusal and not len(truncated.replicates):
-        remedy = "Or set `finest_level`, and estimate that level instead of the limit."
-        truncated = truncated._replace(refusal=f"{truncated.refusal} {remedy}")
-    attrs = {} if finest_level is None else {"finest_level": finest_level}
-    reasons = explained(TOO_RARE * np.isnan(truncated.mcse))
-    return build_truncated_result(layout, truncated, attrs, coords=coords, reasons=reasons)
+        outcome = outcome._replace(refusal=f"{hint} {outcome.refusal}")
+    if finest_level is not None:
+        outcome.attrs["finest_level"] = finest_level
+    return report_outcome(layout, outcome, TOO_RARE * np.isnan(outcome.mcse), coords)
 
 
 def _described(first: Mapping[str, Any]) -> tuple[Layout, dict[str, Any]]:

@@ -1,58 +1,18 @@
 """`estimate`: unbiased posterior means for a PyMC model."""
 
-import functools
 import os
-import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import xarray as xr
 
-from pymc_unbiased.api.by_levels import Job, estimate_by_levels
-from pymc_unbiased.api.identity import model_facts, recheck_models, settings_facts
+from pymc_unbiased.api.call import Call, read_one_level
+from pymc_unbiased.api.driver import drive
 from pymc_unbiased.api.keywords import explaining_keywords
-from pymc_unbiased.api.stages import (
-    METHODS,
-    Draws,
-    chain_groups,
-    check_draws,
-    check_request,
-    draws_at,
-    estimated_layout,
-    kernel_attrs,
-    posterior_draws,
-    tune_and_survey,
-    warn_of_budget,
-)
-from pymc_unbiased.core.checks import one_of
-from pymc_unbiased.core.declined import explained, named_refusal
-from pymc_unbiased.core.errors import UnreliableChainsError, UnreliableEstimateError
-from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
 from pymc_unbiased.core.request import Request
-from pymc_unbiased.estimators.error_bars import least_effective_size, pooled_errors, standard_errors
-from pymc_unbiased.estimators.lagged import replicate, resumed_count
-from pymc_unbiased.estimators.planning import make_plan
-from pymc_unbiased.estimators.reliability import judge_quantities, trapped_chains
-from pymc_unbiased.estimators.sizing import Sizing, count_replicates
-from pymc_unbiased.estimators.truncation.costs import doubling_cost
-from pymc_unbiased.execution.progress import compiling
-from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import RandomSeed
-from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.model.bambi import from_bambi, with_interface
-from pymc_unbiased.model.levels import OneLevel
-from pymc_unbiased.model.reading import PreparedModel, data_groups, find_model, read_model
-from pymc_unbiased.model.starts import read_initvals
-from pymc_unbiased.report.result import build_result
-from pymc_unbiased.steps.choices import first_kernel, read_step
-from pymc_unbiased.tuning.pilots import Pilots, load_kernels
-
-
-class Tuning(NamedTuple):
-    plan: Plan
-    sizing: Sizing
-    draws: Draws
+from pymc_unbiased.model.reading import find_model
 
 
 @explaining_keywords
@@ -134,7 +94,13 @@ def estimate(
     Raises
     ------
     UnreliableEstimateError
-        If the run gives evidence that its error bars would not hold.
+        If the run shows that its error bars would not hold.
+
+    References
+    ----------
+    Jacob, O'Leary and Atchadé (2020), Unbiased Markov chain Monte Carlo methods with couplings.
+    For "truncation", Glynn and Rhee (2014), Exact estimation for Markov chain equilibrium
+    expectations.
 
     Examples
     --------
@@ -146,93 +112,27 @@ def estimate(
     >>> round(float(fit.estimate["rate"]), 1)
     2.0
     """
-    request = check_request(
-        target_ess, replicates, max_evaluations, draws, burn_in, lag, length, max_meeting_time
+    request = Request.checked(
+        method,
+        target_ess,
+        replicates,
+        max_evaluations,
+        draws,
+        burn_in,
+        lag,
+        length,
+        max_meeting_time,
     )
-    one_of("method", method, METHODS)
-    model, started = find_model(from_bambi(model)), time.process_time()
-    choice = read_step(step, model)
-    reading = read_model(model, var_names, quantities, choice=choice, recentre=method == "lagged")
+    model = find_model(from_bambi(model))
+    levels = read_one_level(model, var_names, quantities, step, method)
     if var_names is None:
         request = request._replace(named=tuple(quantities or ()))
-    execution: dict[str, Any] = {
-        "random_seed": random_seed,
-        "cores": cores,
-        "executor": executor,
-        "checkpoint": checkpoint,
-        "progressbar": progressbar,
-    }
-    if method == "truncation":
-        single = OneLevel(model, reading, time.process_time() - started)
-        job = Job(single, request, method, initvals, doubling_cost)
-        return with_interface(model, estimate_by_levels(job, **execution))
-    problem = reading.problem
-    check_draws(problem, request)
-    given = None if initvals is None else read_initvals(model, problem.layout, initvals)
-    with compiling(progressbar):
-        load_kernels(problem)
-        first_kernel(model, reading)
-    compile_seconds = time.process_time() - started
-    coords, groups = data_groups(model)
-
-    def identity() -> dict[str, Any]:
-        return model_facts(model, reading) | settings_facts(request, method, given)
-
-    recheck = functools.partial(recheck_models, at_level=lambda level: (model, reading))
-    with Run(problem, identity=identity, recheck=recheck, **execution) as run:
-        try:
-            with np.errstate(all="ignore"):
-                stored = run.remember(
-                    "tuning", lambda: to_arrays(_tune(run, model, reading, request, given))
-                )
-            plan, sizing, drawn = from_arrays(Tuning, stored)
-            count, wanted = count_replicates(sizing, request)
-            count = resumed_count(run, "Replicates", plan, sizing, request, count)
-            found = replicate(run, "Replicates", plan._replace(limit=request.limit), count)
-        except UnreliableChainsError as error:
-            seen = draws_at(problem, error.states)
-            error.result = xr.DataTree.from_dict(groups | chain_groups(problem, seen, coords))
-            raise
-
-    values, iterations = found["values"], count * plan.length
-    with np.errstate(all="ignore"):
-        declined = judge_quantities(sizing, values)
-        mcse = standard_errors(pooled_errors(values, sizing), sizing, iterations)
-    mcse[declined > 0] = np.nan
-    ess = least_effective_size(sizing, mcse, iterations)
-    evaluations = sizing.spent + int(found["cost"].sum())
-    attrs: dict[str, int | float | str] = {
-        "method": method,
-        "seed": run.seed,
-        "start": "pilot" if given is None else "initvals",
-        **kernel_attrs(plan),
-        "thin": drawn.thin,
-        "ess": ess,
-        "evaluations": evaluations,
-        "tuning_evaluations": sizing.spent,
-        "failure_rate": (sizing.failures + int(found["tally"][FAILURES])) / evaluations,
-        "compile_seconds": compile_seconds,
-        "backend": problem.backend,
-    }
-    warn_of_budget(request, count, wanted, ess, 4)
-    estimated = estimated_layout(problem)
-    stats = {name: found[name] for name in ("meeting_time", "cost")}
-    groups = groups | chain_groups(problem, drawn, coords) if request.draws else {}
-    result = build_result(
-        estimated, values, stats, attrs, coords, mcse, groups, reasons=explained(declined)
+    result = drive(
+        Call(levels, request, initvals),
+        random_seed=random_seed,
+        cores=cores,
+        executor=executor,
+        checkpoint=checkpoint,
+        progressbar=progressbar,
     )
-    if reason := trapped_chains(sizing, found["meeting_time"]):
-        raise UnreliableEstimateError(reason, result)
-    if refusal := named_refusal(estimated, declined, request.named):
-        raise UnreliableEstimateError(refusal, result)
     return with_interface(model, result)
-
-
-def _tune(
-    run: Run, model: Any, reading: PreparedModel, request: Request, given: np.ndarray | None
-) -> Tuning:
-    pilots = Pilots(run, request.budget)
-    found, starts = tune_and_survey(pilots, model, reading, request, given)
-    return Tuning(
-        *make_plan(pilots, found, request, starts), posterior_draws(run, found, request.draws)
-    )

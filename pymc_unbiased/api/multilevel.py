@@ -7,17 +7,16 @@ from typing import Any
 
 import xarray as xr
 
-from pymc_unbiased.api.by_levels import Job, estimate_by_levels
+from pymc_unbiased.api.call import Call, read_levels
+from pymc_unbiased.api.driver import drive
 from pymc_unbiased.api.keywords import explaining_keywords
-from pymc_unbiased.api.stages import METHODS, check_request
-from pymc_unbiased.core.checks import one_of, whole_number
+from pymc_unbiased.core.checks import whole_number
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.estimators.truncation import Law, tabulate_law
+from pymc_unbiased.core.request import Request
 from pymc_unbiased.estimators.truncation.arguments import check_function
-from pymc_unbiased.estimators.truncation.costs import doubling_cost
+from pymc_unbiased.estimators.truncation.costs import checked_cost, doubling_cost
+from pymc_unbiased.estimators.truncation.laws import Law, tabulate_law
 from pymc_unbiased.execution.seeds import RandomSeed
-from pymc_unbiased.model.levels import Levels
-from pymc_unbiased.steps.choices import read_step
 
 DEEPEST_FINEST_LEVEL = 1000
 
@@ -102,6 +101,12 @@ def estimate_multilevel(
     ModelError
         If a level fails, or does not fit the one before.
 
+    References
+    ----------
+    Agapiou, Roberts and Vollmer (2018), Unbiased Monte Carlo: posterior estimation for
+    intractable/infinite-dimensional models. Rhee and Glynn (2015), Unbiased estimation with
+    square root convergence for SDE models.
+
     Examples
     --------
     >>> import pymc as pm
@@ -116,10 +121,17 @@ def estimate_multilevel(
     >>> round(float(fit.estimate["rate"]), 1)
     0.4
     """
-    request = check_request(
-        target_ess, replicates, max_evaluations, draws, burn_in, lag, length, max_meeting_time
+    request = Request.checked(
+        method,
+        target_ess,
+        replicates,
+        max_evaluations,
+        draws,
+        burn_in,
+        lag,
+        length,
+        max_meeting_time,
     )
-    one_of("method", method, METHODS)
     request = request._replace(named=() if var_names is None else None)
     cost = doubling_cost if cost is None else cost
     check_function("model_at_level", model_at_level, "level")
@@ -132,10 +144,9 @@ def estimate_multilevel(
         finest_level = whole_number("finest_level", finest_level, 0, DEEPEST_FINEST_LEVEL)
     last = finest_level if method == "lagged" else None
     survival = None if law is None else tabulate_law(law, "independent_sum", last)
-    choose = functools.partial(read_step, step, instances=False)
-    levels = Levels(model_at_level, finest_level, var_names, choose)
-    return estimate_by_levels(
-        Job(levels, request, method, initvals, cost, survival),
+    levels = read_levels(model_at_level, finest_level, var_names, step)
+    return drive(
+        Call(levels, request, initvals, functools.partial(checked_cost, cost), survival),
         random_seed=random_seed,
         cores=cores,
         executor=executor,

@@ -1,4 +1,4 @@
-"""Blocks of unbiased replicates from lagged pairs of chains."""
+"""Blocks of unbiased replicates from lagged pairs of chains (Jacob, O'Leary and Atchadé 2020)."""
 
 import math
 
@@ -64,7 +64,7 @@ def resumed_count(
     if request.replicates or not costs:
         return count
     saved = np.concatenate([*costs.values()])
-    if request.budget == math.inf:
+    if request.max_evaluations == math.inf:
         # Cheaper replicates vary more, about in proportion, so the pool needs more of the new.
         excess = len(saved) * max(sizing.cost / max(saved.mean(), 1) - 1, 0)
         count = math.ceil((count + math.sqrt(count**2 + 4 * count * excess)) / 2)

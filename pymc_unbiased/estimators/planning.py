@@ -1,6 +1,7 @@
 """From a tuned kernel to a frozen plan: survey it, then choose the burn-in, lag and length."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,13 +12,13 @@ from pymc_unbiased.estimators.sizing import (
     FEWEST_REPLICATES,
     USUAL_REPLICATES,
     Sizing,
+    fewest_iterations,
     measure,
-    steady_iterations,
 )
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.survey import Survey
 
-# The shares of what is left of a budget that each stage may spend.
+# The shares of what is left of `max_evaluations` that each stage may spend.
 MEETING_SHARE, SIZING_SHARE = 0.01, 0.125
 MEETING_PAIRS, MEETING_BLOCK = 48, 8
 # The burn-in is this multiple of this quantile of the meeting times, so corrections are rare.
@@ -34,6 +35,9 @@ FEWEST_TRIALS, USUAL_TRIALS, WARY_TRIALS, MOST_TRIALS, TRIAL_SHARE = 4, 24, 200,
 # Evaluations in a block: enough to hide the cost of starting one.
 BLOCK_COST, COSTLY_BLOCK_COST, LARGEST_BLOCK = 8000, 400, 256
 
+# Tunes a level, and returns the survey of its kernel and the states at the user's starts.
+type Surveyor = Callable[[Pilots, int, Request], tuple[Survey, np.ndarray | None]]
+
 
 def make_plan(
     pilots: Pilots, found: Survey, request: Request, starts: np.ndarray | None
@@ -49,8 +53,8 @@ def make_plan(
 
     settled = math.ceil(BURN_IN_MARGIN * np.quantile(times, MEETING_QUANTILE)) + 1
     burn_in = settled if request.burn_in is None else request.burn_in
-    steady = steady_iterations(pilots.problem, found, request.ambition)
-    length = request.length or _length(found, request, max(settled, burn_in), steady, pilots.left)
+    fewest = fewest_iterations(pilots.problem, found, request.ambition)
+    length = request.length or _length(found, request, max(settled, burn_in), fewest, pilots.left)
     # A lag as long as the average costs nothing more, and keeps the corrections' weights small.
     lag = request.lag or max(length, settled)
     cost = found.cost * (max(burn_in + length, lag + times.mean()) + times.mean())
@@ -58,7 +62,7 @@ def make_plan(
     block_size = int(np.clip(block_cost / cost, 1, LARGEST_BLOCK))
     plan = trial._replace(burn_in=burn_in, lag=lag, length=length, block_size=block_size)
 
-    # Settings of the user's own can make replicates far rougher than the survey suggests.
+    # Settings of the user's own can make replicates vary far more than the survey suggests.
     wary = starts is not None or request.length is not None or request.lag is not None
     expected = request.replicates or request.target_ess * found.autocorrelation_time / length
     count = np.clip(TRIAL_SHARE * expected, WARY_TRIALS if wary else USUAL_TRIALS, MOST_TRIALS)
@@ -66,15 +70,15 @@ def make_plan(
     count = int(max(count, FEWEST_TRIALS))
     sized = replicate(pilots.run, "Sizing", plan._replace(block_size=min(block_size, count)), count)
     pilots.charge(sized["tally"])
-    return plan, measure(pilots, found, sized, length, steady, settled)
+    return plan, measure(pilots, found, sized, length, fewest, settled)
 
 
-def _length(found: Survey, request: Request, overhead: int, steady: float, budget: float) -> int:
+def _length(found: Survey, request: Request, overhead: int, fewest: float, left: float) -> int:
     """Make replicates long enough to dwarf the cost of meeting, if there are still enough."""
     if request.replicates is not None:
         return max(FIXED_SHORTEST, FIXED_BURN_INS * overhead)
-    affordable = budget / found.cost
-    iterations = min(max(request.target_ess * found.autocorrelation_time, steady), affordable)
+    affordable = left / found.cost
+    iterations = min(max(request.target_ess * found.autocorrelation_time, fewest), affordable)
     # This balances what all the burn-ins cost against what the trial replicates do.
     balanced = math.sqrt(iterations * overhead / USUAL_TRIALS)
     fitting = max(4, affordable / (2 * FEWEST_REPLICATES) - 2 * overhead)

@@ -7,7 +7,6 @@ import numpy as np
 
 from pymc_unbiased.core.declined import TOO_RARE
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.rare_values import find_jumps, hidden_contributions
 from pymc_unbiased.execution.run import Arrays
@@ -15,18 +14,18 @@ from pymc_unbiased.kernels.sampler import FAILURES
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.survey import Survey
 
-# Enough replicates for a normal interval to hold, and the fewest that a budget may force.
+# Enough replicates for a normal interval to hold, and the fewest that `max_evaluations` may force.
 USUAL_REPLICATES, FEWEST_REPLICATES = 128, 20
 MOST_VALUES = 500_000_000
 # Allowances for chance: in a replicate's variance, and in its cost.
 MARGIN, COST_MARGIN = 1.4, 1.05
 # The variance of the average is to be known to about one part in the root of this.
-STEADINESS = 200
-# Steadiness may ask for this many times the survey's iterations. Beyond PLENTY times the target,
-# the error bar's allowance for unseen excursions protects more cheaply.
+VARIANCE_PRECISION = 200
+# That may take this many times the survey's iterations. Beyond PLENTY times the target, the error
+# bar's allowance for unseen excursions protects more cheaply.
 MOST_SURVEYS, PLENTY, COSTLY_PLENTY = 12, 40, 3
-# A rare event is rough however long the run, and has an allowance of its own.
-EVENT_ROUGHNESS = 20
+# A rare event has a large kurtosis however long the run, and an allowance of its own.
+EVENT_KURTOSIS = 20
 # The most effective draws that are spent to make one unseen excursion negligible.
 MOST_FOR_EXCURSIONS = 6000
 
@@ -38,12 +37,12 @@ class Sizing(NamedTuple):
     reach: np.ndarray  # and the furthest that it was seen from its mean
     jumps: np.ndarray  # the size of its rare values
     hidden: np.ndarray  # about what values that integers never took add to its mean
-    declined: np.ndarray  # see `estimators.declined`
+    declined: np.ndarray  # see `core.declined`
     ratios: np.ndarray  # a replicate's variance over the posterior's, for those that vary
-    plain_autocorrelation_time: float
+    autocorrelation_time: float  # the longest, without control variates, and at least 1
     meeting_time: int  # within which trial pairs usually met
     cost: float  # evaluations per replicate
-    fewest: int  # replicates for the error bar to be steady
+    fewest: int  # replicates for the error bar itself to be precise
     spent: int  # evaluations so far
     failures: int  # those that gave NaN
 
@@ -57,45 +56,39 @@ class Sizing(NamedTuple):
             jumps=np.nan_to_num(jumps),
             hidden=hidden_contributions(pilots, found),
             declined=np.where(np.isnan(jumps), TOO_RARE, found.declined),
-            plain_autocorrelation_time=found.plain_autocorrelation_time,
+            autocorrelation_time=max(found.plain_autocorrelation_time, 1.0),
             spent=pilots.spent,
             failures=int(pilots.tally[FAILURES]),
             **replicates,
         )
 
 
-def steady_iterations(problem: Problem, found: Survey, ambition: float) -> float:
-    """Return how many iterations must be averaged for the error bars to be steady.
+def fewest_iterations(problem: Problem, found: Survey, target_ess: float) -> float:
+    """Return how many iterations must be averaged for the error bars themselves to be precise.
 
     Long tails in what is averaged make an error bar vary from run to run, and mostly too small.
     """
-    roughness = found.roughness.copy()
-    roughness[problem.stepped] = np.minimum(roughness[problem.stepped], EVENT_ROUGHNESS)
+    kurtosis = found.roughness.copy()
+    kurtosis[problem.stepped] = np.minimum(kurtosis[problem.stepped], EVENT_KURTOSIS)
     surveyed = found.thin * found.states.shape[0] * found.states.shape[1]
-    iterations = min(STEADINESS * roughness.max(), MOST_SURVEYS * surveyed)
+    iterations = min(VARIANCE_PRECISION * kurtosis.max(), MOST_SURVEYS * surveyed)
+    for_target = target_ess * found.autocorrelation_time
     if problem.costly:
-        return min(
-            iterations, max(surveyed / 2, COSTLY_PLENTY * ambition * found.autocorrelation_time)
-        )
-    plenty = max(2 * surveyed, PLENTY * ambition * found.autocorrelation_time)
+        return min(iterations, max(surveyed / 2, COSTLY_PLENTY * for_target))
     # Run until one unseen excursion could no longer outweigh the error bar.
-    known, autocorrelation_time = (
-        found.autocorrelation_times > 0,
-        max(found.plain_autocorrelation_time, 1.0),
-    )
+    known, time = found.autocorrelation_times > 0, max(found.plain_autocorrelation_time, 1.0)
     excursions = found.reach[known] ** 2 / found.variance[known]
-    effective = (excursions * autocorrelation_time / found.autocorrelation_times[known]).max(
-        initial=0
-    )
-    return max(min(iterations, plenty), min(effective, MOST_FOR_EXCURSIONS) * autocorrelation_time)
+    effective = (excursions * time / found.autocorrelation_times[known]).max(initial=0)
+    plenty = max(2 * surveyed, PLENTY * for_target)
+    return max(min(iterations, plenty), min(effective, MOST_FOR_EXCURSIONS) * time)
 
 
 def measure(
-    pilots: Pilots, found: Survey, sized: Arrays, length: int, steady: float, meeting_time: int
+    pilots: Pilots, found: Survey, sized: Arrays, length: int, fewest: float, meeting_time: int
 ) -> Sizing:
     """Sum up the survey and the trial replicates `sized`, which each averaged `length` steps."""
     values, varies = sized["values"], found.variance > 0
-    # The worst of many variances from few replicates is partly chance; the survey's are steadier.
+    # The worst of many variances from few replicates is partly chance; the survey's are surer.
     chance = 1 + 2 * math.sqrt(math.log(int(varies.sum()) or 1) / len(values))
     measured = values[:, varies].var(axis=0, ddof=1) / found.variance[varies] / chance
     return Sizing.of(
@@ -104,26 +97,40 @@ def measure(
         ratios=np.fmax(measured, found.autocorrelation_times[varies] / length),
         meeting_time=meeting_time,
         cost=float(sized["cost"].mean()),
-        fewest=int(max(USUAL_REPLICATES, steady / length)),
+        fewest=int(max(USUAL_REPLICATES, fewest / length)),
     )
 
 
-def count_replicates(sizing: Sizing, request: Request) -> tuple[int, int]:
-    """Return how many replicates to run, and how many `target_ess` alone would call for."""
-    for_target = math.ceil(MARGIN * request.target_ess * sizing.ratios.max(initial=0))
-    count = request.replicates or max(for_target, sizing.fewest)
-    if request.budget < math.inf:
-        count = min(count, int((request.budget - sizing.spent) / (COST_MARGIN * sizing.cost)))
-        if count < FEWEST_REPLICATES:
-            needed = math.ceil(2 * (sizing.spent + FEWEST_REPLICATES * sizing.cost))
+def count_replicates(
+    replicates: int | None,
+    for_target: float,
+    *,
+    enough: int,
+    fewest: int,
+    cost: float,
+    spent: float,
+    max_cost: float,
+    numbers: float,
+) -> tuple[int, int]:
+    """Return how many replicates to run, and how many the target alone calls for.
+
+    Unless the user gave `replicates`, that is what a pilot expects `for_target`, with a margin, and
+    at least `enough` for a normal interval. `max_cost` may lower it as far as `fewest`. Each
+    replicate has a mean `cost`, and holds so many `numbers` in memory.
+    """
+    wanted = replicates or math.ceil(MARGIN * for_target)
+    count = replicates or max(wanted, enough)
+    if max_cost < math.inf:
+        count = min(count, int((max_cost - spent) / (COST_MARGIN * cost)))
+        if count < fewest:
             raise InvalidInputError(
-                f"After tuning, `max_evaluations`={request.budget:,.0f} leaves too few replicates "
-                f"for an error bar. Raise it to {needed:,} or more."
+                "After tuning, `max_evaluations` leaves too few replicates for an error bar. Raise "
+                f"it to {2 * (spent + fewest * cost) / max_cost:.1f} times as many, or more."
             )
-    if count * len(sizing.variance) > MOST_VALUES:
+    if count * numbers > MOST_VALUES:
         raise InvalidInputError(
-            f"{count:,} replicates of {len(sizing.variance):,} quantities are more than the limit "
-            f"of {MOST_VALUES:,} values. Ask for less precision, raise `length`, or choose fewer "
-            "`var_names`."
+            f"This needs {count:.3g} replicates, over the limit of {int(MOST_VALUES / numbers):,} "
+            "of this size that are held in memory. Ask for less precision or fewer quantities, or "
+            "average several runs."
         )
-    return count, count if request.replicates else for_target
+    return count, wanted

@@ -1,22 +1,38 @@
-"""Tails too heavy for an error bar."""
+"""Tails too heavy for an error bar.
+
+A tail that only seems heavy in a short run, such as a lognormal's, thins out further on. So a
+suspect is drawn further. Those draws can refuse an estimate, but never move it.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.core.declined import KEPT, NO_MEAN, NO_VARIANCE
+from pymc_unbiased.core.declined import NO_MEAN, NO_VARIANCE
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 from pymc_unbiased.tuning.survey import Survey
 
 # Generalised Pareto shapes: the variance is finite below 1/2, and the mean below 1.
 SUSPECT, HEAVY, HOPELESS = 0.42, 0.5, 0.8
-GROWTH, LOOKS, ROWS = 4, 4, 4096
-MOST_EVALUATIONS, MOST_PYTHON_EVALUATIONS = 3e6, 2e5
+# A shape's score is its excess over HEAVY, times the fourth root of the draws. A tail is cleared
+# below the first score, and plainly heavy above the second.
+CLEARED, PLAIN = -0.85, 3.2
+# The most draws that count as a tail, and the fewest that say anything.
+LONGEST_TAIL, SHORTEST_TAIL = 4096, 10
+ROUNDING = 1e-9
+# Chains are suspected by their furthest draws, one in so many. Each look then multiplies them.
+SCREENED, GROWTH, LOOKS = 25, 4, 4
+MOST_EVALUATIONS, MOST_PYTHON_EVALUATIONS, SHARE_OF_EVALUATIONS = 3e6, 2e5, 1 / 3
+# Chains advance by at most so many draws, or so many numbers, at a time.
+MOST_ROWS, MOST_HELD = 4096, 2**20
 
 
 def tail_shapes(deviations: np.ndarray, count: int) -> np.ndarray:
     """Estimate each column's tail shape from its `count` largest values, by their log moments.
 
-    A heavy tail is heavy by every measure, so the result is the least of three: Hill's estimate,
-    the moment estimate, and Hill's for the furthest quarter, which sees past a distant lump.
+    A heavy tail is heavy by every measure, so the result is the least of three: Hill's (1975),
+    that of Dekkers, Einmahl and de Haan (1989), and Hill's for the furthest quarter, which sees
+    past a distant lump.
     """
     top = np.sort(np.partition(deviations, -count - 1, axis=0)[-count - 1 :], axis=0)
     threshold = np.where(top > 0, top, np.inf).min(axis=0)
@@ -28,41 +44,76 @@ def tail_shapes(deviations: np.ndarray, count: int) -> np.ndarray:
     quarter = max(count // 4, 1)
     furthest = (excess[-quarter:] - excess[-quarter - 1]).mean(axis=0) * (1 + 2 / np.sqrt(quarter))
     least = np.minimum(np.minimum(hill, moment), furthest)
-    return np.where(seen >= 10, np.nan_to_num(least, nan=0.0), 0.0)
+    return np.where(seen >= SHORTEST_TAIL, np.nan_to_num(least, nan=0.0), 0.0)
 
 
-def judge_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
-    """Look ever further into suspect tails, and decline those that stay heavy.
+class TailTest(NamedTuple):
+    """The defaults suit long, autocorrelated chains."""
 
-    A tail that only seems heavy in a short run, such as a lognormal's, thins out further on.
+    size: float = 1.5  # the tail of n draws is the furthest size·√n
+    allowance: float = 0.0  # off each score, since some of many tails look heavy by chance
+    safe_support: float = np.inf  # a variance that rests on so many draws is cleared
+    most_suspects: int | None = None
+
+
+class TailJudge:
+    """Follows some columns of `values` through further draws, until each is cleared or heavy.
+
+    `suspects` are the columns still in doubt. `heavy` is by column a heavy tail's shape, or 0.
     """
+
+    def __init__(
+        self, values: np.ndarray, middle: np.ndarray, suspects: np.ndarray, test: TailTest
+    ) -> None:
+        self.suspects, self.heavy, self._test = suspects, np.zeros(values.shape[1]), test
+        self._middle, self._counts = middle, np.zeros(values.shape[1], int)
+        self._largest = np.zeros((1, len(suspects)))
+        self.add(values[:, suspects])
+
+    def add(self, values: np.ndarray) -> None:
+        """Take in further draws of the suspects."""
+        sizes = abs(values - self._middle[self.suspects])
+        sizes[sizes < ROUNDING * sizes.max(axis=0)] = 0
+        self._counts[self.suspects] += np.count_nonzero(sizes, axis=0)
+        self._largest = np.sort(np.vstack([self._largest, sizes]), axis=0)[-LONGEST_TAIL - 1 :]
+
+    @np.errstate(all="ignore")
+    def look(self, proof: float = 0) -> None:
+        """Call a tail heavy if it scores `proof`, and drop the suspects that are settled."""
+        size, allowance, safe_support, most = self._test
+        roots = np.sqrt(self._counts[self.suspects])
+        tails = (size * roots).astype(int).clip(1, LONGEST_TAIL)
+        shapes = np.ravel([tail_shapes(self._largest[:, [n]], k) for n, k in enumerate(tails)])
+        scores = (shapes - HEAVY) * np.sqrt(roots) - allowance
+        squares = (self._largest / self._largest[-1]) ** 2
+        scores[squares.sum(axis=0) ** 2 > safe_support * (squares**2).sum(axis=0)] = -np.inf
+        self.heavy[self.suspects] = shapes * (scores > proof)
+        order = np.argsort(-scores, kind="stable")
+        order = order[(scores[order] > CLEARED) & (scores[order] <= PLAIN)][:most]
+        self.suspects, self._largest = self.suspects[order], self._largest[:, order]
+
+
+def judge_chain_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
+    """Run the survey's chains on while a tail is in doubt, and say why to decline each quantity."""
     problem = pilots.problem
     values = survey.values[..., : problem.estimated].reshape(-1, problem.estimated)
-    middle = np.median(values[:: max(1, len(values) // 500)], axis=0)
-    shapes = tail_shapes(abs(values - middle), len(values) // 25)
-    (suspects,) = np.nonzero((shapes > SUSPECT) & (survey.variance > 0))
-    verdicts = np.full(problem.estimated, KEPT)
-    largest, draws = abs(values[:, suspects] - middle[suspects]), len(values)
+    middle, draws = np.median(values[:: max(1, len(values) // 500)], axis=0), len(values)
+    is_suspect = tail_shapes(abs(values - middle), draws // SCREENED) > SUSPECT
+    judge = TailJudge(
+        values, middle, np.flatnonzero(is_suspect & (survey.variance > 0)), TailTest()
+    )
     spec, states, start = survey.kernel.spec(), survey.states[:, -1], pilots.spent
     most = MOST_PYTHON_EVALUATIONS if problem.calls_python else MOST_EVALUATIONS
-    allowed = min(most, (pilots.budget - start) / 3)
-    rows = max(16, min(ROWS, 2**20 // max(survey.states.shape[-1], problem.quantities.size)))
+    allowed = min(most, SHARE_OF_EVALUATIONS * pilots.left)
+    rows = max(16, min(MOST_ROWS, MOST_HELD // max(states.shape[-1], problem.quantities.size)))
     for look in range(1, LOOKS + 1):
         goal = len(values) * GROWTH**look
-        if not len(suspects) or (look > 1 and goal * survey.thin * survey.cost > allowed):
+        if not len(judge.suspects) or (look > 1 and goal * survey.thin * survey.cost > allowed):
             break
-        count = int(1.5 * np.sqrt(goal))
         while draws < goal and pilots.spent - start < allowed:
             wanted = min(rows, -(-(goal - draws) // len(states)))
             trace = pilots.advance(spec, states, wanted, survey.thin)
             states, draws = trace.last, draws + wanted * len(states)
-            found = quantities_at(problem, trace.states)[..., : problem.estimated]
-            fresh = abs(found[..., suspects] - middle[suspects]).reshape(-1, len(suspects))
-            kept = min(int(1.5 * np.sqrt(len(values) * GROWTH**LOOKS)) + 1, draws)
-            largest = np.partition(np.vstack([largest, fresh]), -kept, axis=0)[-kept:]
-        shapes[suspects] = tail_shapes(largest, min(count, len(largest) - 1))
-        shape = shapes[suspects]
-        verdicts[suspects] = np.select([shape > HOPELESS, shape > HEAVY], [NO_MEAN, NO_VARIANCE])
-        still = (shape > HEAVY - 0.8 / np.sqrt(count)) & (shape <= HOPELESS)
-        suspects, largest = suspects[still], largest[:, still]
-    return verdicts
+            judge.add(np.concatenate(quantities_at(problem, trace.states)[..., judge.suspects]))
+        judge.look()
+    return np.select([judge.heavy > HOPELESS, judge.heavy > 0], [NO_MEAN, NO_VARIANCE])

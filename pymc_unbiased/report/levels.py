@@ -1,4 +1,4 @@
-"""The result of a randomly truncated estimator, and its table by level."""
+"""The result of a run, with its nodes and its table by level if it was randomly truncated."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,57 +7,49 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_unbiased.core.declined import explained
 from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
 from pymc_unbiased.core.layout import Layout
-from pymc_unbiased.core.truncated import Truncated
+from pymc_unbiased.core.outcome import Outcome
 from pymc_unbiased.report.draws import Names, choose_names
 from pymc_unbiased.report.result import build_result, labelled
 
 RATES = ("shrink_rate", "shrink_rate_error", "cost_rate")
 
 
-def build_truncated_result(
+def report_outcome(
     layout: Layout,
-    truncated: Truncated,
-    attrs: Mapping[str, int | float | str] | None = None,
-    *,
-    coords: Mapping[str, Any] | None = None,
+    outcome: Outcome,
+    declined: np.ndarray,
+    coords: Mapping[str, Any],
     groups: Mapping[str, xr.Dataset] | None = None,
-    reasons: np.ndarray | None = None,
 ) -> xr.DataTree:
-    """Return the result with its nodes by level, or raise the run's refusal with it attached."""
-    table = truncated.levels
-    # Times differ between equal runs, so they are attributes, which comparisons of data ignore.
-    facts = {"seconds": truncated.seconds, **{name: truncated.attrs[name] for name in RATES}}
-    columns = {name: ("level", column) for name, column in table.items() if column.ndim == 1}
-    by_level = {**(coords or {}), _level_dim(layout): table["level"]}
-    nodes = {
-        "levels": xr.Dataset(columns, attrs=facts),
-        "level_mean": labelled(layout, table["mean"], (_level_dim(layout),), by_level),
-        "level_variance": labelled(layout, table["variance"], (_level_dim(layout),), by_level),
-    }
-    if len(truncated.replicates):
-        result = build_result(
-            layout,
-            truncated.replicates,
-            truncated.stats,
-            {**truncated.attrs, **(attrs or {})},
-            coords=coords,
-            mcse=truncated.mcse,
-            groups={**nodes, **(groups or {})},
-            reasons=reasons,
-        )
+    """Return the result of a run, or raise its refusal with the result attached."""
+    replicates, mcse, stats, levels, attrs = outcome[:5]
+    nodes = (_level_nodes(layout, outcome, coords) if levels else {}) | dict(groups or {})
+    if len(replicates):
+        reasons = explained(declined)
+        result = build_result(layout, replicates, stats, attrs, coords, mcse, nodes, reasons)
     else:
         result = xr.DataTree.from_dict(nodes)
-    if truncated.refusal is not None:
-        raise UnreliableEstimateError(truncated.refusal, result)
+    if outcome.refusal is not None:
+        raise UnreliableEstimateError(outcome.refusal, result)
     return result
 
 
-def _level_dim(layout: Layout) -> str:
-    """Models often have a variable or a dimension called "level" themselves."""
-    taken = any("level" in (field.name, *field.dims) for field in layout)
-    return "__level__" if taken else "level"
+def _level_nodes(layout: Layout, outcome: Outcome, coords: Mapping[str, Any]) -> dict[str, Any]:
+    table = dict(outcome.levels)
+    # Times differ between equal runs, so they are attributes, which comparisons of data ignore.
+    facts = {"seconds": table.pop("seconds"), **{name: outcome.attrs[name] for name in RATES}}
+    # Models often have a variable or a dimension called "level" themselves.
+    dim = "__level__" if any("level" in (x.name, *x.dims) for x in layout) else "level"
+    moments = {
+        f"level_{name}": labelled(layout, table.pop(name), (dim,), {**coords, dim: table["level"]})
+        for name in ("mean", "variance")
+    }
+    return {
+        "levels": xr.Dataset({k: ("level", x) for k, x in table.items()}, attrs=facts)
+    } | moments
 
 
 def level_summary(fit: xr.DataTree, var_names: Names = None) -> pd.DataFrame:
@@ -76,7 +68,8 @@ def level_summary(fit: xr.DataTree, var_names: Names = None) -> pd.DataFrame:
         For each level: the `mean` and `variance` of its increment, over the pilot's and the
         replicates' `draws`; the stated `cost` and measured `seconds` of one draw; the
         `probability` that a replicate draws it; and the `visits` that the replicates made. For
-        several elements, `mean` is the length of the mean and `variance` the sum of variances.
+        several elements, `mean` is the Euclidean norm of their means, which has no sign, and
+        `variance` is the sum of their variances; ``fit["level_mean"]`` holds each element's own.
         ``attrs`` holds the fitted rates, in powers of 2 a level, of the whole run:
         `shrink_rate` of the mean square, its `shrink_rate_error`, and `cost_rate`.
 

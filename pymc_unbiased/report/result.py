@@ -82,3 +82,13 @@ def _storable(attrs: Mapping[str, int | float | str]) -> dict[str, int | float |
         name: str(value) if isinstance(value, int) and value >= 2**63 else value
         for name, value in attrs.items()
     }
+
+
+def chain_groups(
+    layout: Layout, values: np.ndarray, log_density: np.ndarray, coords: Mapping[str, Any]
+) -> dict[str, xr.Dataset]:
+    """Label ordinary chains as `pm.sample` does."""
+    dims = ("chain", "draw")
+    posterior = labelled(layout, values, dims, coords, restore_dtypes=True)
+    stats = xr.Dataset({"lp": (dims, log_density)}, {dim: posterior[dim] for dim in dims})
+    return {"posterior": posterior, "sample_stats": stats}

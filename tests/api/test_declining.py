@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import pymc_unbiased as pmu
 from pymc_unbiased.core import declined
-from pymc_unbiased.estimators import reliability
+from pymc_unbiased.estimators import error_bars
 from pymc_unbiased.estimators.sizing import Sizing
 
 quietly = functools.partial(pmu.estimate, random_seed=0, progressbar=False, cores=1)
@@ -138,12 +138,12 @@ def unit_sizing(size):
 def test_one_wild_replicate_is_caught_in_a_run_of_any_size(count):
     values = np.random.default_rng(count).normal(size=(count, 2))
     values[0, 1] = 60 + 6 * np.sqrt(count)
-    verdicts = reliability.judge_quantities(unit_sizing(2), values)
+    verdicts = error_bars.judge_quantities(unit_sizing(2), values)
     assert list(verdicts) == [declined.KEPT, declined.OUTLIER]
     times = np.random.default_rng(count).geometric(0.4, count)
-    assert reliability.trapped_chains(unit_sizing(2), times) is None
+    assert error_bars.trapped_chains(unit_sizing(2), times) is None
     times[0] = 2000
-    assert "heavy-tailed" in reliability.trapped_chains(unit_sizing(2), times)
+    assert "heavy-tailed" in error_bars.trapped_chains(unit_sizing(2), times)
 
 
 def test_a_start_that_traps_some_chains_is_refused():

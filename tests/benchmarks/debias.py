@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 import pymc_unbiased as pmu
-from pymc_unbiased.estimators.truncation import SCHEMES
+from pymc_unbiased.estimators.truncation.laws import SCHEMES
 from tests.estimators import sequences
 
 debias = partial(pmu.debias, cores=1, progressbar=False)

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pymc_unbiased as pmu
-from pymc_unbiased.estimators.truncation import SCHEMES, estimator, laws
+from pymc_unbiased.estimators.truncation import estimator, laws
+from pymc_unbiased.estimators.truncation.laws import SCHEMES
 from pymc_unbiased.estimators.truncation.moments import Moments
 from tests.estimators import sequences
 from tests.estimators.sequences import halving

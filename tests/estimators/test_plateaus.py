@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import pymc_unbiased as pmu
-from pymc_unbiased.estimators.truncation import SCHEMES
+from pymc_unbiased.estimators.truncation.laws import SCHEMES
 from tests.estimators import plateaus
 from tests.estimators.sequences import halving
 from tests.estimators.test_debias import debias, errors_away

@@ -13,9 +13,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pymc_unbiased as pmu
-from pymc_unbiased.api import estimate as estimation
-from pymc_unbiased.estimators import lagged
-from pymc_unbiased.estimators.truncation import level_forecast as outlook
+from pymc_unbiased.estimators import lagged, single_level
+from pymc_unbiased.estimators.truncation import forecast
 from pymc_unbiased.execution import checkpoint, run
 from tests.stored import calls
 from tests.stored.calls import CALLS, FOLDER, QUIET
@@ -53,14 +52,14 @@ def test_another_engine_keeps_every_replicate_of_the_same_call(
     estimate, path, upgrade, monkeypatch
 ):
     first = estimate(checkpoint=path)["replicates"]["rate"]
-    make_plan = estimation.make_plan
+    make_plan = single_level.make_plan
 
     def longer_plan(pilots, found, request, starts):
         plan, sizing = make_plan(pilots, found, request._replace(length=400), starts)
         return plan._replace(block_size=7), sizing._replace(fewest=20)
 
     upgrade()
-    monkeypatch.setattr(estimation, "make_plan", longer_plan)
+    monkeypatch.setattr(single_level, "make_plan", longer_plan)
     assert estimate()["replicates"].sizes["replicate"] < len(first)
     resumed = estimate(checkpoint=path)
     xr.testing.assert_equal(resumed["replicates"]["rate"][: len(first)], first)
@@ -91,7 +90,7 @@ def test_truncated_replicates_keep_their_law(path, upgrade, monkeypatch):
     call = partial(CALLS["debias"], checkpoint=path)
     first = call(target_mcse=0.05)["replicates"]["value"]
     upgrade()
-    monkeypatch.setattr(outlook, "best_law", lambda *terms: 0.45 ** np.arange(60))
+    monkeypatch.setattr(forecast, "best_law", lambda *terms: 0.45 ** np.arange(60))
     longer = call(replicates=5 * len(first))
     xr.testing.assert_equal(longer["replicates"]["value"][: len(first)], first)
     assert abs(longer["estimate"]["value"] - 4 / 3) < 4 * longer["mcse"]["value"]

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_unbiased.core.hierarchy import Hierarchy
-from pymc_unbiased.estimators.multilevel.increments import Ladder, draw_increments
-from pymc_unbiased.estimators.multilevel.tuned_levels import tuned_at_or_below
+from pymc_unbiased.estimators.multilevel.increments import TelescopingSum, draw_increments
 from pymc_unbiased.execution.run import Arrays, Run, joined
 from pymc_unbiased.execution.seeds import stream
 
@@ -20,7 +19,7 @@ TASKS, DRAWS, PYTHON_DRAWS = 4, 6, 3
 # What does not depend on a run's size, mostly the pilot, costs about this many replicates.
 FIXED_REPLICATES, PYTHON_FIXED_REPLICATES = 1000, 500
 # Smaller runs choose as this one would, so that they all share one estimator.
-LEAST_AMBITION = 10_000
+LEAST_ESS = 10_000
 # The gaps beyond the last that was measured count as this multiple of its root.
 TAIL = 1.5
 DEEPEST = 24
@@ -32,25 +31,25 @@ class Base(NamedTuple):
     cost: float
 
 
-def choose_base(run: Run, ladder: Ladder, variance: np.ndarray, reached: int) -> Base:
+def choose_base(run: Run, terms: TelescopingSum, variance: np.ndarray, reached: int) -> Base:
     """Measure the gaps up to `reached`, and further while a deeper base looks better."""
-    finest, request, cost = ladder.finest_level, ladder.request, ladder.cost
+    finest, request, cost = terms.finest_level, terms.request, terms.cost
     is_slow = run.shared.problem(0).calls_python
     fixed = PYTHON_FIXED_REPLICATES if is_slow else FIXED_REPLICATES
     roots, spent = [0.0], 0.0
 
     def total_cost(base: int) -> float:
-        sizing = tuned_at_or_below(ladder.tuned_levels, base).sizing
+        sizing = terms.tuned_at(base).sizing
         overhead = (fixed * sizing.cost + sizing.spent) * cost(base)
-        if base and overhead > request.budget * cost(0) / 4:
+        if base and overhead > request.max_evaluations * cost(0) / 4:
             return math.inf
         own = math.sqrt(sizing.ratios.max(initial=0) * sizing.cost * cost(base))
         gaps = sum(roots[base + 1 :]) + (len(roots) - 1 != finest) * TAIL * roots[-1]
-        return overhead + max(request.target_ess, LEAST_AMBITION) * (own + gaps) ** 2
+        return overhead + max(request.target_ess, LEAST_ESS) * (own + gaps) ** 2
 
     while True:
         for level in range(len(roots), reached + 1):
-            work, paid = _measure(run, ladder, variance, level, PYTHON_DRAWS if is_slow else DRAWS)
+            work, paid = _measure(run, terms, variance, level, PYTHON_DRAWS if is_slow else DRAWS)
             roots.append(math.sqrt(work))
             spent += paid
         # Gaps whose work does not fall will be refused, and that is cheapest from level 0.
@@ -63,17 +62,17 @@ def choose_base(run: Run, ladder: Ladder, variance: np.ndarray, reached: int) ->
 
 
 def _measure(
-    run: Run, ladder: Ladder, variance: np.ndarray, level: int, count: int
+    run: Run, terms: TelescopingSum, variance: np.ndarray, level: int, count: int
 ) -> tuple[float, float]:
     """Return the work of a level's increment for the worst quantity, and what measuring cost."""
     tasks = [(level, count, run.seed, index) for index in range(TASKS)]
-    drawn = joined(run.map("Pilot", _draw, tasks, common=(ladder,)))
+    drawn = joined(run.map("Pilot", _draw, tasks, common=(terms,)))
     values, costs = drawn["value"], drawn["cost"]
     relative = values.var(axis=0, ddof=1)[variance > 0] / variance[variance > 0]
     return float(relative.max(initial=0) * costs.mean()), float(costs.sum())
 
 
 def _draw(
-    hierarchy: Hierarchy, ladder: Ladder, level: int, count: int, seed: int, index: int
+    hierarchy: Hierarchy, terms: TelescopingSum, level: int, count: int, seed: int, index: int
 ) -> Arrays:
-    return draw_increments(hierarchy, ladder, level, count, stream(seed, "base", level, index))
+    return draw_increments(hierarchy, terms, level, count, stream(seed, "base", level, index))

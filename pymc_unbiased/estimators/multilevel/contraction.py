@@ -1,4 +1,7 @@
-"""Plan top and bottom chains from how fast shared noise draws two chains together."""
+"""Plan top and bottom chains from how fast shared noise draws two chains together.
+
+Such chains need only contract, and never meet (Agapiou, Roberts and Vollmer 2018).
+"""
 
 import numpy as np
 
@@ -8,7 +11,7 @@ from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import POINT, Problem
 from pymc_unbiased.estimators.multilevel.increments import NO_SWAP
-from pymc_unbiased.estimators.planning import MEETING_PAIRS
+from pymc_unbiased.estimators.planning import FIXED_BURN_INS, FIXED_SHORTEST, MEETING_PAIRS
 from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.kernels.increments import run_top_and_bottom
 from pymc_unbiased.kernels.sampler import Sampler
@@ -30,7 +33,7 @@ def plan_contraction(
     burn_in = request.burn_in
     if burn_in is None:
         burn_in = 2 * _contraction_time(pilots, found, draws, starts, request.limit)
-    length = request.length or max(16, 6 * burn_in)
+    length = request.length or max(FIXED_SHORTEST, FIXED_BURN_INS * burn_in)
     plan = Plan(found.kernel.spec(), found.controls, starts, burn_in, 1, length, request.limit, 1)
     return plan, Sizing.of(
         pilots,

@@ -1,5 +1,6 @@
 """Drawing increments: for the pilot, and as blocks of replicates."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -17,6 +18,32 @@ PHASE = "replicates"
 LARGEST = 1e100
 # Any odd number selects a stream of PCG64.
 PATH_STREAM = 0x9E3779B97F4A7C15
+FEWEST_REPLICATES = 100
+FEWEST_TAIL_DRAWS = 200
+
+
+class TruncationSettings(NamedTuple):
+    """Settings that cannot bias the estimate. The defaults suit unknown increments."""
+
+    # The draws at level 0 with which the pilot begins.
+    pilot_draws: int = 256
+    # The replicates in the first block, and the most in any.
+    block_sizes: tuple[int, int] = (1, 1024)
+    # Take the pilot's forecast of each mean from its increment, and add their sum back. A good
+    # forecast makes it matter less which levels came up.
+    centre: bool = False
+    # The fewest replicates that a target for the standard error may call for.
+    fewest: int = FEWEST_REPLICATES
+    # Beyond the levels that the pilot measured well, the most by which the law's rate may exceed
+    # the cost's.
+    steepest: float = math.inf
+    # The draws that a level needs before its tails are judged.
+    tail_draws: int = FEWEST_TAIL_DRAWS
+    # The most that further draws from a suspect tail may cost, as a multiple of the run.
+    tail_effort: float = 20.0
+    # Where levels agree exactly, the most that one further draw may cost, in first pilots of level
+    # 0. Zero is for sources that can compare their levels more cheaply themselves.
+    reach: int = 64
 
 
 class Increments(NamedTuple):
@@ -37,6 +64,7 @@ class Increments(NamedTuple):
     prepare: Callable[[Any, Any, int], None] | None = None  # set-up for a level, which is not timed
     first_level: int = 0  # what users call level 0
     may_be_rare: bool = False  # it is random, and nothing else has judged how rare its values are
+    has_limit: bool = True  # the user could stop at a `finest_level`, and has not
 
 
 class Design(NamedTuple):

@@ -7,25 +7,32 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_unbiased.core.truncated import Truncated
+from pymc_unbiased.core.outcome import Outcome
+from pymc_unbiased.estimators.sizing import count_replicates
 from pymc_unbiased.estimators.truncation.costs import checked_cost
-from pymc_unbiased.estimators.truncation.draws import Increments
-from pymc_unbiased.estimators.truncation.forecast import expected_cost
+from pymc_unbiased.estimators.truncation.draws import (
+    FEWEST_REPLICATES,
+    LARGEST,
+    Increments,
+    TruncationSettings,
+)
+from pymc_unbiased.estimators.truncation.forecast import LevelForecast, expected_cost
 from pymc_unbiased.estimators.truncation.laws import (
     NEVER,
     OUT_OF_REACH,
     law_rate,
     use_probabilities,
 )
-from pymc_unbiased.estimators.truncation.level_forecast import LevelForecast
 from pymc_unbiased.estimators.truncation.level_statistics import LevelStatistics
-from pymc_unbiased.estimators.truncation.pilot import Pilot, run_pilot
-from pymc_unbiased.estimators.truncation.rarity import judge_rarity, unseen_variance
+from pymc_unbiased.estimators.truncation.moments import ratio
+from pymc_unbiased.estimators.truncation.pilot import run_pilot
+from pymc_unbiased.estimators.truncation.rarity import (
+    judge_level_tails,
+    judge_rarity,
+    unseen_variance,
+)
 from pymc_unbiased.estimators.truncation.replicates import run_replicates
 from pymc_unbiased.estimators.truncation.resuming import check_inherited, saved_design
-from pymc_unbiased.estimators.truncation.settings import TruncationSettings
-from pymc_unbiased.estimators.truncation.sizing import size_for, within_limits
-from pymc_unbiased.estimators.truncation.tails import TailJudge
 from pymc_unbiased.execution.run import Arrays, Run
 
 # The error bar is at least this fraction of what the levels' moments imply.
@@ -47,7 +54,8 @@ def truncate(
     replicates: int | None = None,
     target_mcse: ArrayLike = 0.0,
     max_cost: float = math.inf,
-) -> Truncated:
+    spent: float = 0.0,
+) -> Outcome:
     """Estimate the sum of the increments' means without bias.
 
     Parameters
@@ -62,54 +70,67 @@ def truncate(
         It must not depend on the size asked for, or a checkpoint could not be extended.
     replicates, target_mcse, max_cost
         The size: a count, or else enough for a standard error by quantity (zero for one that
-        should not size the run), in either case within an expected cost that includes the pilot.
+        should not size the run), in either case within an expected cost. That includes the pilot,
+        and what was `spent` before.
     """
     cost = functools.cache(functools.partial(checked_cost, cost))
-    pilot = run_pilot(run, increments, cost, settings, scheme, survival, max_cost)
-    if pilot.refusal is not None:
-        return _refused(pilot, scheme, run.seed)
-
+    pilot = run_pilot(run, increments, cost, settings, scheme, survival, max_cost - spent)
     seen, finest = pilot.statistics, increments.finest_level
-    level_forecast = LevelForecast(seen, scheme, survival, finest, settings)
-    design = saved_design(run, level_forecast, increments, cost, settings, scheme, survival, scale)
+    if (refusal := pilot.refusal) is not None:
+        if increments.has_limit:
+            refusal += " Or set `finest_level`, and estimate that level instead of the limit."
+        table = _table(seen, np.full(len(seen.costs), np.nan), np.zeros(len(seen.costs), int))
+        attrs = _attrs(seen, scheme, run.seed, seen.cost)
+        return Outcome(np.empty((0, seen.layout.size)), np.empty(0), {}, table, attrs, refusal)
+
+    forecast = LevelForecast(seen, scheme, survival, finest, settings)
+    design = saved_design(run, forecast, increments, cost, settings, scheme, survival, scale)
     survival = design.survival
     used = use_probabilities(survival, scheme)
     # A checkpoint's law may end before the levels that this pilot looked at.
     used = np.append(used, [NEVER] * (len(pilot.draws) - len(used)))
     # Levels that no run will see must not price it, though a user's law may make them infinite.
     in_reach = used[: np.count_nonzero(survival > OUT_OF_REACH)]
-    mean_cost = expected_cost(in_reach, seen.costs, seen.growth)
-    needed = replicates or size_for(level_forecast.expected.variance(used), target_mcse)
-    wanted = replicates or max(needed, settings.fewest)
-    count = within_limits(wanted, max_cost - seen.cost, mean_cost, used, increments.layout.size)
+    excess = ratio(np.sqrt(forecast.expected.variance(used)), np.asarray(target_mcse, float))
+    count, wanted = count_replicates(
+        replicates,
+        min(float(excess.max()), LARGEST) ** 2,
+        enough=settings.fewest,
+        fewest=FEWEST_REPLICATES,
+        cost=expected_cost(in_reach, seen.costs, seen.growth),
+        spent=spent + seen.cost,
+        max_cost=max_cost,
+        # A draw is held with its level, its replicate and its time, and is copied to sort it.
+        numbers=(seen.layout.size + 3) * (1 + 2 * used.sum()),
+    )
 
-    covered = check_inherited(run, design, level_forecast.offsets, cost, pilot.draws)
+    covered = check_inherited(run, design, forecast.offsets, cost, pilot.draws)
     count = count if replicates else max(count, covered)
     sample = run_replicates(run, design, count, cost, pilot.draws)
     final = LevelStatistics(sample.draws, cost, increments)
-    values = sample.values(used, level_forecast.offsets)
+    values = sample.values(used, forecast.offsets)
     # A run that happens to miss the deep levels has both a low estimate and a small spread.
     share = 1 + VARIANCE_DOUBT / math.sqrt(count) if settings.centre else MCSE_FLOOR**2
-    floor = share * level_forecast.given(final).variance(used, count)
+    floor = share * forecast.given(final).variance(used, count)
     variance = np.maximum(values.var(axis=0, ddof=1), floor) / count
 
-    judge = TailJudge(run, increments, settings.tail_draws, settings.tail_effort * final.cost)
-    refusal = judge.refusal(final, used)
-    mcse = np.sqrt(variance + unseen_variance(final, count * used) + judge.missed / count)
+    effort = settings.tail_draws, settings.tail_effort * final.cost
+    refusal, missed, paid = judge_level_tails(run, increments, final, used, *effort)
+    mcse = np.sqrt(variance + unseen_variance(final, count * used) + missed / count)
     if refusal is None and finest is None and final.deepest > seen.deepest:
         refusal = final.law_refusal(survival)
     if increments.may_be_rare:
         least, too_rare = judge_rarity(final)
         mcse, refusal = np.maximum(mcse, least), refusal or too_rare
 
-    attrs = _attrs(final, scheme, run.seed, seen.cost + pilot.looked + judge.spent)
+    attrs = _attrs(final, scheme, run.seed, seen.cost + pilot.looked + paid)
     attrs |= {"replicates": count, "law_rate": law_rate(survival)}
-    if count < needed:
-        attrs["replicates_wanted"] = needed
+    if count < wanted:
+        attrs["replicates_wanted"] = wanted
     table = _table(final, used, np.array([len(owners) for owners in sample.owners]))
     stats = sample.stats(final.costs)
     stats["truncation_level"] = sample.truncation_levels + increments.first_level
-    return Truncated(values, mcse, stats, table, final.seconds, attrs, refusal)
+    return Outcome(values, mcse, stats, table, attrs, refusal, wanted)
 
 
 def _table(statistics: LevelStatistics, used: np.ndarray, visits: np.ndarray) -> Arrays:
@@ -119,6 +140,7 @@ def _table(statistics: LevelStatistics, used: np.ndarray, visits: np.ndarray) ->
         "mean": np.where(count[:, None] > 0, mean, np.nan),
         "variance": np.where(count[:, None] > 1, variance, np.nan),
         "cost": statistics.costs,
+        "seconds": statistics.seconds,
         "probability": used[: len(count)],
         "visits": visits,
         "draws": count,
@@ -136,10 +158,3 @@ def _attrs(
         "shrink_rate_error": statistics.rate_error,
         "cost_rate": statistics.growth,
     }
-
-
-def _refused(pilot: Pilot, scheme: str, seed: int) -> Truncated:
-    seen, levels = pilot.statistics, len(pilot.draws)
-    table = _table(seen, np.full(levels, np.nan), np.zeros(levels, int))
-    none, attrs = np.empty((0, seen.layout.size)), _attrs(seen, scheme, seed, seen.cost)
-    return Truncated(none, np.empty(0), {}, table, seen.seconds, attrs, pilot.refusal)

@@ -62,7 +62,7 @@ def draw_levels(survival: np.ndarray, count: int, rng: np.random.Generator) -> n
 
 
 def optimal_sum_law(weights: np.ndarray, costs: np.ndarray) -> np.ndarray:
-    """Minimise Σ weights/F × Σ costs·F over falling F with F[0] = 1."""
+    """Minimise Σ weights/F × Σ costs·F over falling F with F[0] = 1 (Rhee and Glynn 2015)."""
     pooled = isotonic_regression(weights / costs, weights=costs, increasing=False).x
     return np.sqrt(pooled / pooled[0])
 

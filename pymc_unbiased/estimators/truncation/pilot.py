@@ -8,7 +8,11 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.estimators.truncation.draws import Increments, pilot_chunk
+from pymc_unbiased.estimators.truncation.draws import (
+    Increments,
+    TruncationSettings,
+    pilot_chunk,
+)
 from pymc_unbiased.estimators.truncation.level_statistics import (
     MARGIN,
     REMEDIES,
@@ -16,8 +20,7 @@ from pymc_unbiased.estimators.truncation.level_statistics import (
     LevelStatistics,
 )
 from pymc_unbiased.estimators.truncation.moments import Moments
-from pymc_unbiased.estimators.truncation.settings import FEWEST_TAIL_DRAWS, TruncationSettings
-from pymc_unbiased.estimators.truncation.tails import TailJudge
+from pymc_unbiased.estimators.truncation.rarity import judge_level_tails
 from pymc_unbiased.execution.run import Arrays, Run, joined
 
 # Each round may spend four times as much on a level as the last, and go this deep.
@@ -65,20 +68,20 @@ def run_pilot(
         DEEPEST_BY_ROUND[-1] if survival is None else len(survival) - 1,
     )
     required = min(max(FEWEST_LEVELS - 1, increments.measured_level), last)
-    budget = max(first_draws * cost(0), FEWEST_DRAWS * cost(required))
+    per_level = max(first_draws * cost(0), FEWEST_DRAWS * cost(required))
     draws: list[Arrays] = []
     spent, fewest = 0.0, FEWEST_DRAWS
     for round_, limit in enumerate(DEEPEST_BY_ROUND):
         counts: list[int] = []
         for level in range(min(max(limit, required), last) + 1):
-            affordable = int(budget * 4**round_ / cost(level))
+            affordable = int(per_level * 4**round_ / cost(level))
             if affordable < fewest and level > max(required, len(draws) - 1):
                 break
             counts.append(min(max(affordable, FEWEST_DRAWS), first_draws * 2**round_))
         if spent >= max_cost:
             raise InvalidInputError(
-                f"The budget of {max_cost:,.0f} ran out before the pilot had measured how fast the "
-                "levels converge. Raise it."
+                "`max_evaluations` ran out before the pilot had measured how fast the levels "
+                "converge. Raise it."
             )
         draws = _topped_up(run, increments, scheme, draws, counts, f"pilot {round_}")
         statistics = LevelStatistics(draws, cost, increments)
@@ -123,15 +126,12 @@ def run_pilot(
     if finest is not None:  # A finite sum has finite variance and cost at any rates.
         return pilot._replace(refusal=None)
     if pilot.refusal is not None:
-        tails = TailJudge(run, increments, FEWEST_TAIL_DRAWS, 0).refusal(
-            statistics, np.ones(len(draws))
-        )
+        tails = judge_level_tails(run, increments, statistics, np.ones(len(draws)))[0]
         return pilot._replace(refusal=tails or pilot.refusal)
     if survival is None and statistics.deepest > DEEPEST_BY_ROUND[2] and statistics.is_slowing():
         return pilot._replace(
             refusal=f"The increments shrink ever more slowly, at rate {statistics.rate:.2f} by "
-            "level "
-            f"{statistics.first_level + statistics.deepest}, with cost growing at rate "
+            f"level {statistics.first_level + statistics.deepest}, with cost growing at rate "
             f"{statistics.growth:.2f}, so no geometric law gives a finite variance. Let each level "
             f"double the work of the last. {REMEDIES}"
         )

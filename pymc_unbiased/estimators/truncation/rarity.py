@@ -1,9 +1,17 @@
 """What the error bar must allow for values that were seldom or never drawn."""
 
+import math
+import zlib
+from typing import Any
+
 import numpy as np
 
-from pymc_unbiased.estimators.truncation.level_statistics import LevelStatistics
+from pymc_unbiased.estimators.tails import PLAIN, ROUNDING, TailJudge, TailTest
+from pymc_unbiased.estimators.truncation.draws import FEWEST_TAIL_DRAWS, Increments, draw_level
+from pymc_unbiased.estimators.truncation.level_statistics import STANDARD_ERRORS, LevelStatistics
 from pymc_unbiased.estimators.truncation.moments import ratio
+from pymc_unbiased.execution.run import Arrays, Run
+from pymc_unbiased.execution.seeds import stream
 
 # A level is rare if its variance rests on less than this share of its draws.
 RARE = 1 / 30
@@ -11,6 +19,12 @@ RARE = 1 / 30
 UNSEEN_EVENTS = 3
 # Fewer events than this do not show how large one can be, unless they are counts.
 FEWEST_SIZES = 8
+# A level matters if it holds this share of a variance, and is safe if that rests on so many draws.
+SHARE, MANY_DRAWS = 0.1, 30
+# With this many draws a tail's estimated shape decides. If they cannot be afforded, it is heavy at
+# this score.
+DECISIVE_DRAWS, LIKELY, TAIL_SIZE = 20_000, 1.45, 3.0
+MOST_SUSPECTS, CHUNK = 32, 50
 
 
 def unseen_variance(statistics: LevelStatistics, visits: np.ndarray) -> np.ndarray:
@@ -44,3 +58,66 @@ def judge_rarity(statistics: LevelStatistics) -> tuple[np.ndarray, str | None]:
         f"{np.ravel(events)[doubtful[0]]} of {moments.draws.sum():,} draws, too rarely for an "
         "error bar. Use more `replicates`, or make its events likelier by importance sampling."
     )
+
+
+def judge_level_tails(
+    run: Run,
+    increments: Increments,
+    statistics: LevelStatistics,
+    used: np.ndarray,
+    fewest: int = FEWEST_TAIL_DRAWS,
+    max_cost: float = 0.0,
+) -> tuple[str | None, np.ndarray, float]:
+    """Judge each level of `fewest` draws alone, as weighted replicates are heavy-tailed by design.
+
+    Returns an objection, what a replicate's variance gains from tails that stayed in doubt, and
+    the cost of the further draws. `used` is the probability that each level is drawn.
+    """
+    moments, missed, spent = statistics.moments, np.zeros(increments.layout.size), 0.0
+    allowance = (statistics.allowance - STANDARD_ERRORS) / math.sqrt(TAIL_SIZE)
+    test = TailTest(TAIL_SIZE, allowance, MANY_DRAWS, MOST_SUSPECTS)
+    shares = moments.variance / used[: len(moments.draws), None]
+    is_suspect = (ratio(shares, shares.sum(axis=0)) > SHARE) & (moments.support < MANY_DRAWS)
+    for level in np.flatnonzero((moments.draws >= fewest) & is_suspect.any(axis=1)).tolist():
+        values, price = statistics.values[level], CHUNK * statistics.costs[level]
+        middle, chunks = np.median(values, axis=0), 0
+        sizes = abs(values - middle)
+        varies = (sizes > ROUNDING * sizes.max(axis=0)).sum(axis=0) >= FEWEST_TAIL_DRAWS
+        judge = TailJudge(values, middle, np.flatnonzero(is_suspect[level] & varies), test)
+        draws, squares = len(values), len(values) * moments.variance[level]
+        while True:
+            wanted = math.ceil(min(draws, DECISIVE_DRAWS - draws) / CHUNK)
+            is_last = wanted <= 0 or spent + wanted * price > max_cost
+            proof = 0 if wanted <= 0 else LIKELY if is_last else PLAIN
+            judge.look(proof)
+            if judge.heavy.any():
+                refusal = (
+                    f"The increment of `{statistics.layout.label(int(judge.heavy.argmax()))}` at "
+                    f"level {statistics.first_level + level} has tails too heavy for an error bar: "
+                    f"their Pareto shape is {judge.heavy.max():.2f}, and from 0.5 the variance is "
+                    "infinite. Estimate a bounded or logarithmic function of it instead or, if its "
+                    "large values are merely rare, use more `replicates`."
+                )
+                return refusal, missed, spent
+            if not len(suspects := judge.suspects) or is_last:
+                break
+            further = run.map(
+                "Tails",
+                _draw_further,
+                [(chunk,) for chunk in range(chunks, chunks + wanted)],
+                common=(increments, run.seed, level, suspects),
+                save_as=f"tails {level} {chunks} {zlib.crc32(suspects.tobytes())}",
+            )
+            judge.add(fresh := np.vstack([chunk["value"] for chunk in further]))
+            squares[suspects] += len(fresh) * fresh.var(axis=0)
+            draws, chunks, spent = draws + len(fresh), chunks + wanted, spent + wanted * price
+        # Most samples miss the far end of so long a tail, and the further draws show it.
+        missed[suspects] += (chunks > 0) * squares[suspects] / draws / used[level]
+    return None, missed, spent
+
+
+def _draw_further(
+    shared: Any, increments: Increments, seed: int, level: int, suspects: np.ndarray, chunk: int
+) -> Arrays:
+    drawn = draw_level(shared, increments, level, CHUNK, stream(seed, "tails", level, chunk))
+    return {"value": drawn["value"][:, suspects]}

@@ -7,9 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_unbiased.core.errors import UnbiasedError
-from pymc_unbiased.estimators.truncation.draws import PHASE, Design, replicate_block
+from pymc_unbiased.estimators.truncation.draws import (
+    FEWEST_REPLICATES,
+    PHASE,
+    Design,
+    replicate_block,
+)
 from pymc_unbiased.estimators.truncation.moments import row_chunks
-from pymc_unbiased.estimators.truncation.settings import FEWEST_REPLICATES
 from pymc_unbiased.execution.run import Arrays, Run
 
 # One draw may cost this many times a usual run, which is priced at this quantile of its levels.

@@ -6,14 +6,19 @@ import numpy as np
 
 from pymc_unbiased.core.errors import CheckpointError
 from pymc_unbiased.estimators.pooling import COMPARED, check_agreement
-from pymc_unbiased.estimators.truncation.draws import PHASE, Design, Increments, replicate_block
+from pymc_unbiased.estimators.truncation.draws import (
+    PHASE,
+    Design,
+    Increments,
+    TruncationSettings,
+    replicate_block,
+)
+from pymc_unbiased.estimators.truncation.forecast import LevelForecast
 from pymc_unbiased.estimators.truncation.laws import use_probabilities
-from pymc_unbiased.estimators.truncation.level_forecast import LevelForecast
 from pymc_unbiased.estimators.truncation.level_statistics import LevelStatistics
 from pymc_unbiased.estimators.truncation.moments import ratio
 from pymc_unbiased.estimators.truncation.plain import REPEATABLE, Increment
 from pymc_unbiased.estimators.truncation.replicates import run_replicates
-from pymc_unbiased.estimators.truncation.settings import TruncationSettings
 from pymc_unbiased.execution.checkpoint import BLOCKS, Checkpoint
 from pymc_unbiased.execution.run import Arrays, Run, joined
 
@@ -23,7 +28,7 @@ REPLAY_SECONDS, REPLAY_SHARE = 1.0, 0.02
 
 def saved_design(
     run: Run,
-    level_forecast: LevelForecast,
+    forecast: LevelForecast,
     increments: Increments,
     cost: Callable[[int], float],
     settings: TruncationSettings,
@@ -31,12 +36,12 @@ def saved_design(
     survival: np.ndarray | None,
     scale: np.ndarray | None,
 ) -> Design:
-    """Return the design of the saved blocks, or else a new one. `outlook` takes its offsets."""
+    """Return the design of the saved blocks, or else a new one. `forecast` takes its offsets."""
 
-    def weights(level_forecast: LevelForecast, best: np.ndarray | None = None) -> Arrays:
+    def weights(forecast: LevelForecast, best: np.ndarray | None = None) -> Arrays:
         return {
-            "survival": level_forecast.law(scale, best) if survival is None else survival,
-            "offsets": level_forecast.offsets,
+            "survival": forecast.law(scale, best) if survival is None else survival,
+            "offsets": forecast.offsets,
             "block_sizes": np.array(settings.block_sizes),
             "first_level": np.array(increments.first_level),
         }
@@ -44,7 +49,7 @@ def saved_design(
     def first_weights() -> Arrays:
         if run.inherited(PHASE):
             raise _unweighted()
-        return weights(level_forecast)
+        return weights(forecast)
 
     saved = run.remember("weights", first_weights)
     if "pilot level" in saved:  # Format 1 saved what the weights follow from.
@@ -59,7 +64,7 @@ def saved_design(
         saved = run.replace("weights", weights(former, saved.get("survival")))
     if saved["first_level"] != increments.first_level:
         raise _unweighted()
-    level_forecast.offsets = saved["offsets"]
+    forecast.offsets = saved["offsets"]
     return Design(increments, scheme, saved["survival"], tuple(saved["block_sizes"].tolist()))
 
 
@@ -109,13 +114,13 @@ def replay(
         has_ties |= bool((np.diff(np.sort(values, axis=0), axis=0) == 0).any())
     starts = np.cumsum([0, *(len(block["level"]) for block in blocks.values())])[:-1]
     # Where draws tie, one that agrees says little of the next, so many are compared.
-    budget = has_ties * max(REPLAY_SECONDS, REPLAY_SHARE * drawn["seconds"].sum())
+    seconds = has_ties * max(REPLAY_SECONDS, REPLAY_SHARE * drawn["seconds"].sum())
     for index in np.array([*blocks])[np.argsort(-np.maximum.reduceat(oddness, starts))].tolist():
         before = blocks[index]["value"]
         now = replicate_block(increment, design, saved.seed, PHASE, index)["value"]
         if now.shape != before.shape or (abs(now - before) > REPEATABLE * abs(before).max()).any():
             return "increment (a saved draw came out otherwise)"
-        if (budget := budget - blocks[index]["seconds"].sum()) <= 0:
+        if (seconds := seconds - blocks[index]["seconds"].sum()) <= 0:
             break
     return None
 

@@ -1,0 +1,95 @@
+"""A checked call, and the way from its models and its `step` to a tuned kernel."""
+
+import functools
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_unbiased.core.declined import named_refusal
+from pymc_unbiased.core.errors import UnreliableChainsError
+from pymc_unbiased.core.hierarchy import embedding
+from pymc_unbiased.core.request import Request
+from pymc_unbiased.core.target import log_densities
+from pymc_unbiased.estimators.tails import judge_chain_tails
+from pymc_unbiased.estimators.truncation.costs import doubling_cost
+from pymc_unbiased.model.levels import Levels, OneLevel
+from pymc_unbiased.model.reading import read_model
+from pymc_unbiased.model.starts import no_density_error, read_initvals
+from pymc_unbiased.steps.choices import check_bound, first_kernel, read_step
+from pymc_unbiased.tuning.modes.starts import finite_starts
+from pymc_unbiased.tuning.pilots import Pilots, load_kernels
+from pymc_unbiased.tuning.survey import Survey
+from pymc_unbiased.tuning.tuner import tune
+
+
+def read_one_level(model: Any, var_names: Any, quantities: Any, step: Any, method: str) -> OneLevel:
+    started, choice = time.process_time(), read_step(step, model)
+    prepared = read_model(model, var_names, quantities, choice=choice, recentre=method == "lagged")
+    return OneLevel(model, prepared, time.process_time() - started)
+
+
+def read_levels(model_at_level: Any, finest_level: int | None, var_names: Any, step: Any) -> Levels:
+    choose = functools.partial(read_step, step, instances=False)
+    return Levels(model_at_level, finest_level, var_names, choose)
+
+
+class Call(NamedTuple):
+    levels: Levels | OneLevel
+    request: Request
+    initvals: Any
+    cost: Callable[[int], float] = doubling_cost  # of one evaluation at a level
+    survival: np.ndarray | None = None  # the user's own law of the truncation level
+
+    @property
+    def is_multilevel(self) -> bool:
+        return isinstance(self.levels, Levels)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether there is one model and no random truncation."""
+        return not self.is_multilevel and self.request.method == "lagged"
+
+    def given_points(self, level: int) -> np.ndarray | None:
+        """`initvals` has the shapes of level 0, so later coordinates keep their initial values."""
+        if self.initvals is None:
+            return None
+        first = self.levels.problem(0).layout
+        given = read_initvals(self.levels.model(0), first, self.initvals)
+        points = np.tile(self.levels.default_point(level), (len(given), 1))
+        points[:, embedding(first, self.levels.problem(level).layout)] = given
+        return points
+
+    def compile(self) -> None:
+        """Compile what tuning needs now, so that forked workers inherit it."""
+        load_kernels(self.levels.problem(0))
+        first_kernel(self.levels.model(0), self.levels.prepared(0))
+
+    def survey(
+        self, pilots: Pilots, level: int, request: Request
+    ) -> tuple[Survey, np.ndarray | None]:
+        """Tune a level. Return the survey of its kernel, and the states at `initvals`."""
+        model, prepared = self.levels.model(level), self.levels.prepared(level)
+        problem, given = prepared.problem, self.given_points(level)
+        anchors = self.levels.default_point(level)[None]
+        if given is not None:
+            anchors = np.vstack([anchors, given])
+            for point in given[~np.isfinite(log_densities(pilots.evaluate(given)))]:
+                raise no_density_error(model, problem.layout, point, "at `initvals`")
+
+        def find_starts(count: int) -> np.ndarray:
+            states = finite_starts(pilots, prepared.starts.dispersed, anchors, count)
+            if states is None:
+                raise no_density_error(
+                    model, problem.layout, anchors[0], "at any start that was tried"
+                )
+            return states
+
+        found = tune(pilots, first_kernel(model, prepared), find_starts, request)
+        starts = None if given is None else pilots.evaluate(given, found.kernel.transport)
+        found = found.declining(judge_chain_tails(pilots, found))
+        if refusal := named_refusal(problem.quantities, found.declined, request.named):
+            raise UnreliableChainsError(refusal, found.states)
+        check_bound(problem, prepared.choice, found.states)
+        return found, starts

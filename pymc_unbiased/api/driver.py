@@ -1,0 +1,116 @@
+"""The stages of `estimate` and `estimate_multilevel`, from a checked call to its result."""
+
+import functools
+import time
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_unbiased.api.call import Call
+from pymc_unbiased.api.identity import call_facts, recheck_models
+from pymc_unbiased.core.declined import named_refusal
+from pymc_unbiased.core.errors import UnreliableChainsError, UnreliableEstimateError
+from pymc_unbiased.core.layout import Layout
+from pymc_unbiased.core.outcome import Outcome
+from pymc_unbiased.core.target import log_densities
+from pymc_unbiased.estimators.error_bars import least_effective_size, standard_errors
+from pymc_unbiased.estimators.multilevel.estimator import MultilevelEstimator
+from pymc_unbiased.estimators.posterior_draws import check_draws
+from pymc_unbiased.estimators.single_level import LaggedEstimator
+from pymc_unbiased.execution.progress import compiling
+from pymc_unbiased.execution.run import Run
+from pymc_unbiased.model.reading import data_groups
+from pymc_unbiased.report.levels import report_outcome
+from pymc_unbiased.report.result import chain_groups
+from pymc_unbiased.tuning.pilots import quantities_at
+
+type Estimator = LaggedEstimator | MultilevelEstimator
+
+
+def drive(call: Call, **execution: Any) -> xr.DataTree:
+    """Compile, tune, replicate, draw, judge and report. `execution` holds the keywords of `Run`."""
+    levels, request, problem = call.levels, call.request, call.levels.problem(0)
+    layout = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
+    check_draws(problem, request.draws)
+    estimator: Estimator = LaggedEstimator(problem, request)
+    if not call.is_plain:
+        estimator = MultilevelEstimator(
+            levels, request, layout, call.cost, call.survival, not call.is_multilevel
+        )
+    start = "pilot" if call.given_points(0) is None else "initvals"
+
+    started = time.process_time()
+    with compiling(execution["progressbar"]):
+        call.compile()
+        estimator.compile()
+    loading = time.process_time() - started
+
+    identity = functools.partial(call_facts, call)
+    recheck = functools.partial(recheck_models, levels)
+    with Run(estimator.shared, identity=identity, recheck=recheck, **execution) as run:
+        try:
+            estimator.tune(run, call.survey)
+            outcome = estimator.replicate(run)
+            draws = estimator.draw(run, outcome) if request.draws else None
+        except UnreliableChainsError as error:
+            raise _with_chains(call, error) from error
+
+    attrs: dict[str, Any] = _attrs(estimator) | {
+        "method": request.method,
+        "seed": run.seed,
+        "start": start,
+    }
+    attrs |= {"compile_seconds": loading + levels.compile_seconds, "backend": problem.backend}
+    groups = {} if draws is None else _groups(call, *draws)
+    if draws is not None and call.is_multilevel:
+        attrs["posterior_level"] = draws.level
+    outcome = _with_error_bars(estimator, outcome._replace(attrs=outcome.attrs | attrs))
+    declined = estimator.sizing.declined
+    result = report_outcome(layout, outcome, declined, data_groups(levels.model(0))[0], groups)
+    if refusal := named_refusal(layout, declined, request.named):
+        raise UnreliableEstimateError(refusal, result)
+    return result
+
+
+def _with_error_bars(estimator: Estimator, outcome: Outcome) -> Outcome:
+    """Allow for what the run cannot have seen, and warn if it was held short of its target."""
+    sizing, count, target = estimator.sizing, len(outcome.replicates), estimator.request.target_ess
+    if not count:
+        return outcome
+    iterations = count * estimator.plan.length
+    mcse = np.where(sizing.declined, np.nan, standard_errors(outcome.mcse, sizing, iterations))
+    ess = least_effective_size(sizing, mcse, iterations)
+    if outcome.refusal is None and count < outcome.wanted and ess < target:
+        warnings.warn(
+            f"`max_evaluations` allowed {count:,} of the {outcome.wanted:,} replicates that "
+            f"`target_ess`={target:,.0f} needs, so the effective sample size is about {ess:,.0f}. "
+            "The estimates are still unbiased, with wider error bars.",
+            stacklevel=5,
+        )
+    return outcome._replace(mcse=mcse, attrs=outcome.attrs | {"ess": ess})
+
+
+def _attrs(estimator: Estimator) -> dict[str, Any]:
+    plan = estimator.plan
+    return ({"lag": plan.lag} if estimator.request.method == "lagged" else {}) | {
+        "burn_in": plan.burn_in,
+        "length": plan.length,
+        "step_size": float(plan.spec.moves["step"][-1]),
+        "trajectory_angle": float(plan.spec.moves["angle"][-1]),
+        "modes": len(plan.spec.weight),
+    }
+
+
+def _groups(call: Call, level: int, values: np.ndarray, logps: np.ndarray) -> dict[str, xr.Dataset]:
+    """Return the groups of a result of `pm.sample`, for chains on a level."""
+    coords, data = data_groups(call.levels.model(level))
+    return data | chain_groups(call.levels.problem(level).quantities, values, logps, coords)
+
+
+def _with_chains(call: Call, error: UnreliableChainsError) -> UnreliableEstimateError:
+    values = quantities_at(call.levels.problem(error.level), error.states)
+    result = xr.DataTree.from_dict(_groups(call, error.level, values, log_densities(error.states)))
+    result.attrs["posterior_level"] = error.level
+    return UnreliableEstimateError(str(error), result)
