@@ -134,7 +134,7 @@ def debias(
     is_random = plain.is_random(increment, layout, levels[:2])
 
     increments = Increments(plain.draw_plain, layout, layout, finest_level, may_be_rare=is_random)
-    settings = TruncationSettings(pilot_draws)
+    settings = TruncationSettings(pilot_draws, scheme=scheme, survival=survival)
 
     def identity() -> dict[str, str]:
         return {
@@ -149,7 +149,7 @@ def debias(
     with Run(
         increment,
         identity=identity,
-        recheck=functools.partial(replay, increment, increments, scheme, survival, settings),
+        recheck=functools.partial(replay, increment, increments, settings),
         random_seed=random_seed,
         cores=cores,
         executor=executor,
@@ -161,8 +161,6 @@ def debias(
             increments,
             level_cost,
             settings,
-            scheme=scheme,
-            survival=survival,
             scale=np.ones(layout.size),
             replicates=replicates,
             target_mcse=target_mcse or 0.0,

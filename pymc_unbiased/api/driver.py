@@ -33,6 +33,7 @@ def drive(call: Call, **execution: Any) -> xr.DataTree:
     """Compile, tune, replicate, draw, judge and report. `execution` holds the keywords of `Run`."""
     levels, request, problem = call.levels, call.request, call.levels.problem(0)
     layout = Layout(x for x in problem.quantities if x.name in problem.estimated_names)
+    coords = data_groups(levels.model(0))[0]
     check_draws(problem, request.draws)
     estimator: Estimator = LaggedEstimator(problem, request)
     if not call.is_plain:
@@ -55,7 +56,7 @@ def drive(call: Call, **execution: Any) -> xr.DataTree:
             outcome = estimator.replicate(run)
             draws = estimator.draw(run, outcome) if request.draws else None
         except UnreliableChainsError as error:
-            raise _with_chains(call, error) from error
+            raise _with_chains(call, error) from None
 
     attrs: dict[str, Any] = _attrs(estimator) | {
         "method": request.method,
@@ -68,7 +69,7 @@ def drive(call: Call, **execution: Any) -> xr.DataTree:
         attrs["posterior_level"] = draws.level
     outcome = _with_error_bars(estimator, outcome._replace(attrs=outcome.attrs | attrs))
     declined = estimator.sizing.declined
-    result = report_outcome(layout, outcome, declined, data_groups(levels.model(0))[0], groups)
+    result = report_outcome(layout, outcome, declined, coords, groups)
     if refusal := named_refusal(layout, declined, request.named):
         raise UnreliableEstimateError(refusal, result)
     return result

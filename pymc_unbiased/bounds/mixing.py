@@ -11,7 +11,10 @@ _BATCHES = 2000
 
 
 def autocorrelation_time(series: np.ndarray) -> float:
-    """Draws per independent draw, for the mean. Chains that disagree make it large."""
+    """Draws per independent draw, for the mean. Chains that disagree make it large.
+
+    This is Geyer's (1992) initial sequence estimator on split chains (Vehtari et al. 2021).
+    """
     spread = np.ptp(series)
     if spread == 0 or series.shape[1] < MIN_DRAWS_PER_CHAIN:
         return 1.0

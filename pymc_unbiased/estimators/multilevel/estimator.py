@@ -99,12 +99,12 @@ class MultilevelEstimator:
             has_limit=finest is None,
         )
         variance = np.where(terms.declined, 0.0, self.sizing.variance)
+        settings = PYTHON_SETTINGS if self.shared.problem(0).calls_python else SETTINGS
         outcome = truncate(
             run,
             increments,
             terms.increment_cost,
-            PYTHON_SETTINGS if self.shared.problem(0).calls_python else SETTINGS,
-            survival=self._survival,
+            settings._replace(survival=self._survival),
             scale=variance if variance.any() else None,
             replicates=request.replicates,
             target_mcse=np.sqrt(variance / (GAP_MARGIN * request.target_ess)),

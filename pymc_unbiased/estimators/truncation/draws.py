@@ -44,6 +44,9 @@ class TruncationSettings(NamedTuple):
     # Where levels agree exactly, the most that one further draw may cost, in first pilots of level
     # 0. Zero is for sources that can compare their levels more cheaply themselves.
     reach: int = 64
+    scheme: str = "independent_sum"
+    # The user's own law, from `tabulate_law`. By default the law is optimised.
+    survival: np.ndarray | None = None
 
 
 class Increments(NamedTuple):

@@ -48,8 +48,6 @@ def truncate(
     cost: Callable[[int], float],
     settings: TruncationSettings,
     *,
-    scheme: str = "independent_sum",
-    survival: np.ndarray | None = None,
     scale: np.ndarray | None = None,
     replicates: int | None = None,
     target_mcse: ArrayLike = 0.0,
@@ -63,8 +61,6 @@ def truncate(
     cost
         The relative cost of a draw at each level. If the draws report a "cost", that takes its
         place in the law and in `max_cost`, and this only shapes the pilot.
-    survival
-        A table from `tabulate_law`. By default the law is optimised.
     scale
         By quantity, the variance against which the law balances them, such as the posterior's.
         It must not depend on the size asked for, or a checkpoint could not be extended.
@@ -74,8 +70,8 @@ def truncate(
         and what was `spent` before.
     """
     cost = functools.cache(functools.partial(checked_cost, cost))
-    pilot = run_pilot(run, increments, cost, settings, scheme, survival, max_cost - spent)
-    seen, finest = pilot.statistics, increments.finest_level
+    pilot = run_pilot(run, increments, cost, settings, max_cost - spent)
+    seen, finest, scheme = pilot.statistics, increments.finest_level, settings.scheme
     if (refusal := pilot.refusal) is not None:
         if increments.has_limit:
             refusal += " Or set `finest_level`, and estimate that level instead of the limit."
@@ -83,8 +79,8 @@ def truncate(
         attrs = _attrs(seen, scheme, run.seed, seen.cost)
         return Outcome(np.empty((0, seen.layout.size)), np.empty(0), {}, table, attrs, refusal)
 
-    forecast = LevelForecast(seen, scheme, survival, finest, settings)
-    design = saved_design(run, forecast, increments, cost, settings, scheme, survival, scale)
+    forecast = LevelForecast(seen, finest, settings)
+    design = saved_design(run, forecast, increments, cost, settings, scale)
     survival = design.survival
     used = use_probabilities(survival, scheme)
     # A checkpoint's law may end before the levels that this pilot looked at.

@@ -53,19 +53,15 @@ class Forecast(NamedTuple):
 
 
 class LevelForecast:
-    """Continues the levels' moments. `survival` is the user's law, if any.
+    """Continues the levels' moments.
 
     `offsets`, shaped (level, quantity), are taken from the increments and added back in sum.
     """
 
     def __init__(
-        self,
-        pilot: LevelStatistics,
-        scheme: str,
-        survival: np.ndarray | None,
-        finest_level: int | None,
-        settings: TruncationSettings,
+        self, pilot: LevelStatistics, finest_level: int | None, settings: TruncationSettings
     ) -> None:
+        scheme, survival = settings.scheme, settings.survival
         self._pilot, self._scheme, self._finest = pilot, scheme, finest_level
         self._steepest = settings.steepest
         self._correlations = np.zeros((2, pilot.layout.size))
@@ -121,10 +117,8 @@ def continue_moments(
     mean, variance = np.zeros((2, int(depth), len(rates)))
     mean[0], variance[0] = moments.mean[0], moments.variance[0]
     is_sparse = moments.is_sparse
-    standard = ratio(moments.mean, np.sqrt(moments.second))
-    turn = np.where(moments.draws[2:] @ (standard[1:-1] * standard[2:]) < 0, -1, 1)
     for level in range(1, len(mean)):
-        mean[level] = turn * mean[level - 1] * 2.0 ** (-rates / 2)
+        mean[level] = mean[level - 1] * 2.0 ** (-rates / 2)
         variance[level] = variance[level - 1] * 2.0**-rates
         if level < seen and (count := moments.draws[level]):
             is_zero = moments.second[level] == 0

@@ -23,7 +23,8 @@ from pymc_unbiased.estimators.truncation.moments import Moments
 from pymc_unbiased.estimators.truncation.rarity import judge_level_tails
 from pymc_unbiased.execution.run import Arrays, Run, joined
 
-# Each round may spend four times as much on a level as the last, and go this deep.
+# Each round may spend this many times as much on a level as the last, and go this deep.
+ROUND_GROWTH = 4
 DEEPEST_BY_ROUND = (5, 11, 23, 47, 47)
 FEWEST_LEVELS = 4
 FEWEST_DRAWS = 8
@@ -54,11 +55,10 @@ def run_pilot(
     increments: Increments,
     cost: Callable[[int], float],
     settings: TruncationSettings,
-    scheme: str,
-    survival: np.ndarray | None,
     max_cost: float,
 ) -> Pilot:
-    """Add levels and draws until the rates are clear. `survival` is the user's law, if any."""
+    """Add levels and draws until the rates are clear."""
+    scheme, survival = settings.scheme, settings.survival
     # A law that follows the fitted rate needs it to be fairly precise.
     needs_rate = survival is None and settings.steepest == math.inf
     first_draws = settings.pilot_draws
@@ -74,7 +74,7 @@ def run_pilot(
     for round_, limit in enumerate(DEEPEST_BY_ROUND):
         counts: list[int] = []
         for level in range(min(max(limit, required), last) + 1):
-            affordable = int(per_level * 4**round_ / cost(level))
+            affordable = int(per_level * ROUND_GROWTH**round_ / cost(level))
             if affordable < fewest and level > max(required, len(draws) - 1):
                 break
             counts.append(min(max(affordable, FEWEST_DRAWS), first_draws * 2**round_))
@@ -159,12 +159,7 @@ def _objection(
 
 
 def _topped_up(
-    run: Run,
-    increments: Increments,
-    scheme: str,
-    draws: list[Arrays],
-    counts: list[int],
-    name: str,
+    run: Run, increments: Increments, scheme: str, draws: list[Arrays], counts: list[int], name: str
 ) -> list[Arrays]:
     parts = [[level] for level in draws] + [[] for _ in counts[len(draws) :]]
     tasks = []

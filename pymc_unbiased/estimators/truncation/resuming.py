@@ -32,11 +32,10 @@ def saved_design(
     increments: Increments,
     cost: Callable[[int], float],
     settings: TruncationSettings,
-    scheme: str,
-    survival: np.ndarray | None,
     scale: np.ndarray | None,
 ) -> Design:
     """Return the design of the saved blocks, or else a new one. `forecast` takes its offsets."""
+    survival = settings.survival
 
     def weights(forecast: LevelForecast, best: np.ndarray | None = None) -> Arrays:
         return {
@@ -60,12 +59,14 @@ def saved_design(
         seen = LevelStatistics(
             [{k: x[rows] for k, x in pilot.items()} for rows in levels], cost, increments
         )
-        former = LevelForecast(seen, scheme, survival, increments.finest_level, settings)
+        former = LevelForecast(seen, increments.finest_level, settings)
         saved = run.replace("weights", weights(former, saved.get("survival")))
     if saved["first_level"] != increments.first_level:
         raise _unweighted()
     forecast.offsets = saved["offsets"]
-    return Design(increments, scheme, saved["survival"], tuple(saved["block_sizes"].tolist()))
+    return Design(
+        increments, settings.scheme, saved["survival"], tuple(saved["block_sizes"].tolist())
+    )
 
 
 def check_inherited(
@@ -90,21 +91,16 @@ def check_inherited(
 
 
 def replay(
-    increment: Increment,
-    increments: Increments,
-    scheme: str,
-    survival: np.ndarray | None,
-    settings: TruncationSettings,
-    saved: Checkpoint,
+    increment: Increment, increments: Increments, settings: TruncationSettings, saved: Checkpoint
 ) -> str | None:
     """Draw saved blocks again, the most unusual first, since they took the rarest branches."""
     if not (blocks := saved.load(PHASE + BLOCKS)):
         return None
     weights = (saved.load("weights") or saved.load("law")).get(0, {})
-    if (survival := weights.get("survival", survival)) is None:
+    if (survival := weights.get("survival", settings.survival)) is None:
         raise _unweighted()
     smallest, largest = weights.get("block_sizes", settings.block_sizes)
-    design = Design(increments, scheme, survival, (smallest, largest))
+    design = Design(increments, settings.scheme, survival, (smallest, largest))
     drawn = joined([{k: x[k] for k in ("value", "level", "seconds")} for x in blocks.values()])
     oddness, has_ties = np.zeros(len(drawn["level"])), False
     for level in np.unique(drawn["level"]):
