@@ -11,8 +11,8 @@ from pymc_unbiased.estimators.sizing import FEWEST_REPLICATES, Sizing
 # An event of probability 3 / n goes unseen in n effective draws once in twenty runs, so an
 # event that was never seen gets a standard error of half that.
 UNSEEN_EVENT = 1.5
-# Under a geometric tail the longest meeting time is a few times the 90% quantile.
-LONGEST_MEETING = 50
+# Under a geometric tail the longest meeting time is a few times this quantile.
+USUAL_MEETING, LONGEST_MEETING = 0.9, 50
 # One replicate may not outweigh the rest while its squared deviation is this many times what
 # separate runs expect of them all. A smaller run is held to the standard of this many.
 SURPRISE, FEWEST_COUNTED = 10, 50
@@ -52,7 +52,7 @@ def least_effective_size(sizing: Sizing, mcse: np.ndarray, iterations: int) -> f
 
 def trapped_chains(sizing: Sizing, times: np.ndarray) -> str | None:
     """Object if the meeting times say that no error bar of the run would hold."""
-    usual = max(np.quantile(times, 0.9, method="lower"), sizing.meeting_time)
+    usual = max(np.quantile(times, USUAL_MEETING, method="lower"), sizing.meeting_time)
     if times.max() <= LONGEST_MEETING * (usual + 2):
         return None
     return (

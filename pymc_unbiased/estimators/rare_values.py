@@ -19,7 +19,8 @@ BEYOND_ALL, BEYOND_MOST = 4, 400
 # What still has not varied is tried at these stretches, with the integers shaken too.
 FAR_STRETCHES = np.geomspace(3, 12, 64)
 ROUNDING = 1e-9
-LONG_ODDS = 1e-4
+# Odds this long are missed by a usual run. No search may take more than this share of what is left.
+LONG_ODDS, SHARE_OF_EVALUATIONS = 1e-4, 1 / 20
 
 
 def find_jumps(pilots: Pilots, survey: Survey) -> np.ndarray:
@@ -35,7 +36,9 @@ def find_jumps(pilots: Pilots, survey: Survey) -> np.ndarray:
 
     jumps = reach * has_branch
     if not problem.quantities_call_python:
-        count = int(np.clip(MOST_VALUES / problem.quantities.size, 80, STRETCHED_DRAWS))
+        count = int(
+            np.clip(MOST_VALUES / problem.quantities.size, 1 / UNSEEN_SHARE, STRETCHED_DRAWS)
+        )
         # A solver's recorded outputs are stretched with the point, which spares the solves.
         stretched = _stretched(states, np.full(min(count, len(states)), 2.0), problem.sites)
         top = max(1, int(UNSEEN_SHARE * len(stretched)))
@@ -66,7 +69,8 @@ def _stretched(states: np.ndarray, factors: np.ndarray, sites: np.ndarray) -> np
 
 def _far_states(pilots: Pilots, states: np.ndarray) -> np.ndarray:
     problem, sites = pilots.problem, pilots.problem.sites
-    factors = FAR_STRETCHES[:: 1 + int(20 * len(FAR_STRETCHES) / max(pilots.left, 1))]
+    affordable = SHARE_OF_EVALUATIONS * max(pilots.left, 1)
+    factors = FAR_STRETCHES[:: 1 + int(len(FAR_STRETCHES) / affordable)]
     at = points(_stretched(states, factors, sites), problem.layout.size)
     values = at[::2, sites["coordinate"]]
     shaken = values + pilots.rng().integers(-1, 2, values.shape)
@@ -84,7 +88,7 @@ def hidden_contributions(pilots: Pilots, survey: Survey) -> np.ndarray:
     problem, total = pilots.problem, np.zeros(pilots.problem.estimated)
     for state, values in zip(survey.states[:, -1], survey.values[:, -1], strict=True):
         at = unseen_neighbours(problem, survey.states, points(state, problem.layout.size))
-        if not len(at) or len(at) > pilots.left / 20:
+        if not len(at) or len(at) > SHARE_OF_EVALUATIONS * pilots.left:
             break
         states = pilots.evaluate(at)
         odds = np.exp(log_densities(states) - log_densities(state)).clip(max=LONG_ODDS)

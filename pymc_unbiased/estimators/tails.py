@@ -14,17 +14,14 @@ from pymc_unbiased.tuning.survey import Survey
 
 # Generalised Pareto shapes: the variance is finite below 1/2, and the mean below 1.
 SUSPECT, HEAVY, HOPELESS = 0.42, 0.5, 0.8
-# A shape's score is its excess over HEAVY, times the fourth root of the draws. A tail is cleared
-# below the first score, and plainly heavy above the second.
-CLEARED, PLAIN = -0.85, 3.2
 # The most draws that count as a tail, and the fewest that say anything.
 LONGEST_TAIL, SHORTEST_TAIL = 4096, 10
-ROUNDING = 1e-9
+ROUNDING, FOR_MEDIAN = 1e-9, 500
 # Chains are suspected by their furthest draws, one in so many. Each look then multiplies them.
 SCREENED, GROWTH, LOOKS = 25, 4, 4
 MOST_EVALUATIONS, MOST_PYTHON_EVALUATIONS, SHARE_OF_EVALUATIONS = 3e6, 2e5, 1 / 3
-# Chains advance by at most so many draws, or so many numbers, at a time.
-MOST_ROWS, MOST_HELD = 4096, 2**20
+# Chains advance by so many draws at a time, and within those limits by at most so many numbers.
+FEWEST_ROWS, MOST_ROWS, MOST_HELD = 16, 4096, 2**20
 
 
 def tail_shapes(deviations: np.ndarray, count: int) -> np.ndarray:
@@ -48,9 +45,13 @@ def tail_shapes(deviations: np.ndarray, count: int) -> np.ndarray:
 
 
 class TailTest(NamedTuple):
-    """The defaults suit long, autocorrelated chains."""
+    """A tail's score is its shape's excess over HEAVY, times the fourth root of the draws.
+
+    The defaults suit long, autocorrelated chains.
+    """
 
     size: float = 1.5  # the tail of n draws is the furthest size·√n
+    cleared: float = -0.65  # a tail that scores less is no longer suspected
     allowance: float = 0.0  # off each score, since some of many tails look heavy by chance
     safe_support: float = np.inf  # a variance that rests on so many draws is cleared
     most_suspects: int | None = None
@@ -80,7 +81,7 @@ class TailJudge:
     @np.errstate(all="ignore")
     def look(self, proof: float = 0) -> None:
         """Call a tail heavy if it scores `proof`, and drop the suspects that are settled."""
-        size, allowance, safe_support, most = self._test
+        size, cleared, allowance, safe_support, most = self._test
         roots = np.sqrt(self._counts[self.suspects])
         tails = (size * roots).astype(int).clip(1, LONGEST_TAIL)
         shapes = np.ravel([tail_shapes(self._largest[:, [n]], k) for n, k in enumerate(tails)])
@@ -89,7 +90,8 @@ class TailJudge:
         scores[squares.sum(axis=0) ** 2 > safe_support * (squares**2).sum(axis=0)] = -np.inf
         self.heavy[self.suspects] = shapes * (scores > proof)
         order = np.argsort(-scores, kind="stable")
-        order = order[(scores[order] > CLEARED) & (scores[order] <= PLAIN)][:most]
+        is_settled = (scores <= cleared) | (self.heavy[self.suspects] > HOPELESS)
+        order = order[~is_settled[order]][:most]
         self.suspects, self._largest = self.suspects[order], self._largest[:, order]
 
 
@@ -97,7 +99,7 @@ def judge_chain_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
     """Run the survey's chains on while a tail is in doubt, and say why to decline each quantity."""
     problem = pilots.problem
     values = survey.values[..., : problem.estimated].reshape(-1, problem.estimated)
-    middle, draws = np.median(values[:: max(1, len(values) // 500)], axis=0), len(values)
+    middle, draws = np.median(values[:: max(1, len(values) // FOR_MEDIAN)], axis=0), len(values)
     is_suspect = tail_shapes(abs(values - middle), draws // SCREENED) > SUSPECT
     judge = TailJudge(
         values, middle, np.flatnonzero(is_suspect & (survey.variance > 0)), TailTest()
@@ -105,7 +107,9 @@ def judge_chain_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
     spec, states, start = survey.kernel.spec(), survey.states[:, -1], pilots.spent
     most = MOST_PYTHON_EVALUATIONS if problem.calls_python else MOST_EVALUATIONS
     allowed = min(most, SHARE_OF_EVALUATIONS * pilots.left)
-    rows = max(16, min(MOST_ROWS, MOST_HELD // max(states.shape[-1], problem.quantities.size)))
+    rows = max(
+        FEWEST_ROWS, min(MOST_ROWS, MOST_HELD // max(states.shape[-1], problem.quantities.size))
+    )
     for look in range(1, LOOKS + 1):
         goal = len(values) * GROWTH**look
         if not len(judge.suspects) or (look > 1 and goal * survey.thin * survey.cost > allowed):

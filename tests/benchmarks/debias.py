@@ -7,7 +7,7 @@ import numpy as np
 
 import pymc_unbiased as pmu
 from pymc_unbiased.estimators.truncation.laws import SCHEMES
-from tests.estimators import sequences
+from tests.estimators.truncation import sequences
 
 debias = partial(pmu.debias, cores=1, progressbar=False)
 

@@ -13,7 +13,7 @@ import numpy as np
 import pymc_unbiased as pmu
 from tests.benchmarks.scaling import eight_schools
 from tests.estimators.multilevel import hierarchies as cases
-from tests.estimators.sequences import halving
+from tests.estimators.truncation.sequences import halving
 
 QUIET = {"cores": 1, "random_seed": 1, "progressbar": False}
 FINEST_LEVEL = 6

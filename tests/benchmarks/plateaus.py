@@ -10,7 +10,7 @@ import numpy as np
 import pymc_unbiased as pmu
 from tests.estimators.multilevel import plateaus
 from tests.estimators.multilevel.checks import largest_error
-from tests.estimators.plateaus import PLATEAUS, RARE
+from tests.estimators.truncation.plateaus import PLATEAUS, RARE
 
 
 def run(method, case, seed):

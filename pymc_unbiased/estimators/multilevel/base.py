@@ -18,6 +18,8 @@ from pymc_unbiased.execution.seeds import stream
 TASKS, DRAWS, PYTHON_DRAWS = 4, 6, 3
 # What does not depend on a run's size, mostly the pilot, costs about this many replicates.
 FIXED_REPLICATES, PYTHON_FIXED_REPLICATES = 1000, 500
+# A later base is ruled out if that would take more than this share of `max_evaluations`.
+OVERHEAD_SHARE = 0.25
 # Smaller runs choose as this one would, so that they all share one estimator.
 LEAST_ESS = 10_000
 # The gaps beyond the last that was measured count as this multiple of its root.
@@ -41,7 +43,7 @@ def choose_base(run: Run, terms: TelescopingSum, variance: np.ndarray, reached: 
     def total_cost(base: int) -> float:
         sizing = terms.tuned_at(base).sizing
         overhead = (fixed * sizing.cost + sizing.spent) * cost(base)
-        if base and overhead > request.max_evaluations * cost(0) / 4:
+        if base and overhead > request.max_evaluations * cost(0) * OVERHEAD_SHARE:
             return math.inf
         own = math.sqrt(sizing.ratios.max(initial=0) * sizing.cost * cost(base))
         gaps = sum(roots[base + 1 :]) + (len(roots) - 1 != finest) * TAIL * roots[-1]

@@ -67,7 +67,7 @@ def tune_levels(
                 variance = seen.variance
             inherits = seen is not None and seen.overlap >= OVERLAP
             if not inherits:
-                tuned.append(_tuned(run, survey, blank, level, spent))
+                tuned.append(_tune(run, survey, blank, level, spent))
                 spent += tuned[-1].sizing.spent * cost(level)
                 variance = tuned[-1].sizing.variance
                 distances += [] if seen is None else [seen.distance]
@@ -87,12 +87,12 @@ def tune_levels(
     tuned = [x for x in tuned if x.level >= base.level]
     if not tuned or tuned[0].level > base.level:
         with at_level(hierarchy, base.level), np.errstate(all="ignore"):
-            tuned.insert(0, _tuned(run, survey, blank, base.level, spent))
+            tuned.insert(0, _tune(run, survey, blank, base.level, spent))
         spent += tuned[0].sizing.spent * cost(base.level)
     return blank._replace(tuned=tuple(tuned)), base.reached, variance, spent
 
 
-def _tuned(
+def _tune(
     run: Run, survey: Surveyor, terms: TelescopingSum, level: int, spent: float
 ) -> TunedLevel:
     left = (terms.request.max_evaluations * terms.cost(0) - spent) / terms.cost(level)

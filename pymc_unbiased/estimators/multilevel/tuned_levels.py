@@ -1,4 +1,4 @@
-"""Levels that were tuned, and how the levels above them inherit that tuning."""
+"""Levels that were tuned, and chains on the finer levels that inherit their tuning."""
 
 import functools
 import math

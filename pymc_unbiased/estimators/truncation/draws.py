@@ -20,6 +20,7 @@ LARGEST = 1e100
 PATH_STREAM = 0x9E3779B97F4A7C15
 FEWEST_REPLICATES = 100
 FEWEST_TAIL_DRAWS = 200
+BLOCKS_OF_A_SIZE = 8
 
 
 class TruncationSettings(NamedTuple):
@@ -81,7 +82,7 @@ class Design(NamedTuple):
     def block_size(self, index: int) -> int:
         """Blocks grow, so that a short run has many and a long one spends little on each."""
         smallest, largest = self.block_sizes
-        return min(smallest + index // 8, largest)
+        return min(smallest + index // BLOCKS_OF_A_SIZE, largest)
 
     def levels(self, seed: int, index: int) -> tuple[np.ndarray, np.random.Generator]:
         """Return a block's truncation levels, and the generator of its increments."""

@@ -91,10 +91,10 @@ def run_pilot(
         if len(draws) - 1 == finest:
             break
         is_unsettled = statistics.is_slowing()
-        is_rough = (
+        is_imprecise = (
             round_ == 0 and WELL_APART * statistics.rate_error > statistics.rate - statistics.growth
         )
-        if pilot.refusal is None and not is_unsettled and not (is_rough and needs_rate):
+        if pilot.refusal is None and not is_unsettled and not (is_imprecise and needs_rate):
             break
         # Increments may begin to shrink late, so even clear failure is given deeper rounds.
         fails = statistics.rate_refusal(statistics.growth) is not None

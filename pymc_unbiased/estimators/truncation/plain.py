@@ -22,7 +22,7 @@ REPEATABLE = 1e-5
 # Another machine may round the digits after these bits differently.
 HASHED_BITS = 32
 # Draws that may well coincide, as counts do, are compared this many times at level 0.
-DISCRETE_PROBES = 256
+DISCRETE_DRAWS = 256
 
 
 def named_parts(value: Any) -> Mapping[str, Any]:
@@ -111,7 +111,7 @@ def fingerprint(increment: Increment, layout: Layout, levels: range) -> str:
         rng = stream(0, "identity", level)
         values = draw_plain(increment, layout, level, 2, rng)["value"]
         if np.all(values[0] == values[1]) or np.all(values * 1024 % 1 == 0):
-            values = draw_plain(increment, layout, level, DISCRETE_PROBES // 4**level, rng)["value"]
+            values = draw_plain(increment, layout, level, DISCRETE_DRAWS // 4**level, rng)["value"]
         drawn.append(values)
     return digest(np.vstack(drawn))
 

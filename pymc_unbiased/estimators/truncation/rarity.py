@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_unbiased.estimators.tails import PLAIN, ROUNDING, TailJudge, TailTest
+from pymc_unbiased.estimators.tails import ROUNDING, TailJudge, TailTest
 from pymc_unbiased.estimators.truncation.draws import FEWEST_TAIL_DRAWS, Increments, draw_level
 from pymc_unbiased.estimators.truncation.level_statistics import STANDARD_ERRORS, LevelStatistics
 from pymc_unbiased.estimators.truncation.moments import ratio
@@ -21,9 +21,11 @@ UNSEEN_EVENTS = 3
 FEWEST_SIZES = 8
 # A level matters if it holds this share of a variance, and is safe if that rests on so many draws.
 SHARE, MANY_DRAWS = 0.1, 30
-# With this many draws a tail's estimated shape decides. If they cannot be afforded, it is heavy at
-# this score.
-DECISIVE_DRAWS, LIKELY, TAIL_SIZE = 20_000, 1.45, 3.0
+# Scores of a `TailTest`: a tail is cleared below the first and refused above the second. Between
+# them it is drawn further, and is refused above the third if that cannot be afforded.
+CLEARED, PLAIN, LIKELY, TAIL_SIZE = -0.85, 3.2, 1.45, 3.0
+# With this many draws, the estimated shape decides.
+DECISIVE_DRAWS = 20_000
 MOST_SUSPECTS, CHUNK = 32, 50
 
 
@@ -75,7 +77,7 @@ def judge_level_tails(
     """
     moments, missed, spent = statistics.moments, np.zeros(increments.layout.size), 0.0
     allowance = (statistics.allowance - STANDARD_ERRORS) / math.sqrt(TAIL_SIZE)
-    test = TailTest(TAIL_SIZE, allowance, MANY_DRAWS, MOST_SUSPECTS)
+    test = TailTest(TAIL_SIZE, CLEARED, allowance, MANY_DRAWS, MOST_SUSPECTS)
     shares = moments.variance / used[: len(moments.draws), None]
     is_suspect = (ratio(shares, shares.sum(axis=0)) > SHARE) & (moments.support < MANY_DRAWS)
     for level in np.flatnonzero((moments.draws >= fewest) & is_suspect.any(axis=1)).tolist():

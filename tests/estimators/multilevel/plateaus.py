@@ -6,7 +6,7 @@ import pymc as pm
 
 import pymc_unbiased as pmu
 from tests.estimators.multilevel.hierarchies import euler_growth, growth_mean
-from tests.estimators.plateaus import node
+from tests.estimators.truncation.plateaus import node
 
 # Each hierarchy sets its solver here when it is asked for a level, so they share compiled levels.
 SOLVER = {}

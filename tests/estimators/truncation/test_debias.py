@@ -13,8 +13,8 @@ import pymc_unbiased as pmu
 from pymc_unbiased.estimators.truncation import estimator, laws
 from pymc_unbiased.estimators.truncation.laws import SCHEMES
 from pymc_unbiased.estimators.truncation.moments import Moments
-from tests.estimators import sequences
-from tests.estimators.sequences import halving
+from tests.estimators.truncation import sequences
+from tests.estimators.truncation.sequences import halving
 
 debias = partial(pmu.debias, cores=1, progressbar=False, random_seed=1)
 

@@ -5,9 +5,9 @@ import pytest
 
 import pymc_unbiased as pmu
 from pymc_unbiased.estimators.truncation.laws import SCHEMES
-from tests.estimators import plateaus
-from tests.estimators.sequences import halving
-from tests.estimators.test_debias import debias, errors_away
+from tests.estimators.truncation import plateaus
+from tests.estimators.truncation.sequences import halving
+from tests.estimators.truncation.test_debias import debias, errors_away
 
 
 @pytest.mark.parametrize("name", plateaus.PLATEAUS)
