@@ -10,6 +10,7 @@ from pymc_unbiased.core.transport import IDENTITY, Transport
 
 # Continuous moves.
 TRAJECTORY, CRANK_NICOLSON, RANDOM_WALK, INDEPENDENCE = range(4)
+RADIAL = 15
 # Discrete moves, each over the sites from `first` to before `last`.
 GIBBS, LABELS, INTEGER, TRANSFER = range(4, 8)
 # A draw of every moved coordinate from the prior.
@@ -17,6 +18,8 @@ PRIOR = 8
 # A change of the site `first`, with the shift of the continuous coordinates that begins at row
 # `last` of `KernelSpec.shifts`; and a random walk in one continuous coordinate at a time.
 LINKED, COORDINATES = 9, 10
+# Motion with a velocity that outlasts the iteration. The two particles have a loop of their own.
+LANGEVIN, RANDOMIZED_HMC, BOUNCY_PARTICLE, ZIG_ZAG = range(11, 15)
 # A linked site with up to this many values has a row of shifts for each.
 TABLED_VALUES = 16
 
@@ -28,9 +31,11 @@ MOVE = np.dtype(
         ("refinements", np.int64),  # how often an unstable trajectory may halve its step
         ("most_steps", np.int64),  # of a trajectory, before any refinement
         ("probability", np.float64),  # of making the move in an iteration
+        ("exclusive", np.int64),  # an iteration makes just one of the moves that are so marked
         ("step", np.float64),  # an angle, or a random walk's scale
         ("jitter", np.float64),  # the step is multiplied by exp(U(-jitter, jitter))
         ("angle", np.float64),  # of a whole trajectory
+        ("rate", np.float64),  # at which a lasting velocity is renewed
         ("degrees", np.float64),  # of freedom of the independence proposal
         ("widening", np.float64),  # the log of a factor on the directions that a fit narrows
         ("goal", np.float64),  # the acceptance rate to adapt the step to; 0 for none

@@ -1,23 +1,10 @@
-"""What a model can tell tuning without a solve, and what a user's step asks of the kernel."""
+"""What a model can tell tuning without a solve."""
 
 from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from pymc_unbiased.core.kernel_spec import Gaussian
-
-
-class Choice(NamedTuple):
-    """The gradient-free kernel that a step method stands for."""
-
-    independent: bool = False  # an independence sampler, or else pCN
-    from_prior: bool = False  # the textbook algorithm, or else one around a fit
-    step_size: float | None = None
-    log_likelihood_bound: float | None = None
-
-    @property
-    def draws_from_prior(self) -> bool:
-        return self.independent and self.from_prior
 
 
 class Gradients(NamedTuple):

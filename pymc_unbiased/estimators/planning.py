@@ -15,6 +15,7 @@ from pymc_unbiased.estimators.sizing import (
     fewest_iterations,
     measure,
 )
+from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.survey import Survey
 
@@ -44,7 +45,7 @@ def make_plan(
 ) -> tuple[Plan, Sizing]:
     """Choose the burn-in, lag and length from trial pairs, then measure the replicates."""
     pool = found.pool if starts is None else starts
-    trial = Plan(found.kernel.spec(), found.controls, pool, 0, 1, 1, request.limit, MEETING_BLOCK)
+    trial = Plan(specify(found.kernel), found.controls, pool, 0, 1, 1, request.limit, MEETING_BLOCK)
     affordable = MEETING_SHARE * pilots.left / (found.cost * found.plain_autocorrelation_time)
     blocks = int(np.clip(affordable, MEETING_BLOCK, MEETING_PAIRS) / MEETING_BLOCK)
     pairs = replicate(pilots.run, "Meeting", trial, blocks * MEETING_BLOCK)

@@ -146,9 +146,9 @@ def _probability(
 
 
 @inner
-def decide(sampler: Sampler, chains: int) -> float:
-    """Accept or reject each chain's evaluated proposal, with one shared uniform; return that."""
-    uniform = sampler.rng.random()
+def decide(sampler: Sampler, chains: int) -> None:
+    """Accept or reject each chain's evaluated proposal, with one shared uniform."""
+    sampler.uniform[0] = uniform = sampler.rng.random()
     for chain in range(chains):
         old, new = current(sampler, chain), proposal(sampler, chain)
         probability = _probability(sampler, old, new, sampler.log_ratio[chain], uniform)
@@ -158,4 +158,3 @@ def decide(sampler: Sampler, chains: int) -> float:
         sampler.acceptance[chain] = probability
         runner_up = 1 - probability if accepted else probability
         sampler.runner_up[chain] = runner_up if probability > NEGLIGIBLE else 0.0
-    return uniform

@@ -31,16 +31,26 @@ def refine_states(sampler: Sampler, states: np.ndarray, times: int, width: float
 
 @entry
 def run_chain(
-    sampler: Sampler, thin: int, adaptation: float, states: np.ndarray, sums: np.ndarray
-) -> None:
-    """Record every `thin`-th state of the first chain and, if `sums` has rows, its mean terms."""
-    first = np.int64(0)
+    sampler: Sampler,
+    chains: int,
+    thin: int,
+    adaptation: float,
+    states: np.ndarray,
+    sums: np.ndarray,
+) -> float:
+    """Record every `thin`-th state of the first chain and, if `sums` has rows, its mean terms.
+
+    A second chain shares its noise. Returns the mean acceptance of each iteration's last move.
+    """
+    first, accepted = np.int64(0), 0.0
     for row in range(len(states)):
         for _ in range(thin):
-            iterate(sampler, np.int64(1), np.bool_(False), adaptation)
+            iterate(sampler, chains, np.bool_(False), adaptation)
+            accepted += sampler.acceptance[0]
             if len(sums):
                 accumulate(sampler, first, 1 / thin, sums[row])
         copy(current(sampler, first), states[row])
+    return accepted / (len(states) * thin)
 
 
 @inner

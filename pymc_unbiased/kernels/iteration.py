@@ -7,34 +7,51 @@ import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, heed_interrupt, inner
 from pymc_unbiased.core.kernel_spec import (
+    BOUNCY_PARTICLE,
     COORDINATES,
     GIBBS,
     INTEGER,
     LABELS,
+    LANGEVIN,
     LINKED,
     RANDOM_WALK,
+    RANDOMIZED_HMC,
     TRAJECTORY,
     TRANSFER,
+    ZIG_ZAG,
 )
 from pymc_unbiased.kernels.acceptance import decide
 from pymc_unbiased.kernels.discrete import gibbs, relabel, step_integer, transfer
+from pymc_unbiased.kernels.hamiltonian import follow_dynamics
 from pymc_unbiased.kernels.proposals import propose, propose_coordinate
-from pymc_unbiased.kernels.sampler import COLOURED, Sampler, current, proposal
+from pymc_unbiased.kernels.sampler import COLOURED, WHITENED, Sampler, current, position, proposal
 from pymc_unbiased.kernels.trajectory import propose_trajectory
-from pymc_unbiased.kernels.vectors import add
+from pymc_unbiased.kernels.vectors import add, dot, whiten
 
 NOISE_TERMS = 3
+LONGEST_JUMP = 4.0  # One return from far out must not rule a move's mean distance.
 
 
 @inner
-def adapt_step(move: Any, adaptation: float, verdict: float) -> None:
-    if adaptation > 0 and move.goal > 0 and not math.isnan(verdict):
+def _adapt_step(move: Any, adaptation: float, verdict: float) -> None:
+    """Robbins and Monro's rule, hastened where a goal near 1 leaves little room above it."""
+    if move.goal > 0 and not math.isnan(verdict):
         largest = 1e6 if move.kind == RANDOM_WALK else math.pi / 2
-        step = move.step * math.exp(adaptation * (verdict - move.goal))
-        step = min(max(step, 1e-100), largest)
+        surplus = max((verdict - move.goal) * max(1.0, 0.2 / (1 - move.goal)), -1.0)
+        step = min(max(move.step * math.exp(adaptation * surplus), 1e-100), largest)
         if move.optimises:
             move.angle *= step / move.step
         move.step = step
+
+
+@inner
+def _distance(sampler: Sampler) -> float:
+    """Return the first chain's expected squared jump, as a share of an independent draw's."""
+    first, white = np.int64(0), sampler.vectors[WHITENED]
+    ends = position(sampler, current(sampler, first)), position(sampler, proposal(sampler, first))
+    whiten(sampler, first, ends[0], ends[1], white)
+    share = dot(white, white) / (2 * len(white))
+    return sampler.acceptance[0] * (share if share < LONGEST_JUMP else LONGEST_JUMP)
 
 
 @inner
@@ -45,10 +62,16 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
     `adaptation` is the rate at which steps are tuned, and is not for chains that are reported.
     """
     heed_interrupt()
+    lot = sampler.rng.random()
     for index in range(len(sampler.moves)):
         move = sampler.moves[index]
-        if move.probability < 1 and sampler.rng.random() >= move.probability:
+        if move.exclusive:
+            if lot >= move.probability and index + 1 < len(sampler.moves):
+                lot -= move.probability
+                continue
+        elif move.probability < 1 and sampler.rng.random() >= move.probability:
             continue
+        verdict = np.nan
         if move.kind == GIBBS:
             for site in range(move.first, move.last):
                 gibbs(sampler, sampler.sites[site], chains)
@@ -65,7 +88,10 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
         elif move.kind == TRANSFER:
             for _ in range(move.first, move.last):
                 transfer(sampler, move, chains)
-        else:
+        elif move.kind in (LANGEVIN, RANDOMIZED_HMC):
+            follow_dynamics(sampler, move)
+            verdict = sampler.smoothness[0]
+        elif move.kind not in (BOUNCY_PARTICLE, ZIG_ZAG):
             step = move.step * math.exp(move.jitter * (2 * sampler.rng.random() - 1))
             if move.kind == TRAJECTORY:
                 propose_trajectory(sampler, move, step, chains, meet)
@@ -73,9 +99,14 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
                 propose(sampler, move, step, chains, meet)
             decide(sampler, chains)
             verdict = sampler.smoothness[0] if move.kind == TRAJECTORY else sampler.acceptance[0]
-            adapt_step(move, adaptation, verdict)
         sampler.tries[index] += 1
         sampler.successes[index] += sampler.acceptance[0]
+        if adaptation > 0:
+            _adapt_step(move, adaptation, verdict)
+            if move.exclusive:
+                sampler.distances[index] += _distance(sampler)
+        if move.exclusive:
+            break
 
 
 @inner
@@ -94,7 +125,7 @@ def accumulate(sampler: Sampler, chain: int, weight: float, sums: np.ndarray) ->
         call(sampler.quantities, proposal(sampler, chain), sampler.values)
         add(weight * runner_up, sampler.values, sums[:count])
     linear, quadratic, cubic = sums[count:], sums[count + size :], sums[count + 2 * size :]
-    for index in range(size):
+    for index in range(size * (sampler.component[0] >= 0)):
         noise = coloured[index] / spread[index]
         linear[index] += weight * noise
         quadratic[index] += weight * (noise * noise - 1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, inner
-from pymc_unbiased.core.kernel_spec import CRANK_NICOLSON, INDEPENDENCE, PRIOR
+from pymc_unbiased.core.kernel_spec import CRANK_NICOLSON, INDEPENDENCE, PRIOR, RADIAL, RANDOM_WALK
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, UPPER
 from pymc_unbiased.kernels.acceptance import evaluate, evaluate_proposals
 from pymc_unbiased.kernels.angles import is_wrapped, wrap
@@ -106,6 +106,21 @@ def propose_coordinate(sampler: Sampler, index: int, chains: int) -> None:
 
 
 @inner
+def _propose_radially(sampler: Sampler, step: float, chains: int) -> None:
+    """Scale the offset from the center, which leaves any tail in a few steps (Ostmeyer 2025)."""
+    center = sampler.center[0]
+    log_factor = step * sampler.rng.standard_normal() / math.sqrt(len(center))
+    for chain in range(chains):
+        copy(current(sampler, chain), proposal(sampler, chain))
+        wrap(sampler, proposal(sampler, chain), center)
+        point = position(sampler, proposal(sampler, chain))
+        for index in range(len(point)):
+            point[index] = center[index] + math.exp(log_factor) * (point[index] - center[index])
+        inside = is_wrapped(sampler, point, center)
+        sampler.log_ratio[chain] = len(point) * log_factor if inside else -np.inf
+
+
+@inner
 def _log_mixture(sampler: Sampler, state: np.ndarray, degrees: float) -> float:
     """Return the log density of the mixture of Student's t laws, up to a constant."""
     white, total = sampler.vectors[OFFSET], -np.inf
@@ -165,7 +180,11 @@ def propose(sampler: Sampler, move: Any, step: float, chains: int, meet: bool) -
     sampler.widening[0] = math.exp(move.widening)
     if move.kind == INDEPENDENCE:
         propose_independently(sampler, move, chains)
+    elif move.kind == RADIAL:
+        _propose_radially(sampler, step, chains)
     else:
         propose_gaussian(sampler, move, step, chains, meet)
     sampler.widening[0] = 1.0
+    if move.widening != 0 or move.kind in (RANDOM_WALK, RADIAL):
+        sampler.component[0] = -1
     evaluate_proposals(sampler, chains)

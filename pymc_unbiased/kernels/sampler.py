@@ -26,7 +26,7 @@ class Workspace(NamedTuple):
     log_ratio: np.ndarray  # each chain's reverse over forward proposal density
     acceptance: np.ndarray  # of each chain's last move
     runner_up: np.ndarray  # the probability of the outcome that the last move did not choose
-    component: np.ndarray  # the Gaussian that coloured the last noise
+    component: np.ndarray  # the Gaussian that coloured the last noise, or -1 if it is of no use
     widening: np.ndarray  # the factor of the move in progress
     smoothness: np.ndarray  # the acceptance that step size adaptation should see, or NaN
     weights: np.ndarray  # each chain's probabilities for discrete moves
@@ -39,6 +39,9 @@ class Workspace(NamedTuple):
     tally: np.ndarray
     tries: np.ndarray  # of each move, by the first chain
     successes: np.ndarray  # the sum of their acceptance probabilities
+    distances: np.ndarray  # and of the squared whitened distances expected, while adapting
+    uniform: np.ndarray  # of the last decision
+    velocity: np.ndarray  # of a move that keeps one
 
 
 _NAMES = Target._fields + KernelSpec._fields + Workspace._fields
@@ -71,6 +74,9 @@ class Sampler(PackedStruct):
             tally=np.zeros(TALLY_SIZE, np.int64),
             tries=np.zeros(len(spec.moves)),
             successes=np.zeros(len(spec.moves)),
+            distances=np.zeros(len(spec.moves)),
+            uniform=np.zeros(1),
+            velocity=np.zeros(size),
         )
         # Adaptation changes the moves, and arrays that came from another process are read-only.
         spec = spec._replace(moves=spec.moves.copy())

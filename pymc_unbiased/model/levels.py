@@ -11,10 +11,10 @@ from pymc.model.core import BaseModel
 
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.routine import chosen_backend
+from pymc_unbiased.core.choice import Choice
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.layout import Layout
-from pymc_unbiased.core.prior_structure import Choice
 from pymc_unbiased.model.bambi import as_reported, from_bambi
 from pymc_unbiased.model.normal_scores import with_normal_scores
 from pymc_unbiased.model.prior_structure import read_structure

@@ -10,11 +10,12 @@ from pytensor.graph import Variable
 
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.routine import Routine
+from pymc_unbiased.core.choice import Choice
 from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.jit.functions import run_rows
 from pymc_unbiased.core.kernel_spec import Gaussian
-from pymc_unbiased.core.prior_structure import Choice, Gradients
+from pymc_unbiased.core.prior_structure import Gradients
 from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.density import total
 from pymc_unbiased.model.gradients import differentiate
@@ -33,6 +34,15 @@ def read_structure(model: Any, problem: CompiledModel) -> "ModelStructure":
     if problem not in _STRUCTURES:
         _STRUCTURES[problem] = ModelStructure(model, problem)
     return _STRUCTURES[problem]
+
+
+def needed_structure(model: Any, problem: CompiledModel, choice: Choice) -> "ModelStructure | None":
+    """Return the structure, compiled for the chosen kernel, if that goes without a gradient."""
+    if problem.follows_gradient or not problem.continuous:
+        return None
+    structure = read_structure(model, problem)
+    structure.prepare(choice)
+    return structure
 
 
 class ModelStructure:

@@ -12,8 +12,8 @@ from pymc.model.core import BaseModel
 from pytensor.graph import Variable
 
 from pymc_unbiased.compiler import graphs
+from pymc_unbiased.core.choice import Choice
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.core.prior_structure import Choice
 from pymc_unbiased.model.bambi import always_drawn, as_reported
 from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.labels import check_labels, model_data, storable_labels

@@ -1,8 +1,10 @@
 """Everything that `pm.sample` asks of a step method, for steps that run compiled kernels."""
 
 import inspect
+import math
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,18 +14,26 @@ from pymc.util import get_random_generator, get_value_vars_from_user_vars
 from rich.progress import TextColumn
 from rich.table import Column
 
-from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.core.choice import Choice
+from pymc_unbiased.core.errors import InvalidInputError, ModelError, UnbiasedError
 from pymc_unbiased.core.kernel_spec import KernelSpec
 from pymc_unbiased.core.plan import from_arrays, to_arrays
-from pymc_unbiased.core.target import LOG_PRIOR, POINT
-from pymc_unbiased.kernels.chains import evaluate_states
+from pymc_unbiased.core.target import LOG_PRIOR, POINT, points
+from pymc_unbiased.execution.run import Run
+from pymc_unbiased.kernels.chains import evaluate_states, run_chain
 from pymc_unbiased.kernels.sampler import EVALUATIONS, FAILURES, Sampler
 from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.normal_scores import to_log_odds, to_score
-from pymc_unbiased.model.reading import find_model, read_conditional
-from pymc_unbiased.model.starts import no_density_error
+from pymc_unbiased.model.prior_structure import needed_structure
+from pymc_unbiased.model.reading import find_model
+from pymc_unbiased.model.starts import Starts, no_density_error
 from pymc_unbiased.steps.solve_transfer import RECIPIENTS, SolveTransfer
-from pymc_unbiased.tuning.pilots import NO_ROWS, idle_sampler
+from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.modes.starts import finite_starts
+from pymc_unbiased.tuning.moves import specify
+from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots, Trace, idle_sampler, load_kernels
+from pymc_unbiased.tuning.rounds import refit, refit_moves
+from pymc_unbiased.tuning.tuner import initialise
 
 type Point = dict[str, np.ndarray]
 type Stats = dict[str, tuple[type, list[int]]]
@@ -33,6 +43,10 @@ type Stats = dict[str, tuple[type, list[int]]]
 FIRST_WINDOW, SHORTEST_WINDOW = 25, 10
 WINDOWED_SHARE = 0.85  # of tuning; the rest adapts the step alone
 MOST_WINDOW_VALUES = 4_000_000  # a window with more is thinned
+FASTEST_ADAPTATION = 0.3
+# The search for modes has one start for so many tuning draws, and so many evaluations for each.
+DRAWS_PER_START, MOST_STARTS, SEARCH_COST = 125, 16, 10
+_CARRIED = ("states", "slot", "tries", "successes", "distances", "velocity")
 _BOOKKEEPING = ("tune_draws", "iteration", "_ends", "_window", "_sent")
 COMMON_STATS: Stats = {
     "n_evaluations": (np.int64, []),
@@ -62,21 +76,23 @@ class _CompileFirst:
 class CompiledStep(BlockedStep):
     """A step method whose chain is the first chain of a `Sampler`.
 
-    A subclass writes `begin` and `advance`, and `adapt` if it tunes. It lists its own stats in
-    `stats_dtypes_shapes`, beside `COMMON_STATS`, and whatever it keeps from draw to draw in
-    `chain_attributes`. It draws random numbers from `self.rng`, which the sampler shares.
+    Its kernel comes from the estimators' tuner, under the subclass's `choice`. A subclass writes
+    `advance`, and lists its own stats in `stats_dtypes_shapes`, beside `COMMON_STATS`, and whatever
+    it keeps from draw to draw in `chain_attributes`. The sampler shares `self.rng`.
     """
 
     _state_class = ChainState
     stats_dtypes = _CompileFirst()
     stats_dtypes_shapes = COMMON_STATS
-    uses_gradient: ClassVar[bool] = False
     moves_discrete: ClassVar[bool] = False
-    chain_attributes: ClassVar[tuple[str, ...]] = ()
+    chain_attributes: ClassVar[tuple[str, ...]] = ("kernel", "adaptation")
     # The stats that the progress bar shows: the heading and the format of each.
     progress_stats: ClassVar[Mapping[str, tuple[str, str]]] = {}
 
+    choice = Choice()
     problem: CompiledModel
+    kernel: Kernel
+    adaptation: float  # the rate at which steps are tuned
     sampler: Sampler
     tune: bool
     iteration: int  # draws made so far, of which the first `tune_draws` tune
@@ -85,9 +101,9 @@ class CompiledStep(BlockedStep):
     _sent: list[bytes]  # the point as last returned; empty before the first draw
 
     def __new__(cls, vars: Any = None, *more: Any, **options: Any) -> Any:
-        cls._check_call(more, options)
+        cls.check_call(more, options)
         model = options["model"] = find_model(options.get("model"))
-        return super().__new__(cls, cls._own(model, vars), **options)
+        return super().__new__(cls, cls.own_values(model, vars), **options)
 
     def __init__(
         self,
@@ -100,49 +116,86 @@ class CompiledStep(BlockedStep):
         blocked: bool = True,
     ) -> None:
         self.model = find_model(model)
-        self.vars = self._own(self.model, vars)
+        self.vars = self.own_values(self.model, vars)
         self.rng = get_random_generator(rng)
         self._token = uuid.uuid4().bytes
         self._reset(0)
 
-    # What a subclass writes.
+    # What a subclass writes or extends.
 
     def read(self) -> CompiledModel:
         """Return the model as this step sees it, which is not yet machine code."""
-        return read_conditional(self.model, self.vars, gradient=self.uses_gradient)
-
-    def prepare(self) -> None:
-        """Check and compile what depends on `self.problem`, which follows the model's data."""
-
-    def begin(self) -> None:
-        """Start a chain, by calling `use`. Its first state is `self.sampler.state()`."""
         raise NotImplementedError
 
     def advance(self) -> dict[str, Any]:
-        """Make one draw, adapting if `self.tune`, and return the subclass's stats."""
+        """Make one draw, by calling `iterate`, and return the subclass's stats."""
         raise NotImplementedError
 
-    def adapt(self, states: np.ndarray) -> None:
-        """Learn from evenly spaced states of the tuning window that has just ended."""
+    def prepare(self) -> None:
+        """Check and compile what depends on `self.problem`, which follows the model's data."""
+        self.structure = needed_structure(self.model, self.problem, self.choice)
+        self._starts = None if self.has_company else Starts(self.model)
+        load_kernels(self.problem)
 
-    def freeze(self) -> None:
-        """Fix the kernel, as tuning has ended."""
+    def begin(self) -> None:
+        """Start a chain from `self.sampler.state()`."""
+        self.adaptation = FASTEST_ADAPTATION * self.tune
+        self.kernel = Kernel.first(self.problem, self.choice, self.structure, self.point())
+
+    def adapt(self, trace: Trace) -> None:
+        """Learn from the tuning window that has just ended."""
+        self.kernel = refit(self.problem, self.kernel, trace)
 
     def condition(self) -> None:
         """Bring the chain up to date after another step has changed its point."""
         self.evaluate(self.sampler.state()[None])
 
-    def window_ends(self, tune: int) -> list[int]:
-        """Return the draws after which to adapt: doubling, with a last stretch for the step."""
-        ends = [int(WINDOWED_SHARE * tune)]
-        while ends[0] >= 2 * FIRST_WINDOW:
-            ends.insert(0, ends[0] // 2)
-        return [end for end in ends if end >= SHORTEST_WINDOW]
+    def rebuild(self) -> None:
+        """Continue the chain under `self.kernel`."""
+        spec = specify(self.kernel, adapting=bool(self._ends))
+        self.use(spec._replace(links=spec.links.copy()))
 
     # What a subclass calls.
 
+    def iterate(self, count: int = 1, chains: int = 1) -> float:
+        """Make `count` iterations, and return their mean acceptance probability."""
+        return run_chain(self.sampler, chains, count, self.adaptation, self._record, NO_ROWS)
+
+    def initialise(self, state: np.ndarray, starts: int = 1) -> None:
+        """Fit the kernel from `state` and, if it owns every variable, from dispersed starts."""
+        layout, dispersed = self.problem.layout, self._starts
+
+        def find_starts(count: int) -> np.ndarray:
+            others = None
+            if dispersed and starts > 1:
+                others = finite_starts(pilots, dispersed.dispersed, self.point()[None], count)
+            return np.vstack([state, state if others is None else others])[
+                : count if dispersed else 1
+            ]
+
+        with self.pilots() as pilots:
+            try:
+                self.kernel, states = initialise(pilots, self.kernel, find_starts, starts)
+            except UnbiasedError:
+                if starts == 1:
+                    raise
+                # The user's own start may be the only one at which the solver works.
+                self.kernel, states = initialise(pilots, self.kernel, find_starts, 1)
+        moved = self.problem.continuous + len(self.problem.sites)
+        own, found = self.sampler.state(), states[0].copy()
+        points(found, layout.size)[moved:] = points(own, layout.size)[moved:]
+        self.evaluate(found[None])
+        if found[LOG_PRIOR] > -np.inf:
+            own[:] = found
+
+    @contextmanager
+    def pilots(self) -> Iterator[Pilots]:
+        """Run chains beside this one, whose evaluations count as its own."""
+        with Run(self.problem, random_seed=self.rng) as run, np.errstate(all="ignore"):
+            yield (pilots := Pilots(run, SEARCH_COST * self.tune_draws, strict=False))
+        self.sampler.tally[:] += pilots.tally
+
     def use(self, spec: KernelSpec) -> None:
-        """Continue the chain under another sweep."""
         old, self.sampler = self.sampler, Sampler(self.problem.target, spec, self.rng)
         for name in ("states", "slot", "tally"):
             getattr(self.sampler, name)[:] = getattr(old, name)
@@ -152,8 +205,16 @@ class CompiledStep(BlockedStep):
         evaluate_states(self.sampler, states, NO_ROWS)
 
     @property
+    def search_starts(self) -> int:
+        """How many starts the tuning draws can pay for. Other steps' variables allow just one."""
+        return 1 if self.has_company else min(1 + self.tune_draws // DRAWS_PER_START, MOST_STARTS)
+
+    def point(self) -> np.ndarray:
+        return points(self.sampler.state(), self.problem.layout.size).copy()
+
+    @property
     def spec(self) -> KernelSpec:
-        """The sampler's sweep, as adapted so far."""
+        """The sampler's kernel, as adapted so far."""
         return KernelSpec(*(getattr(self.sampler, name) for name in KernelSpec._fields))
 
     # What PyMC calls.
@@ -166,7 +227,9 @@ class CompiledStep(BlockedStep):
 
     def stop_tuning(self) -> None:
         if self.tune and self._sent:
-            self.freeze()
+            self.kernel = refit_moves(self.kernel, self._trace([]))
+            self._ends, self.adaptation = [], 0.0
+            self.rebuild()
         self.tune, self._window = False, []
 
     def step(self, point: Point) -> tuple[Point, list[dict[str, Any]]]:
@@ -200,16 +263,19 @@ class CompiledStep(BlockedStep):
         saved = {name: getattr(self, name) for name in _BOOKKEEPING}
         if self._sent:
             saved |= {name: getattr(self, name) for name in self.chain_attributes}
-            saved["sampler"] = to_arrays(self.spec), self.sampler.states, self.sampler.slot
+            saved["kernel"] = vars(self.kernel.but(structure=None))
+            saved["sampler"] = to_arrays(self.spec), [getattr(self.sampler, x) for x in _CARRIED]
         return saved
 
     @chain.setter
     def chain(self, saved: dict[str, Any]) -> None:
         if "sampler" in saved:
             self._load()
-            spec, states, slot = saved.pop("sampler")
+            spec, carried = saved.pop("sampler")
             self.sampler = Sampler(self.problem.target, from_arrays(KernelSpec, spec), self.rng)
-            self.sampler.states[:], self.sampler.slot[:] = states, slot
+            for name, values in zip(_CARRIED, carried, strict=True):
+                getattr(self.sampler, name)[:] = values
+            saved["kernel"] = Kernel(**saved["kernel"]).but(structure=self.structure)
         self.__dict__.update(saved)
 
     def _progressbar_config(self, n_chains: int = 1) -> tuple[list[Any], dict[str, list[int]]]:
@@ -224,12 +290,12 @@ class CompiledStep(BlockedStep):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the machine code, which belongs to this process."""
-        dropped = ("sampler", "problem", *self.chain_attributes)
+        dropped = ("sampler", "problem", "structure", "_starts", *self.chain_attributes)
         kept = {name: value for name, value in self.__dict__.items() if name not in dropped}
         return kept | {"_sent": []}
 
     @classmethod
-    def _check_call(cls, more: tuple[Any, ...], options: Mapping[str, Any]) -> None:
+    def check_call(cls, more: tuple[Any, ...], options: Mapping[str, Any]) -> None:
         """Python would blame a base class for a wrong argument, and not list the right ones."""
         signatures = (inspect.signature(base.__init__) for base in cls.__mro__)  # type: ignore[misc]
         known = [
@@ -246,7 +312,7 @@ class CompiledStep(BlockedStep):
             )
 
     @classmethod
-    def _own(cls, model: Any, given: Any) -> list[Any]:
+    def own_values(cls, model: Any, given: Any) -> list[Any]:
         """Return the value variables to move, in the model's order."""
         usable = model.value_vars if cls.moves_discrete else model.continuous_value_vars
         if given is None:
@@ -272,7 +338,9 @@ class CompiledStep(BlockedStep):
 
     def _reset(self, tune: int) -> None:
         self.tune, self.tune_draws, self.iteration = tune > 0, tune, 0
-        self._ends = self.window_ends(tune)
+        self._ends = [int(WINDOWED_SHARE * tune)] * (WINDOWED_SHARE * tune >= SHORTEST_WINDOW)
+        while self._ends and self._ends[0] >= 2 * FIRST_WINDOW:
+            self._ends.insert(0, self._ends[0] // 2)
         self._window, self._sent = [], []
 
     def _load(self) -> None:
@@ -281,7 +349,7 @@ class CompiledStep(BlockedStep):
         if problem is getattr(self, "problem", None):
             return
         self.sampler = idle_sampler(problem, rng=self.rng)
-        self.evaluate(NO_ROWS)
+        self._record = np.empty((1, problem.target.state_size))
         self._names = list(problem.layout.fields)
         self._places = [
             slice(POINT + x.start, POINT + x.stop) for x in problem.layout.slices.values()
@@ -301,16 +369,17 @@ class CompiledStep(BlockedStep):
         if not hasattr(self, "problem"):
             self._load()
         layout = self.problem.layout
-        self.sampler.states.fill(0)
-        self.sampler.tally.fill(0)
-        self.sampler.slot[:], self.problem.records.counts.solves = (0, 2), 0
-        self.use(self.spec)
+        self.sampler, self.problem.records.counts.solves = (
+            idle_sampler(self.problem, rng=self.rng),
+            0,
+        )
         state, flat = self.sampler.state(), layout.flatten(point)
         state[POINT : POINT + layout.size] = flat
         self.evaluate(state[None])
         if state[LOG_PRIOR] == -np.inf:
             raise no_density_error(self.model, layout, flat, "at the start of the chain")
         self.begin()
+        self.rebuild()
 
     def _receive(self, point: Point, received: list[bytes]) -> None:
         state = self.sampler.state()
@@ -327,5 +396,11 @@ class CompiledStep(BlockedStep):
         if left % (1 + self._ends[0] * len(state) // MOST_WINDOW_VALUES) == 0:
             self._window.append(state.copy())
         if left == 0:
-            states, self._window, self._ends = np.array(self._window), [], self._ends[1:]
-            self.adapt(states)
+            trace, self._window, self._ends = self._trace(self._window), [], self._ends[1:]
+            self.adaptation = min(FASTEST_ADAPTATION, 2 / math.sqrt(self.iteration + 1))
+            with np.errstate(all="ignore"):
+                self.adapt(trace)
+            self.rebuild()
+
+    def _trace(self, states: list[np.ndarray]) -> Trace:
+        return Trace(*(x[None] for x in Trace.of(self.sampler, np.array(states))))

@@ -5,53 +5,53 @@ from typing import Any
 
 import numpy as np
 
+from pymc_unbiased.core.choice import Choice
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
-from pymc_unbiased.core.prior_structure import Choice
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, Problem, points
-from pymc_unbiased.model.prior_structure import read_structure
+from pymc_unbiased.model.prior_structure import needed_structure
 from pymc_unbiased.model.reading import PreparedModel
 from pymc_unbiased.steps.metropolis import MetropolisStep
-from pymc_unbiased.tuning.gradient_free import GradientFreeKernel
 from pymc_unbiased.tuning.kernel import Kernel
-from pymc_unbiased.tuning.tuner import default_kernel
 
 
 def read_step(step: Any, model: Any, *, instances: bool = True) -> Choice | None:
     """Return what `step` asks for, given an instance, a class or a `functools.partial` of one."""
     if step is None:
         return None
-    kind = step.func if isinstance(step, functools.partial) else step
+    kind, options = (
+        (step.func, step.keywords) if isinstance(step, functools.partial) else (step, {})
+    )
     if isinstance(kind, type) and issubclass(kind, MetropolisStep):
-        step = step(model=model)
-    elif isinstance(step, MetropolisStep) and not instances:
-        raise InvalidInputError(
-            "A step instance belongs to one model. Give its class, or a `functools.partial` of it."
-        )
-    if not isinstance(step, MetropolisStep):
+        kind.check_call((), options)
+        given = (*getattr(step, "args", ()), options.get("vars"))[0]
+        choice, moved = kind.choose(**options), kind.own_values(model, given)
+    elif not isinstance(step, MetropolisStep):
         raise InvalidInputError(
             "`step` accepts pmu.PCN, pmu.CoupledIndependence or pmu.ExactMH, as an instance, a "
             f"class or a `functools.partial`, not {step!r:.60}."
         )
-    if any(value not in model.value_vars for value in step.vars):
+    elif not instances:
+        raise InvalidInputError(
+            "A step instance belongs to one model. Give its class, or a `functools.partial` of it."
+        )
+    else:
+        choice, moved = step.choice, step.vars
+    if any(value not in model.value_vars for value in moved):
         raise InvalidInputError("`step` was made for another model. Make it inside this one.")
     for value in model.continuous_value_vars:
-        if value not in step.vars:
+        if value not in moved:
             raise InvalidInputError(
                 f"An estimator moves every variable, but `step` leaves out {value.name!r}. Make "
                 "it without `vars`."
             )
-    return step.choice
+    return choice
 
 
 def first_kernel(model: Any, reading: PreparedModel) -> Kernel:
     """Return the kernel that tuning starts from, having compiled what it needs."""
     problem, choice = reading.problem, reading.choice or Choice()
-    if problem.follows_gradient or not problem.continuous:
-        return default_kernel(problem)
-    structure = read_structure(model, problem)
-    structure.prepare(choice)
     point = problem.layout.flatten(reading.starts.default)
-    return GradientFreeKernel.chosen(problem, structure, choice, point)
+    return Kernel.first(problem, choice, needed_structure(model, problem, choice), point)
 
 
 def check_bound(problem: Problem, choice: Choice | None, states: np.ndarray) -> None:

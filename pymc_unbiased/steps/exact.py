@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_unbiased.steps.metropolis import METROPOLIS_STATS, MetropolisStep
+from pymc_unbiased.tuning.pilots import Trace
 
 # A level that leaves this share of decisions open is not worth its call, and one that leaves so
 # few is finer than they need.
@@ -77,7 +78,7 @@ class ExactMH(MetropolisStep):
         stats["solver_level"] = counts.finest
         return stats
 
-    def adapt(self, states: np.ndarray) -> None:
+    def adapt(self, trace: Trace) -> None:
         """Start each term at the level that many proposals reach anyway."""
         for number, call in enumerate(self._calls):
             level = self.first_levels[number]
@@ -88,7 +89,7 @@ class ExactMH(MetropolisStep):
                 while call.solves[level + 1] > OFTEN * proposals:
                     level += 1
             self.first_levels[number] = level
-        super().adapt(states)
+        super().adapt(trace)
         for call in self._calls:
             call.solves.clear()
 

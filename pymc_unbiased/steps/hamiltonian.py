@@ -1,21 +1,17 @@
 """Langevin dynamics and randomized HMC, made exact by a Metropolis correction."""
 
-import math
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.core.kernel_spec import MAX_STEPS, Gaussian
-from pymc_unbiased.kernels.hamiltonian import run_hamiltonian
+from pymc_unbiased.core.kernel_spec import LANGEVIN, RANDOMIZED_HMC
 from pymc_unbiased.kernels.sampler import UNSTABLE
 from pymc_unbiased.steps.base import COMMON_STATS
-from pymc_unbiased.steps.kinetic import MOST_EVALUATIONS, KineticStep, optional
+from pymc_unbiased.steps.kinetic import KineticStep, optional
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
-
-# Step size adaptation: its gain, and the most that one bad trajectory counts against the step.
-GAIN, WORST_SURPLUS = 0.3, -5.0
+from pymc_unbiased.tuning.moves import DYNAMICS, MOST_EVALUATIONS
 
 
 class _Hamiltonian(KineticStep):
@@ -29,9 +25,6 @@ class _Hamiltonian(KineticStep):
         "step_size": ("Step size", ".2f"),
         "n_evaluations": ("Gradients", "d"),
     }
-    chain_attributes = (*KineticStep.chain_attributes, "step_size", "age")
-    gradual: ClassVar[bool]
-    goal: ClassVar[float]  # for the acceptance rate
 
     def __init__(
         self,
@@ -41,46 +34,26 @@ class _Hamiltonian(KineticStep):
         rate: float | None,
         **options: Any,
     ) -> None:
-        super().__init__(vars, duration, rate, **options)
-        self.given_step = optional("step_size", step_size, QUARTER_TURN)
-        pace = max(1 / (self.given_step or Kernel.step), 0 if self.gradual else rate or 0)
-        if pace * (self.given_duration or self.unit_duration) > MOST_EVALUATIONS:
+        step_size = optional("step_size", step_size, QUARTER_TURN)
+        super().__init__(vars, step_size, duration, rate, **options)
+        pace = max(1 / (step_size or Kernel.step), 0 if self.dynamics == LANGEVIN else rate or 0)
+        if pace * (self.choice.duration or DYNAMICS[self.dynamics][0]) > MOST_EVALUATIONS:
             raise InvalidInputError(
                 f"These settings need more than {MOST_EVALUATIONS:,} gradients for each draw. "
                 "Shorten `duration`, or leave the settings to be tuned."
             )
 
-    def prepare(self) -> None:
-        super().prepare()
-        # A run of no duration only compiles.
-        run_hamiltonian(self.sampler, np.empty(0), self.gradual, 0.0, 1.0, 1.0)
-
-    def begin(self) -> None:
-        self.step_size = self.given_step or Kernel.step
-        super().begin()
-
-    def restart(self, gaussian: Gaussian) -> None:
-        self.velocity = gaussian.colour(self.rng.standard_normal(len(gaussian.center)))
-        self.age = 0
+    def rebuild(self) -> None:
+        super().rebuild()
+        noise = self.rng.standard_normal(self.problem.continuous)
+        self.sampler.velocity[:] = self.kernel.gaussians[0].colour(noise)
 
     def advance(self) -> dict[str, Any]:
-        step, duration = self.step_size, self.duration
-        if self.given_step is None:
-            # However small tuning makes the step, a draw takes a bounded time.
-            most = MAX_STEPS if self.given_duration is None else MOST_EVALUATIONS
-            duration = min(duration, most * step)
-        acceptance, verdict = run_hamiltonian(
-            self.sampler, self.velocity, self.gradual, duration, self.rate, step
-        )
-        if self.tune and self.given_step is None and not math.isnan(verdict):
-            self.age += 1
-            surplus = max((verdict - self.goal) / (1 - self.goal), WORST_SURPLUS)
-            step *= math.exp(GAIN * surplus / math.sqrt(self.age))
-            self.step_size = min(max(step, 1e-100), QUARTER_TURN)
+        acceptance, motion = self.iterate(), self.sampler.moves[-1]
         return {
             "acceptance_rate": acceptance,
-            "step_size": self.step_size,
-            "duration": duration,
+            "step_size": (step := motion["step"]),
+            "duration": min(motion["angle"], motion["most_steps"] * step),
             "diverging": self.sampler.tally.item(UNSTABLE) > 0,
         }
 
@@ -115,7 +88,7 @@ class Langevin(_Hamiltonian):
     """
 
     name = "langevin"
-    gradual, goal, unit_duration, unit_rate = True, 0.95, 3.0, 1.2
+    dynamics = LANGEVIN
 
     def __init__(
         self,
@@ -160,7 +133,7 @@ class RandomizedHMC(_Hamiltonian):
     """
 
     name = "randomized_hmc"
-    gradual, goal, unit_duration, unit_rate = False, 0.85, 3.0, 1.0
+    dynamics = RANDOMIZED_HMC
 
     def __init__(
         self,

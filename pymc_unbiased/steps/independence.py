@@ -5,22 +5,18 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_unbiased.core.checks import finite_number, one_of
+from pymc_unbiased.core.choice import Choice
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.core.kernel_spec import INDEPENDENCE, PRIOR, move
-from pymc_unbiased.core.prior_structure import Choice
-from pymc_unbiased.core.target import LOG_PRIOR, POINT
-from pymc_unbiased.kernels.stepping import take_steps
+from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT
 from pymc_unbiased.steps.base import Stats
 from pymc_unbiased.steps.choices import check_bound
 from pymc_unbiased.steps.metropolis import METROPOLIS_STATS, MetropolisStep
-from pymc_unbiased.tuning.gradient_free import degrees_of_freedom, widening
-from pymc_unbiased.tuning.kernel import Move
 
-# A fit's misfit is the share of proposals around it that were refused in tuning, up to a limit.
-MOST_MISFIT = 0.4
-# For each unit of misfit, these shares of the proposals widen the fit by these factors.
-WIDER_PROPOSALS = ((0.25, 16.0), (0.25, 6.0), (0.4, 2.5))
 _STATS: Stats = METROPOLIS_STATS | {"met": (bool, [])}
+_PERFECT = (
+    'Perfect samples need `proposal="prior"` and a step that owns every variable{}. Leave out '
+    "`log_likelihood_bound`, or meet both conditions."
+)
 
 
 class CoupledIndependence(MetropolisStep):
@@ -66,7 +62,6 @@ class CoupledIndependence(MetropolisStep):
         "paired",
         "met",
         "exact",
-        "explored",
     )
 
     def __init__(
@@ -78,77 +73,53 @@ class CoupledIndependence(MetropolisStep):
         **options: Any,
     ) -> None:
         super().__init__(vars, **options)
-        from_prior = one_of("proposal", proposal, ("fitted", "prior")) == "prior"
-        self.choice = Choice(independent=True, from_prior=from_prior)
-        if from_prior:
+        self.choice = self.choose(proposal=proposal, log_likelihood_bound=log_likelihood_bound)
+        if self.choice.from_prior:
             self.read()
         if log_likelihood_bound is None:
             return
-        bound = finite_number("log_likelihood_bound", log_likelihood_bound)
-        others = [x.name for x in self.model.value_vars if x not in self.vars]
-        if not from_prior or others:
-            raise InvalidInputError(
-                'Perfect samples need `proposal="prior"` and a step that owns every variable'
-                + (f", but {others[0]!r} is left out" if others else "")
-                + ". Leave out `log_likelihood_bound`, or meet both conditions."
-            )
-        self.choice = self.choice._replace(log_likelihood_bound=bound)
+        if others := [x.name for x in self.model.value_vars if x not in self.vars]:
+            raise InvalidInputError(_PERFECT.format(f", but {others[0]!r} is left out"))
         self.stats_dtypes_shapes = _STATS | {"exact": (bool, [])}
         self.stats_dtypes = [{name: x for name, (x, _) in self.stats_dtypes_shapes.items()}]
 
-    @property
-    def _exploring(self) -> bool:
-        """Whether tuning still uses local moves, which can mend a fit that misses the mass."""
-        return self.tune and not self.choice.from_prior and bool(self._ends)
+    @classmethod
+    def choose(
+        cls, *, proposal: str = "fitted", log_likelihood_bound: float | None = None, **options: Any
+    ) -> Choice:
+        from_prior = one_of("proposal", proposal, ("fitted", "prior")) == "prior"
+        if log_likelihood_bound is not None:
+            log_likelihood_bound = finite_number("log_likelihood_bound", log_likelihood_bound)
+            if not from_prior:
+                raise InvalidInputError(_PERFECT.format(""))
+        return Choice(True, from_prior, log_likelihood_bound=log_likelihood_bound)
 
     def begin(self) -> None:
         self.paired = self.met = self.exact = False
-        self.explored = 1.0  # the acceptance rate around the fit, while tuning
         super().begin()
         check_bound(self.problem, self.choice, self.sampler.state()[None])
 
-    def moves(self) -> list[Move]:
-        if self.choice.from_prior:
-            return [move(PRIOR)]
-        if self._exploring:
-            return super().moves()
-        degrees = degrees_of_freedom(self.problem.continuous)
-        misfit = min(MOST_MISFIT, 1 - self.explored)
-        ladder = [(misfit * share, factor) for share, factor in WIDER_PROPOSALS if misfit]
-        return [
-            move(
-                INDEPENDENCE, share, degrees=degrees, widening=widening(self.kernel.gaussians[0], x)
-            )
-            for share, x in (*ladder, (1.0, 1 + misfit))
-        ]
-
-    def adapt(self, states: np.ndarray) -> None:
-        if (tries := self.sampler.tries[-1]) > 0:
-            self.explored = self.sampler.successes[-1] / tries
-        super().adapt(states)
-
     def advance(self) -> dict[str, Any]:
         sampler, bound = self.sampler, self.choice.log_likelihood_bound
-        chains = 2 if self.paired and not self.met else 1
-        acceptance, likelihood, log_uniform = take_steps(sampler, 1, chains, self.rate)
-        stats: dict[str, Any] = {"acceptance_rate": acceptance}
+        chains, proposed = 2 if self.paired and not self.met else 1, sampler.slot[0] ^ 1
+        stats: dict[str, Any] = {"acceptance_rate": self.iterate(1, chains)}
         if bound is not None:
-            if likelihood > bound:
-                check_bound(self.problem, self.choice, sampler.states[:2])
-            stats["exact"] = self.exact = self.exact or log_uniform < likelihood - bound
+            excess = sampler.states[proposed, LOWER] - bound
+            if sampler.log_ratio[0] > -np.inf:
+                if excess > 0:
+                    check_bound(self.problem, self.choice, sampler.states[:2])
+                self.exact = self.exact or bool(np.log(sampler.uniform[0]) < excess)
+            stats["exact"] = self.exact
         if chains == 2:
             place = slice(POINT, POINT + self.problem.layout.size)
             self.met = np.array_equal(sampler.state(0)[place], sampler.state(1)[place])
-        elif not self.paired and not self._exploring:
+        elif not self.paired and (self.choice.from_prior or not self._ends):
+            # Until the last window ends, tuning uses local moves, which can mend a poor fit.
             left_behind = sampler.states[sampler.slot[0] ^ 1]
             sampler.state(1)[:], self.paired = left_behind, left_behind[LOG_PRIOR] > -np.inf
         # A regeneration is accepted from every state, so from the second chain's too.
         stats["met"] = self.met = self.met or self.exact
         return stats
-
-    def freeze(self) -> None:
-        self._ends = []
-        super().freeze()
 
     def condition(self) -> None:
         super().condition()

@@ -8,11 +8,12 @@ from numba import typeof
 
 from pymc_unbiased.core.checks import non_negative_number, positive_number
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.core.kernel_spec import Gaussian
+from pymc_unbiased.core.kernel_spec import BOUNCY_PARTICLE, ZIG_ZAG
 from pymc_unbiased.kernels.particle import read_grad
 from pymc_unbiased.kernels.particle_settings import Particle, exact_gradients
 from pymc_unbiased.steps.base import COMMON_STATS
-from pymc_unbiased.steps.kinetic import MOST_EVALUATIONS, KineticStep, optional
+from pymc_unbiased.steps.kinetic import KineticStep, optional
+from pymc_unbiased.tuning.moves import MOST_EVALUATIONS
 
 
 class _Thinned(KineticStep):
@@ -21,9 +22,8 @@ class _Thinned(KineticStep):
         "n_turns": ("Turns", "d"),
         "n_evaluations": ("Gradients", "d"),
     }
-    chain_attributes = (*KineticStep.chain_attributes, "particle")
-    needs_exact_gradient = True
-    zig_zag: ClassVar[bool]
+    chain_attributes = (*KineticStep.chain_attributes, "particle", "duration")
+    thinned = True
 
     def __init__(
         self,
@@ -41,9 +41,9 @@ class _Thinned(KineticStep):
             )
         self.hessian_bound = positive_number("hessian_bound", hessian_bound)
         # A bouncy particle that is never refreshed can miss part of the posterior for ever.
-        check = non_negative_number if self.zig_zag else optional
+        check = non_negative_number if self.dynamics == ZIG_ZAG else optional
         rate = None if refresh_rate is None else check("refresh_rate", refresh_rate)
-        super().__init__(vars, duration, rate, **options)
+        super().__init__(vars, None, duration, rate, **options)
 
     def first_scale(self) -> float:
         return self.hessian_bound**-0.5
@@ -52,13 +52,22 @@ class _Thinned(KineticStep):
         super().prepare()
         read_grad.compile((typeof(self.sampler),))
         # A run of no duration only compiles.
-        Particle(self.zig_zag, 1.0, False, 1.0, 1.0, 1.0, 1.0).run(self.sampler, np.empty(0), 0.0)
+        Particle(self.dynamics == ZIG_ZAG, 1.0, False, 1.0, 1.0, 1.0, 1.0).run(
+            self.sampler, np.empty(0), 0.0
+        )
 
-    def restart(self, gaussian: Gaussian) -> None:
-        particle = Particle.in_model_units(gaussian, self.zig_zag, self.rate, self.hessian_bound)
+    def rebuild(self) -> None:
+        super().rebuild()
+        gaussian, (self.duration, rate) = (
+            self.kernel.gaussians[0],
+            self.sampler.moves[["angle", "rate"]].item(-1),
+        )
+        particle = Particle.in_model_units(
+            gaussian, self.dynamics == ZIG_ZAG, rate, self.hessian_bound
+        )
         with exact_gradients(self.sampler, self.problem.layout):
             self.particle = particle.probed(self.sampler, gaussian)
-        self.velocity = self.particle.draw_velocity(len(gaussian.center), self.rng)
+        self.sampler.velocity[:] = self.particle.draw_velocity(len(gaussian.center), self.rng)
         cost = self.duration * self.particle.evaluation_rate(gaussian)
         if not cost <= MOST_EVALUATIONS:
             widest = int(gaussian.spread.argmax())
@@ -71,8 +80,9 @@ class _Thinned(KineticStep):
             )
 
     def advance(self) -> dict[str, Any]:
+        self.iterate()
         with exact_gradients(self.sampler, self.problem.layout):
-            turns = self.particle.run(self.sampler, self.velocity, self.duration)
+            turns = self.particle.run(self.sampler, self.sampler.velocity, self.duration)
         return {"n_turns": turns, "duration": self.duration}
 
 
@@ -111,7 +121,7 @@ class BouncyParticle(_Thinned):
     """
 
     name = "bouncy_particle"
-    zig_zag, unit_duration, unit_rate = False, 4.0, 1.0
+    dynamics = BOUNCY_PARTICLE
 
 
 class ZigZag(_Thinned):
@@ -147,4 +157,4 @@ class ZigZag(_Thinned):
     """
 
     name = "zig_zag"
-    zig_zag, unit_duration, unit_rate = True, 2.5, 0.1
+    dynamics = ZIG_ZAG

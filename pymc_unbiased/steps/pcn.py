@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.checks import one_of, positive_number, whole_number
-from pymc_unbiased.core.prior_structure import Choice
+from pymc_unbiased.core.choice import Choice
 from pymc_unbiased.model.prior_structure import read_structure
 from pymc_unbiased.steps.metropolis import METROPOLIS_STATS, MetropolisStep
 
@@ -65,15 +65,21 @@ class PCN(MetropolisStep):
         steps_per_draw: int | None = None,
         **options: Any,
     ) -> None:
-        self.choice = Choice(
-            from_prior=one_of("reference", reference, ("fitted", "prior")) == "prior",
-            step_size=None if step_size is None else positive_number("step_size", step_size, 1),
-        )
+        self.choice = self.choose(step_size=step_size, reference=reference)
         if steps_per_draw is not None:
             self.steps_per_draw = whole_number("steps_per_draw", steps_per_draw, 1, 10**9)
         super().__init__(vars, **options)
         if self.choice.from_prior:
             read_structure(self.model, self.read()).require_gaussian()
+
+    @classmethod
+    def choose(
+        cls, *, step_size: float | None = None, reference: str = "fitted", **options: Any
+    ) -> Choice:
+        return Choice(
+            from_prior=one_of("reference", reference, ("fitted", "prior")) == "prior",
+            step_size=None if step_size is None else positive_number("step_size", step_size, 1),
+        )
 
     def advance(self) -> dict[str, Any]:
         stats = super().advance()

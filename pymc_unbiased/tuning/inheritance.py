@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.kernel_spec import INDEPENDENCE, LINKED, RANDOM_WALK, Gaussian, KernelSpec
-from pymc_unbiased.tuning.gradient_free import degrees_of_freedom
+from pymc_unbiased.tuning.moves import degrees_of_freedom
 
 
 def inherit(spec: KernelSpec, shared: np.ndarray, prior: Gaussian, sites: np.ndarray) -> KernelSpec:
@@ -29,8 +29,8 @@ def inherit(spec: KernelSpec, shared: np.ndarray, prior: Gaussian, sites: np.nda
     moves = spec.moves.copy()
     walks = moves["kind"] == RANDOM_WALK
     moves["step"][walks] *= math.sqrt(len(moved) / max(len(prior.center), 1))
-    if moves[-1]["kind"] == INDEPENDENCE:
-        moves["degrees"][-1] = degrees_of_freedom(len(prior.center))
+    jumps = (moves["kind"] == INDEPENDENCE) & (moves["degrees"] == degrees_of_freedom(len(moved)))
+    moves["degrees"][jumps] = degrees_of_freedom(len(prior.center))
     # Each discrete move covers the sites of one variable.
     discrete = moves["last"] > moves["first"]
     variables = spec.sites["variable"][moves["first"][discrete]]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -32,6 +32,12 @@ class Trace(NamedTuple):
     tally: np.ndarray
     tries: np.ndarray
     successes: np.ndarray
+    distances: np.ndarray
+
+    @classmethod
+    def of(cls, sampler: Sampler, states: np.ndarray, sums: np.ndarray = NO_ROWS) -> Self:
+        """Return what one chain did, with no axis of chains."""
+        return cls(states, sums, *(getattr(sampler, name) for name in cls._fields[2:]))
 
     @property
     def last(self) -> np.ndarray:
@@ -58,8 +64,11 @@ class Trace(NamedTuple):
 class Pilots:
     """Advances chains, each time with fresh random streams, within a budget of evaluations."""
 
-    def __init__(self, run: Run, budget: float = math.inf, phase: str = "Tuning") -> None:
-        self.run, self.budget, self.phase = run, budget, phase
+    def __init__(
+        self, run: Run, budget: float = math.inf, phase: str = "Tuning", *, strict: bool = True
+    ) -> None:
+        """Unless `strict`, the budget only guides how much is tried."""
+        self.run, self.budget, self.phase, self._strict = run, budget, phase, strict
         self.problem: Problem = run.shared
         self.tally = np.zeros(TALLY_SIZE, np.int64)
         self.recentrings = 0  # fits tried so far; see `reparameterise`
@@ -100,7 +109,7 @@ class Pilots:
 
     def charge(self, tally: np.ndarray) -> None:
         self.tally += tally
-        if self.spent > self.budget:
+        if self._strict and self.spent > self.budget:
             raise InvalidInputError(
                 f"Tuning used up `max_evaluations`={self.budget:,.0f} before any replicate could "
                 f"run. Raise it to {4 * self.spent:,} or more."
@@ -146,7 +155,7 @@ def load_kernels(problem: Problem) -> None:
     sampler, counts = idle_sampler(problem), np.empty(0, np.int64)
     evaluate_states(sampler, NO_ROWS, NO_ROWS)
     run_rows(0, NO_ROWS, NO_ROWS)
-    run_chain(sampler, 1, 0.0, NO_ROWS, NO_ROWS)
+    run_chain(sampler, 1, 1, 0.0, NO_ROWS, NO_ROWS)
     run_lagged_pairs(sampler, NO_ROWS, 0, 1, 1, 1, NO_ROWS, counts, counts)
 
 
@@ -173,5 +182,5 @@ def _run_one(
     sampler.state()[:] = state
     states = np.empty((rows, len(state)))
     sums = np.zeros((rows * with_sums, problem.estimated + NOISE_TERMS * problem.continuous))
-    run_chain(sampler, thin, adaptation, states, sums)
-    return Trace(states, sums, sampler.moves, sampler.tally, sampler.tries, sampler.successes)
+    run_chain(sampler, 1, thin, adaptation, states, sums)
+    return Trace.of(sampler, states, sums)

@@ -6,7 +6,7 @@ from pymc_unbiased.core.kernel_spec import (
     INDEPENDENCE,
     LABELS,
     MAX_STEPS,
-    TRAJECTORY,
+    RANDOM_WALK,
 )
 from pymc_unbiased.core.target import Problem, gradients, points, positions
 from pymc_unbiased.core.transport import WARP
@@ -16,13 +16,15 @@ from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.mixing import disagreement
 from pymc_unbiased.tuning.modes import search as modes
 from pymc_unbiased.tuning.modes.links import refit_links
+from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots, Trace
 
 FIRST_ROUND, MOST_ROWS = 32, 256
 # A mode is refitted only to this many draws or more.
-FEWEST_DRAWS = 24
+FEWEST_DRAWS = 20
 # Above this dimension, moving one coordinate at a time costs more than walls do.
 MOST_WALLED = 1000
+MOST_WIDTH = 16.0  # how far a posterior that is wider than its fit may lengthen a step's draw
 
 
 def run_round(
@@ -31,7 +33,7 @@ def run_round(
     """Run the pilots with an adapting step, and refit the kernel to what they saw."""
     rows = min(iterations, MOST_ROWS)
     rate = min(0.5, 3 / np.sqrt(iterations))
-    spec = kernel.spec(adapting=True)
+    spec = specify(kernel, adapting=True)
     # An early fit may be so poor that a whole trajectory would take very many steps.
     spec.moves["most_steps"] = min(iterations // 2, MAX_STEPS)
     trace = pilots.advance(spec, states, rows, iterations // rows, adaptation=rate)
@@ -39,53 +41,85 @@ def run_round(
 
 
 def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
-    """Fit the Gaussians, the step, the trajectory and the mix of moves to a round."""
-    states = trace.settled
+    """Fit the mix of moves, their steps, the Gaussians and the trajectory to a round."""
+    kernel = refit_moves(kernel, trace)
+    if kernel.choice.from_prior:
+        return kernel
+    states, rows = trace.settled, trace.settled_rows()
     kernel = fit_sites(problem, kernel, states)
     for index, (kind, first, last, *_) in enumerate(trace.moves[0].tolist()):
         if kind == LABELS and trace.acceptance(index) < 0.9:
             kernel.sites["scored"][first:last] = False
-        if kind == INDEPENDENCE and len(kernel.gaussians) == 1 and index + 1 < trace.moves.shape[1]:
-            kernel = kernel.but(jumps=_jump_rate(kernel, trace.acceptance(index)))
     if not problem.continuous:
         return kernel
-    step = float(np.exp(np.log(trace.moves["step"][:, -1]).mean()))
-    if kernel.main == TRAJECTORY and trace.acceptance(-1) < 0.95:
-        # Rejections are most of what control variates leave, and a second step removes most.
-        step = min(step, QUARTER_TURN / 2)
-    kernel = kernel.but(step=max(step, 1e-3))
-    rows = trace.settled_rows()
     at, grads = positions(rows, problem, kernel.transport), gradients(rows, problem)
     if len(kernel.sites):
         kernel, at = refit_links(kernel, at, rows)
     owner = modes.nearest(kernel.gaussians, at) if len(kernel.gaussians) > 1 else None
-    shares = disagreement(positions(states, problem, kernel.transport))
-    effective = 2 * len(states) / max(float(shares.mean()), 2 / states.shape[1])
+    between = disagreement(positions(states, problem, kernel.transport))
+    effective = 2 * len(states) / max(float(between.mean()), 2 / states.shape[1])
     gaussians = list(kernel.gaussians)
     for index, old in enumerate(kernel.gaussians):
         own = slice(None) if owner is None else owner == index
-        if len(at[own]) < FEWEST_DRAWS:
+        if len(at[own]) < FEWEST_DRAWS or not np.ptp(at[own], axis=0).any():
             continue
-        if kernel.main == TRAJECTORY:
+        if kernel.uses_gradient:
             gaussians[index] = fit_to_gradients(at[own], grads[own], old)
         else:
             gaussians[index] = fit_to_draws(at[own], old, effective * len(at[own]) / len(at))
+    kernel = kernel.but(gaussians=tuple(gaussians))
+    if not kernel.uses_gradient:
+        return kernel
     # A coordinate that is wider than its fit needs a longer trajectory to be crossed.
     main = at if owner is None or np.count_nonzero(owner == 0) < FEWEST_DRAWS else at[owner == 0]
     angle = QUARTER_TURN * relative_width(main, gaussians[0])
-    if trace.acceptance(-1) < 0.4:
+    if kernel.choice.dynamics is not None:
+        return kernel.but(angle=min(angle, MOST_WIDTH * QUARTER_TURN))
+    return _refit_trajectory(problem, kernel, trace, angle)
+
+
+def refit_moves(kernel: Kernel, trace: Trace) -> Kernel:
+    """Take the adapted steps and, without a gradient, what each move achieved."""
+    moves = trace.moves[0]
+    if not len(kernel.gaussians[0].center) or not trace.tries[:, -1].any():
+        return kernel
+    steps = np.exp(np.log(np.maximum(trace.moves["step"], 1e-300)).mean(axis=0))
+    if moves[-1]["goal"]:
+        kernel = kernel.but(step=float(steps[-1]))
+    (walks,) = np.nonzero((moves["kind"] == RANDOM_WALK) & (moves["goal"] > 0))
+    if not len(walks):
+        return kernel
+    tries, distances = (
+        x.sum(axis=0)[moves["exclusive"] > 0] for x in (trace.tries, trace.distances)
+    )
+    # What was known before counts as one more try, which keeps a rare move's figure steady.
+    distances = (distances + np.array(kernel.distances or 0.0)) / (tries + 1)
+    return kernel.but(
+        walk=float(steps[walks[0]]) * len(kernel.gaussians[0].center) ** 0.5,
+        acceptance=trace.acceptance(-1),
+        distances=tuple(distances),
+    )
+
+
+def _refit_trajectory(problem: Problem, kernel: Kernel, trace: Trace, angle: float) -> Kernel:
+    acceptance, step = trace.acceptance(-1), max(kernel.step, 1e-3)
+    if acceptance < 0.95:
+        # Rejections are most of what control variates leave, and a second step removes most.
+        step = min(step, QUARTER_TURN / 2)
+    if acceptance < 0.4:
         angle = min(angle, kernel.angle / 2)
-    if kernel.main == TRAJECTORY and 2 < problem.continuous <= MOST_WALLED:
-        # Every move that a wall stops is refused, so the step shrinks with no trajectory unstable.
-        hemmed = kernel.walled or trace.acceptance(-1) < 0.6
-        kernel = kernel.but(walled=hemmed and min(angle, kernel.step) < 0.2)
-    angle = min(max(angle, kernel.step), 2 * kernel.angle, 256 * kernel.step)
-    return kernel.but(gaussians=tuple(gaussians), angle=angle)
+    # Every move that a wall stops is refused, so the step shrinks with no trajectory unstable.
+    hemmed = (kernel.walled or acceptance < 0.6) and min(angle, step) < 0.2
+    kernel = kernel.but(walled=hemmed and 2 < problem.continuous <= MOST_WALLED)
+    (jumps,) = np.nonzero(trace.moves[0]["kind"] == INDEPENDENCE)
+    if len(jumps) and len(kernel.gaussians) == 1:
+        kernel = kernel.but(jumps=_jump_rate(kernel, trace.acceptance(jumps[0])))
+    return kernel.but(step=step, angle=min(max(angle, step), 2 * kernel.angle, 256 * step))
 
 
 def _jump_rate(kernel: Kernel, acceptance: float) -> float:
-    """Jump often where jumps work and the main move would linger in a long tail."""
-    lingers = kernel.main != TRAJECTORY or kernel.transport.has(WARP)
+    """Jump often where jumps work and a trajectory would linger in a long tail."""
+    lingers = kernel.transport.has(WARP)
     return 0.8 if lingers and acceptance > 0.35 else 0.2 if acceptance > 0.05 else 0.03
 
 

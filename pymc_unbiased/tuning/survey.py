@@ -5,12 +5,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from pymc_unbiased.core.declined import NO_MEAN, NOT_FINITE
-from pymc_unbiased.core.kernel_spec import TRAJECTORY
 from pymc_unbiased.core.plan import Controls
 from pymc_unbiased.core.transport import SHEAR, WARP
 from pymc_unbiased.tuning.control_variates import fit_controls, split_sums
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.mixing import pooled_variance
+from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 
 CHAINS, POOL = 4, 256
@@ -70,7 +70,7 @@ class Survey(NamedTuple):
 
 def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: int) -> Survey:
     problem = pilots.problem
-    trace = pilots.advance(kernel.spec(), states[:CHAINS], rows, thin, with_sums=True)
+    trace = pilots.advance(specify(kernel), states[:CHAINS], rows, thin, with_sums=True)
     values = quantities_at(problem, trace.states)
     means, terms = split_sums(trace.sums, problem.estimated)
     finite = (abs(means) < LARGEST).all(axis=(0, 1))
@@ -103,7 +103,7 @@ def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: 
 def search(pilots: Pilots, first: Survey, target_ess: float) -> Kernel:
     """Try longer, shorter, finer and coarser trajectories, for as long as that can pay."""
     best, kernel = first, first.kernel
-    if kernel.main != TRAJECTORY or not pilots.problem.continuous:
+    if not kernel.uses_gradient or not pilots.problem.continuous:
         return kernel
     rows, start = first.states.shape[1], pilots.spent
 

@@ -29,6 +29,7 @@ MOVES = {
     "refined": move(moves.TRAJECTORY, step=1.5, angle=3.0, jitter=0.2, refinements=6),
     "pcn": move(moves.CRANK_NICOLSON, step=0.8, jitter=0.3),
     "walk": move(moves.RANDOM_WALK, step=0.7, jitter=1.0),
+    "radial": move(moves.RADIAL, step=0.8),
     "independence": move(moves.INDEPENDENCE, degrees=3),
     "coordinates": move(moves.COORDINATES),
     "gibbs": move(moves.GIBBS, **LABELS),
@@ -40,7 +41,7 @@ MOVES = {
     "linked count": move(moves.LINKED, first=6, last=3),
 }
 SHIFTS = [np.array([[0, 0, 0], [0.1, 0, -0.3], [0, 0.2, -0.6], [0, 0, 0.1], [0.1, 0, 0.3]])]
-CONTINUOUS = list(MOVES)[:7]
+CONTINUOUS = list(MOVES)[:8]
 
 
 @pytest.fixture(scope="module")

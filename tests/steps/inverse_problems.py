@@ -4,6 +4,7 @@ import math
 import time
 
 import arviz as az
+import numba
 import numpy as np
 import pymc as pm
 
@@ -103,6 +104,38 @@ def groundwater(modes, noise=0.01):
         return pmu.problems.Groundwater(field, np.arange(1, 10) / 10).on_mesh(count)
 
     return _observe(modes, solver(modes), solver(LARGEST), noise)
+
+
+# Thousands of pelts that the Hudson's Bay Company bought, 1900 to 1920 (Hewitt 1921).
+HARE = [30, 47.2, 70.2, 77.4, 36.3, 20.6, 18.1, 21.4, 22, 25.4, 27.1, 40.3, 57, 76.6, 52.3, 19.5]
+HARE += [11.2, 7.6, 14.6, 16.2, 24.7]
+LYNX = [4, 6.1, 9.8, 35.2, 59.4, 41.7, 19, 13, 8.3, 9.1, 7.4, 8, 12.3, 19.5, 45.7, 51.1, 29.7]
+LYNX += [15.8, 9.7, 10.1, 8.6]
+
+
+@numba.njit
+def _log_populations(rates, start):
+    """Lotka and Volterra's equations in the logarithms, by the midpoint rule."""
+    path, (hare, lynx), step = np.empty((21, 2)), np.log(start), 0.05
+    for year in range(21):
+        path[year] = hare, lynx
+        for _ in range(20):
+            half_hare = hare + step / 2 * (rates[0] - rates[1] * math.exp(lynx))
+            half_lynx = lynx + step / 2 * (rates[3] * math.exp(hare) - rates[2])
+            hare += step * (rates[0] - rates[1] * math.exp(half_lynx))
+            lynx += step * (rates[3] * math.exp(half_hare) - rates[2])
+    return path
+
+
+def lynx_and_hare():
+    """The priors of Carpenter's (2018) case study. Most starts lead to a wrong period."""
+    with pm.Model() as model:
+        rates = pm.TruncatedNormal("rates", [1, 0.05, 1, 0.05], [0.5, 0.05, 0.5, 0.05], lower=0)
+        start = pm.LogNormal("start", np.log(10), 1, shape=2)
+        path = pmu.Solver("path", _log_populations, rates, start, shape=(21, 2))
+        noise = pm.LogNormal("noise", -1, 1, shape=2)
+        pm.LogNormal("pelts", path, noise, observed=np.transpose([HARE, LYNX]))
+    return model
 
 
 def uniform_flow(modes=4):

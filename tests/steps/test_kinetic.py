@@ -64,13 +64,13 @@ def test_given_settings_are_exact_with_no_tuning(model, name, options):
 
 class Overheated(pmu.Langevin):
     def advance(self):
-        self.velocity *= 1.5
+        self.sampler.velocity *= 1.5
         return super().advance()
 
 
 class Undertimed(pmu.ZigZag):
-    def restart(self, gaussian):
-        super().restart(gaussian)
+    def rebuild(self):
+        super().rebuild()
         self.particle = self.particle._replace(reach=self.particle.reach / 30)
 
 

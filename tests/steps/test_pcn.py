@@ -1,5 +1,6 @@
 import functools
 
+import arviz as az
 import numpy as np
 import pymc as pm
 import pytensor
@@ -17,6 +18,7 @@ from tests.steps.inverse_problems import (
     errors_in_mcse,
     groundwater,
     linear_posterior,
+    lynx_and_hare,
     sample,
     total,
 )
@@ -262,6 +264,16 @@ def test_estimate_weighs_a_solvers_two_modes():
     mean = np.average(grid, weights=stats.norm.pdf(grid, 0.3) * stats.norm.pdf(grid**2, 4, 0.1))
     assert fit.attrs["modes"] == 2
     assert abs(fit.estimate["u"] - mean) < LIMIT * fit.mcse["u"]
+
+
+def test_every_chain_finds_the_cycle_of_lynx_and_hare():
+    names = ["rates", "start", "noise"]
+    with lynx_and_hare():
+        result = sample(pmu.PCN(steps_per_draw=5), 3200, 1000, chains=4, var_names=names)
+    assert total(result, "n_evaluations") < 100_000
+    table = az.summary(result, kind="diagnostics", round_to="none")
+    assert table["r_hat"].max() < 1.01
+    assert table["ess_bulk"].min() > 1000
 
 
 def test_an_exponential_tail_does_not_trap_coupled_chains():

@@ -20,6 +20,7 @@ from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.modes import search as modes
 from pymc_unbiased.tuning.modes.separation import negligible
+from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.transport.shears import LARGEST_HUB_VARIABLE
 
@@ -37,7 +38,7 @@ def add_neck_mode(pilots: Pilots, kernel: Kernel, trace: Trace) -> tuple[Kernel,
     starts = starts[np.isfinite(log_densities(starts))]
     if not len(starts):
         return None
-    runs = pilots.advance(kernel.but(jumps=0.0).spec(), starts, ITERATIONS).states
+    runs = pilots.advance(specify(kernel.but(local=True)), starts, ITERATIONS).states
     settled = trace.settled_rows()
     runs, bulk = runs[:, ITERATIONS // 3 :], positions(settled, problem, transport)
     # A chain that cannot move at all is in stiff ground, which says nothing of any mass.

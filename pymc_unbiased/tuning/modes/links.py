@@ -7,7 +7,7 @@ unit of its inverse hyperbolic sine, which follows a rate on the log scale.
 
 import numpy as np
 
-from pymc_unbiased.core.kernel_spec import TABLED_VALUES, TRAJECTORY
+from pymc_unbiased.core.kernel_spec import TABLED_VALUES
 from pymc_unbiased.core.target import Problem, log_densities, points
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.modes.optimise import LocalFit, optimise
@@ -68,7 +68,7 @@ def probe_values(
     if not len(starts) or not most:
         return {}, []
     starts = starts[np.unique(np.linspace(0, len(starts) - 1, most).astype(int))]
-    held = Kernel(TRAJECTORY, kernel.gaussians, kernel.sites[:0])
+    held = Kernel(kernel.gaussians, kernel.sites[:0], uses_gradient=True)
     found = optimise(pilots, held, np.vstack([best.states[-1:], starts]))
     changes = [np.flatnonzero(points(x.states[-1], len(base))[size:] != base[size:]) for x in found]
     home = next((x for x, changed in zip(found, changes, strict=True) if not len(changed)), best)

@@ -8,8 +8,10 @@ import numpy as np
 
 from pymc_unbiased.core.kernel_spec import RANDOM_WALK, TRAJECTORY, Gaussian, KernelSpec, move
 from pymc_unbiased.core.target import POINT, Problem, gradients, log_densities, points
+from pymc_unbiased.tuning.fit.gauss_newton import Fit
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.moves import discrete_moves
 from pymc_unbiased.tuning.pilots import Pilots
 
 STEPS, WINDOW, DENSE = 3, 12, 40
@@ -22,6 +24,7 @@ class LocalFit(NamedTuple):
 
     states: np.ndarray  # of its last window
     gaussian: Gaussian
+    newton: Fit | None = None
 
     @property
     def logp(self) -> float:
@@ -40,7 +43,7 @@ def optimise(
     problem = pilots.problem
     size, count = problem.continuous, len(starts)
     rows = WINDOW + (size if size <= DENSE else 0)
-    discrete = kernel.discrete_moves()
+    discrete = discrete_moves(kernel)
 
     def spec(gaussian: Gaussian, step: float) -> KernelSpec:
         wander = move(RANDOM_WALK, 0.3, step=0.1, jitter=4.0)
@@ -98,11 +101,11 @@ def _on_one_turn(local_fits: list[LocalFit], angles: np.ndarray) -> list[LocalFi
     gaps = np.diff(around, axis=0, append=around[:1] + math.tau)
     cut = np.take_along_axis(around + gaps / 2, gaps.argmax(axis=0)[None], axis=0)[0]
     shifted = []
-    for (states, gaussian), own in zip(local_fits, centers, strict=True):
+    for (states, gaussian, newton), own in zip(local_fits, centers, strict=True):
         states, center = states.copy(), gaussian.center.copy()
         center[angles] = middle = cut + (own - cut) % math.tau
         states[:, POINT + angles] += math.tau * np.rint(
             (middle - states[:, POINT + angles]) / math.tau
         )
-        shifted.append(LocalFit(states, gaussian._replace(center=center)))
+        shifted.append(LocalFit(states, gaussian._replace(center=center), newton))
     return shifted

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.core.kernel_spec import TRAJECTORY
 from pymc_unbiased.core.target import Problem, gradients, points
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
@@ -42,7 +41,7 @@ def separate(pilots: Pilots, kernel: Kernel, local_fits: list[LocalFit]) -> list
 
 
 def _settle(pilots: Pilots, kernel: Kernel, group: Sequence[LocalFit]) -> _Mode:
-    local = pool(pilots.problem, kernel, group).but(jumps=0.0)
+    local = pool(pilots.problem, kernel, group).but(local=True)
     states = np.array([group[0].states[-1], group[-1].states[-1]])
     local, trace = _run_on(pilots, local, states)
     return _Mode([LocalFit(each, local.gaussians[0]) for each in trace.states], local, trace)
@@ -93,8 +92,10 @@ def group_mass(group: Sequence[LocalFit]) -> float:
 def pool(problem: Problem, kernel: Kernel, group: Sequence[LocalFit]) -> Kernel:
     """Fit one Gaussian to a group's last windows."""
     states = np.concatenate([local_fit.states[len(local_fit.states) // 3 :] for local_fit in group])
-    kernel = fit_sites(problem, kernel.but(gaussians=(group[0].gaussian,)), states)
-    if not problem.continuous or kernel.main != TRAJECTORY:
+    kernel = fit_sites(
+        problem, kernel.but(gaussians=(group[0].gaussian,), newton=group[0].newton), states
+    )
+    if not problem.continuous or not kernel.uses_gradient:
         return kernel
     at, slopes = points(states, problem.continuous), gradients(states, problem)
     return kernel.but(gaussians=(fit_to_gradients(at, slopes, group[0].gaussian),))
