@@ -10,7 +10,6 @@ from pymc_unbiased.core.transport import IDENTITY, Transport
 
 # Continuous moves.
 TRAJECTORY, CRANK_NICOLSON, RANDOM_WALK, INDEPENDENCE = range(4)
-RADIAL = 15
 # Discrete moves, each over the sites from `first` to before `last`.
 GIBBS, LABELS, INTEGER, TRANSFER = range(4, 8)
 # A draw of every moved coordinate from the prior.

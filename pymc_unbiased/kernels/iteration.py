@@ -80,8 +80,10 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
             for site in range(move.first, move.last if link < 0 else move.first + 1):
                 step_integer(sampler, sampler.sites[site], chains, link)
         elif move.kind == COORDINATES:
-            for coordinate in range(sampler.center.shape[1]):
-                propose_coordinate(sampler, coordinate, chains)
+            size = sampler.center.shape[1]
+            first = int(sampler.rng.random() * size) if move.exclusive else 0
+            for coordinate in range(first, first + 1 if move.exclusive else size):
+                propose_coordinate(sampler, move, coordinate, chains)
                 decide(sampler, chains)
         elif move.kind == LABELS:
             relabel(sampler, move, chains)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, inner
-from pymc_unbiased.core.kernel_spec import CRANK_NICOLSON, INDEPENDENCE, PRIOR, RADIAL, RANDOM_WALK
+from pymc_unbiased.core.kernel_spec import CRANK_NICOLSON, INDEPENDENCE, PRIOR, RANDOM_WALK
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, UPPER
 from pymc_unbiased.kernels.acceptance import evaluate, evaluate_proposals
 from pymc_unbiased.kernels.angles import is_wrapped, wrap
@@ -89,9 +89,10 @@ def propose_gaussian(sampler: Sampler, move: Any, step: float, chains: int, meet
 
 
 @inner
-def propose_coordinate(sampler: Sampler, index: int, chains: int) -> None:
+def propose_coordinate(sampler: Sampler, move: Any, index: int, chains: int) -> None:
     """Make and evaluate a random walk in one coordinate, which is stopped by its own walls only."""
-    scale = sampler.spread[0, index] * math.exp(2.5 * sampler.rng.random() - 1.25)
+    scale = sampler.spread[0, index] * move.step * math.exp(2.5 * sampler.rng.random() - 1.25)
+    sampler.component[0] = -1
     start, noise = (
         position(sampler, current(sampler, np.int64(0)))[index],
         sampler.rng.standard_normal(),
@@ -103,21 +104,6 @@ def propose_coordinate(sampler: Sampler, index: int, chains: int) -> None:
         point[index] = point[index] - scale * noise if apart else start + scale * noise
         sampler.log_ratio[chain] = 0.0
     evaluate_proposals(sampler, chains)
-
-
-@inner
-def _propose_radially(sampler: Sampler, step: float, chains: int) -> None:
-    """Scale the offset from the center, which leaves any tail in a few steps (Ostmeyer 2025)."""
-    center = sampler.center[0]
-    log_factor = step * sampler.rng.standard_normal() / math.sqrt(len(center))
-    for chain in range(chains):
-        copy(current(sampler, chain), proposal(sampler, chain))
-        wrap(sampler, proposal(sampler, chain), center)
-        point = position(sampler, proposal(sampler, chain))
-        for index in range(len(point)):
-            point[index] = center[index] + math.exp(log_factor) * (point[index] - center[index])
-        inside = is_wrapped(sampler, point, center)
-        sampler.log_ratio[chain] = len(point) * log_factor if inside else -np.inf
 
 
 @inner
@@ -180,11 +166,9 @@ def propose(sampler: Sampler, move: Any, step: float, chains: int, meet: bool) -
     sampler.widening[0] = math.exp(move.widening)
     if move.kind == INDEPENDENCE:
         propose_independently(sampler, move, chains)
-    elif move.kind == RADIAL:
-        _propose_radially(sampler, step, chains)
     else:
         propose_gaussian(sampler, move, step, chains, meet)
     sampler.widening[0] = 1.0
-    if move.widening != 0 or move.kind in (RANDOM_WALK, RADIAL):
+    if move.widening != 0 or move.kind == RANDOM_WALK:
         sampler.component[0] = -1
     evaluate_proposals(sampler, chains)

@@ -24,9 +24,9 @@ DYNAMICS = {
 MOST_EVALUATIONS = 1_000_000  # in one such draw
 # A solver can take hours at a wild point, so without a gradient the jumps' tails are no heavier.
 FEWEST_DEGREES = 4
-# Of the iterations that a gradient-free main move leaves to others, at least this many, this
-# share is spread evenly: a move that frees a chain from a tail seldom shows its worth.
-LEAST_SPARE, EVEN_SHARE = 0.05, 0.25
+# The main gradient-free move leaves at least this share of iterations to the others. Of those,
+# this share goes to the three that free a chain from a tail, whose worth a pilot seldom sees.
+LEAST_SPARE, RESCUE_SHARE = 0.05, 0.5
 # For each unit of a fit's misfit, an independence sampler widens these shares of its proposals by
 # these factors. The misfit is the share of proposals that tuning saw refused, up to a limit.
 WIDER_PROPOSALS, MOST_MISFIT = ((0.25, 16.0), (0.25, 6.0), (0.4, 2.5)), 0.4
@@ -59,16 +59,13 @@ def specify(kernel: Kernel, *, adapting: bool = False) -> KernelSpec:
     )
 
 
-def _wander(size: int, probability: float, **settings: float) -> Move:
-    """Steps from far smaller to far larger than the fit's free a chain from any corner."""
-    return move(kinds.RANDOM_WALK, probability, step=0.2 / math.sqrt(size), jitter=4.0, **settings)
-
-
 def _trajectories(kernel: Kernel, adapting: bool) -> list[Move]:
     """Hamiltonian Monte Carlo, coupled as by Heng and Jacob (2019)."""
-    moves = [move(kinds.COORDINATES)] * kernel.walled
+    moves = [move(kinds.COORDINATES, step=1.0)] * kernel.walled
     if not kernel.local:
-        moves += [_wander(len(kernel.gaussians[0].center), 0.05)]
+        # Steps from far smaller to far larger than the fit's free a chain from any corner.
+        walk = 0.2 / math.sqrt(len(kernel.gaussians[0].center))
+        moves += [move(kinds.RANDOM_WALK, 0.05, step=walk, jitter=4.0)]
         moves += [move(kinds.INDEPENDENCE, kernel.jumps, degrees=2)]
     step = kernel.step if adapting else min(kernel.angle / kernel.steps, 1.12 * kernel.step)
     shared = {"step": step, "refinements": REFINEMENTS}
@@ -107,13 +104,12 @@ def _rotation(kernel: Kernel, probability: float = 1.0, **settings: float) -> Mo
 def _gradient_free(kernel: Kernel) -> list[Move]:
     """One proposal an iteration, each kind as often as it gains distance."""
     gaussian, size = kernel.gaussians[0], len(kernel.gaussians[0].center)
-    wander, radial, walk, wide_jump, jump, wider, wide, main = shares(kernel)
+    coordinate, walk, wide_jump, jump, wider, wide, main = shares(kernel)
     one = {"exclusive": 1}
     adapted = {"step": kernel.walk / math.sqrt(size), "jitter": 1.0, "goal": METROPOLIS_GOAL}
     heavy = {"degrees": FEWEST_DEGREES, "widening": _widening(gaussian, 2.0)}
     return [
-        _wander(size, wander, **one),
-        move(kinds.RADIAL, radial, step=0.8, **one),
+        move(kinds.COORDINATES, coordinate, step=3.0, **one),
         move(kinds.RANDOM_WALK, walk, **adapted, **one),
         move(kinds.INDEPENDENCE, wide_jump, **heavy, **one),
         move(kinds.INDEPENDENCE, jump, degrees=degrees_of_freedom(size), **one),
@@ -126,13 +122,13 @@ def _gradient_free(kernel: Kernel) -> list[Move]:
 def shares(kernel: Kernel) -> np.ndarray:
     """Return how often each of `_gradient_free`'s moves is made.
 
-    The main move has the share that it gets accepted, since a good fit needs no other. The rest
-    goes by expected squared jump (Pasarica and Gelman 2010).
+    The main move keeps the chance that it is accepted four times running, since only a very good
+    fit needs no other. The rest goes by expected squared jump (Pasarica and Gelman 2010).
     """
-    allowed = np.array([0, 0, 1, 0, 0, 0, 0, 1] if kernel.local else [1] * 8)
-    gains = allowed * (np.array(kernel.distances or allowed) + 1e-12)
-    result = EVEN_SHARE * allowed / allowed.sum() + (1 - EVEN_SHARE) * gains / gains.sum()
-    result *= max(1 - kernel.acceptance / len(kernel.gaussians), LEAST_SPARE)
+    allowed = np.array([0, 1, 0, 0, 0, 0, 1] if kernel.local else [1] * 7)
+    rescues, gains = allowed * (np.arange(7) < 3), allowed * np.add(kernel.distances or 0, 1e-12)
+    result = RESCUE_SHARE * rescues / rescues.sum() + (1 - RESCUE_SHARE) * gains / gains.sum()
+    result *= max(1 - kernel.acceptance**4 / len(kernel.gaussians), LEAST_SPARE)
     result[-1] += 1 - result.sum()
     return result
 
