@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_unbiased.core.declined import NO_MEAN, NO_VARIANCE
+from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 from pymc_unbiased.tuning.survey import Survey
 
@@ -104,7 +105,7 @@ def judge_chain_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
     judge = TailJudge(
         values, middle, np.flatnonzero(is_suspect & (survey.variance > 0)), TailTest()
     )
-    spec, states, start = survey.kernel.spec(), survey.states[:, -1], pilots.spent
+    spec, states, start = specify(survey.kernel), survey.states[:, -1], pilots.spent
     most = MOST_PYTHON_EVALUATIONS if problem.calls_python else MOST_EVALUATIONS
     allowed = min(most, SHARE_OF_EVALUATIONS * pilots.left)
     rows = max(

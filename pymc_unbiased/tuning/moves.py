@@ -26,7 +26,8 @@ MOST_EVALUATIONS = 1_000_000  # in one such draw
 FEWEST_DEGREES = 4
 # The main gradient-free move leaves at least this share of iterations to the others. Of those,
 # this share goes to the three that free a chain from a tail, whose worth a pilot seldom sees.
-LEAST_SPARE, RESCUE_SHARE = 0.05, 0.5
+# Among more coordinates than RESCUED_SIZE they ever more seldom hit the one that is stuck.
+LEAST_SPARE, RESCUE_SHARE, RESCUED_SIZE = 0.05, 0.5, 8
 # For each unit of a fit's misfit, an independence sampler widens these shares of its proposals by
 # these factors. The misfit is the share of proposals that tuning saw refused, up to a limit.
 WIDER_PROPOSALS, MOST_MISFIT = ((0.25, 16.0), (0.25, 6.0), (0.4, 2.5)), 0.4
@@ -127,7 +128,8 @@ def shares(kernel: Kernel) -> np.ndarray:
     """
     allowed = np.array([0, 1, 0, 0, 0, 0, 1] if kernel.local else [1] * 7)
     rescues, gains = allowed * (np.arange(7) < 3), allowed * np.add(kernel.distances or 0, 1e-12)
-    result = RESCUE_SHARE * rescues / rescues.sum() + (1 - RESCUE_SHARE) * gains / gains.sum()
+    rescue = RESCUE_SHARE * min(1, RESCUED_SIZE / len(kernel.gaussians[0].center))
+    result = rescue * rescues / rescues.sum() + (1 - rescue) * gains / gains.sum()
     result *= max(1 - kernel.acceptance**4 / len(kernel.gaussians), LEAST_SPARE)
     result[-1] += 1 - result.sum()
     return result

@@ -15,6 +15,7 @@ from pymc_unbiased.estimators.planning import FIXED_BURN_INS, FIXED_SHORTEST, ME
 from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.kernels.increments import run_top_and_bottom
 from pymc_unbiased.kernels.sampler import Sampler
+from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.survey import Survey
 
@@ -34,7 +35,7 @@ def plan_contraction(
     if burn_in is None:
         burn_in = 2 * _contraction_time(pilots, found, draws, starts, request.limit)
     length = request.length or max(FIXED_SHORTEST, FIXED_BURN_INS * burn_in)
-    plan = Plan(found.kernel.spec(), found.controls, starts, burn_in, 1, length, request.limit, 1)
+    plan = Plan(specify(found.kernel), found.controls, starts, burn_in, 1, length, request.limit, 1)
     return plan, Sizing.of(
         pilots,
         found,
@@ -49,7 +50,7 @@ def _contraction_time(
     pilots: Pilots, found: Survey, draws: np.ndarray, starts: np.ndarray, limit: int
 ) -> int:
     """Couple chains from the starts to chains from the posterior, until most are near."""
-    rng, spec = pilots.rng(), found.kernel.spec()
+    rng, spec = pilots.rng(), specify(found.kernel)
     pairs = np.stack([rng.choice(pool, MEETING_PAIRS) for pool in (draws, starts)], axis=1)
     spread = found.states.std(axis=(0, 1))
     point = slice(POINT, POINT + pilots.problem.layout.size)
