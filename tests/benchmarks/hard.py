@@ -67,6 +67,8 @@ def summarise_peer(model, names, limit):
         trace, seconds = sample_peer(model, limit)
     except OverTime:
         return xr.Dataset(attrs={"converged": "no, over time", "seconds": limit})
+    except RuntimeError as failure:  # As when nutpie finds no point to start from.
+        return xr.Dataset(attrs={"converged": f"no: {str(failure).splitlines()[0]}"})
     draws, stats = trace.posterior.to_dataset()[names], trace.sample_stats
     moments = {
         "mean": draws.mean(SAMPLE_DIMS),
