@@ -12,6 +12,7 @@ from pymc_unbiased.api.call import Call
 from pymc_unbiased.api.identity import call_facts, recheck_models
 from pymc_unbiased.core.declined import named_refusal
 from pymc_unbiased.core.errors import UnreliableChainsError, UnreliableEstimateError
+from pymc_unbiased.core.kernel_spec import ANNEALED
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.outcome import Outcome
 from pymc_unbiased.core.target import log_densities
@@ -101,6 +102,8 @@ def _attrs(estimator: Estimator) -> dict[str, Any]:
         "step_size": float(plan.spec.moves["step"][-1]),
         "trajectory_angle": float(plan.spec.moves["angle"][-1]),
         "modes": len(plan.spec.weight),
+        "starts": estimator.sizing.starts,
+        "temperatures": (len(plan.spec.temperatures) - 1) * (ANNEALED in plan.spec.moves["kind"]),
     }
 
 

@@ -19,6 +19,8 @@ PRIOR = 8
 LINKED, COORDINATES = 9, 10
 # Motion with a velocity that outlasts the iteration. The two particles have a loop of their own.
 LANGEVIN, RANDOMIZED_HMC, BOUNCY_PARTICLE, ZIG_ZAG = range(11, 15)
+# A path of tempered moves from the fitted mixture, in all coordinates; see `kernels.annealing`.
+ANNEALED = 15
 # A linked site with up to this many values has a row of shifts for each.
 TABLED_VALUES = 16
 
@@ -106,12 +108,24 @@ class Gaussian(NamedTuple):
         return self.correlation.apply(unstretched, inverse=True, transposed=True) / self.scale
 
 
+class Annealing(NamedTuple):
+    """What the annealed jump needs beside the Gaussians: its schedule, and laws for the integers."""
+
+    temperatures: np.ndarray  # the inverse ones, rising from 0 to 1
+    histograms: np.ndarray  # (mode, site, bin): probabilities
+    bins: np.ndarray  # (mode, site, 2): where the first bin begins, and the width of each
+    totals: np.ndarray  # (group, 4): first and last site, one that takes the remainder, their sum
+
+
+NO_ANNEALING = Annealing(np.empty(0), np.empty((0, 0, 0)), np.empty((0, 0, 2)), np.empty((0, 4)))
+
+
 class KernelSpec(NamedTuple):
     """One iteration of a chain makes `moves` in order; the last is the main one.
 
-    `layers` and `elements` are a `Transport`. The other arrays stack one `Gaussian` for
-    each mode of the posterior. The independence move mixes them by `weight`; every other move
-    uses the first. All share one `Correlation`, as `rows` and `links`.
+    `layers` and `elements` are a `Transport`, and the last four arrays an `Annealing`. The others
+    stack one `Gaussian` for each mode of the posterior, mixed by `weight`. All share one
+    `Correlation`, as `rows` and `links`.
     """
 
     moves: np.ndarray
@@ -128,6 +142,10 @@ class KernelSpec(NamedTuple):
     weight: np.ndarray
     rows: np.ndarray
     links: np.ndarray
+    temperatures: np.ndarray
+    histograms: np.ndarray
+    bins: np.ndarray
+    totals: np.ndarray
 
     @property
     def transport(self) -> Transport:
@@ -142,6 +160,7 @@ class KernelSpec(NamedTuple):
         weights: Sequence[float] | np.ndarray = (1.0,),
         transport: Transport = IDENTITY,
         shifts: Sequence[np.ndarray] = (),
+        annealing: Annealing = NO_ANNEALING,
     ) -> Self:
         correlation = gaussians[0].correlation
         gaussians = [gaussian._replace(correlation=correlation) for gaussian in gaussians]
@@ -164,4 +183,5 @@ class KernelSpec(NamedTuple):
             np.array([gaussian.log_volume for gaussian in gaussians]),
             np.array(weights, float),
             *correlation,
+            *annealing,
         )

@@ -67,10 +67,15 @@ class Problem(Protocol):
     follows_gradient: bool
     calls_python: bool
     bracketed: bool
+    has_flat_prior: bool
 
     @property
     def layout(self) -> Layout:
         """That of the point."""
+
+    @property
+    def work(self) -> float:
+        """About how many instructions an evaluation takes; infinite if it calls Python."""
 
     @property
     def costly(self) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from pymc_unbiased.core.errors import UnreliableChainsError
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.request import Request
-from pymc_unbiased.core.target import Problem
+from pymc_unbiased.core.target import Problem, points
 from pymc_unbiased.estimators.pooling import COMPARED, check_agreement
 from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.execution.run import Arrays, Run, joined
@@ -31,15 +31,28 @@ def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -
         sampler, starts, plan.burn_in, plan.lag, plan.length, plan.limit, sums, times, costs
     )
     if times[-1] < 0:
+        pair = np.stack([sampler.state(0), sampler.state(1)])
         raise UnreliableChainsError(
             f"A pair of chains did not meet within `max_meeting_time`={plan.limit:,} iterations, "
-            "and to drop it would bias the estimate. Start nearer the posterior if you gave "
-            "`initvals`, reparametrise a funnel or a ridge, or raise `max_meeting_time`.",
-            np.stack([sampler.state(0), sampler.state(1)])[:, None],
+            f"and to drop it would bias the estimate. {stayed_apart(problem, pair, plan.starts)}",
+            pair[:, None],
         )
     means, terms = split_sums(sums, problem.estimated)
     values = means - plan.controls.noise(terms)
     return {"values": values, "meeting_time": times, "cost": costs, "tally": sampler.tally[None]}
+
+
+def stayed_apart(problem: Problem, pair: np.ndarray, draws: np.ndarray) -> str:
+    """Name the variables in which two states differ most, in the spread of `draws`, with a remedy."""
+    size = problem.layout.size
+    gaps = np.ptp(points(pair, size), axis=0) / (points(draws, size).std(axis=0) + 1e-12)
+    worst = {name: gaps[place].max(initial=0) for name, place in problem.layout.slices.items()}
+    named = [x for x in sorted(worst, key=worst.__getitem__)[::-1] if worst[x] > gaps.max() / 3]
+    return (
+        f"They stayed apart in {', '.join(named[:4])}. Give those firmer priors or another "
+        "parameterisation, or marginalise them if they are integers. If you gave `initvals`, start "
+        "nearer the posterior."
+    )
 
 
 def replicate(run: Run, phase: str, plan: Plan, count: int) -> Arrays:

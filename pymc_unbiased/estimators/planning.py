@@ -14,6 +14,7 @@ from pymc_unbiased.estimators.sizing import (
     Sizing,
     fewest_iterations,
     measure,
+    usual_replicates,
 )
 from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots
@@ -47,8 +48,11 @@ def make_plan(
     pool = found.pool if starts is None else starts
     trial = Plan(specify(found.kernel), found.controls, pool, 0, 1, 1, request.limit, MEETING_BLOCK)
     affordable = MEETING_SHARE * pilots.left / (found.cost * found.plain_autocorrelation_time)
-    blocks = int(np.clip(affordable, MEETING_BLOCK, MEETING_PAIRS) / MEETING_BLOCK)
-    pairs = replicate(pilots.run, "Meeting", trial, blocks * MEETING_BLOCK)
+    # Where meeting is dear, a run has fewer replicates, and all its trials shrink with it.
+    usual = usual_replicates(found)
+    count = np.clip(affordable, MEETING_BLOCK, MEETING_PAIRS * usual / USUAL_REPLICATES)
+    trial = trial._replace(block_size=MEETING_BLOCK if usual == USUAL_REPLICATES else 1)
+    pairs = replicate(pilots.run, "Meeting", trial, int(count / MEETING_BLOCK) * MEETING_BLOCK)
     pilots.charge(pairs["tally"])
     times = pairs["meeting_time"]
 
@@ -67,8 +71,14 @@ def make_plan(
     wary = starts is not None or request.length is not None or request.lag is not None
     expected = request.replicates or request.target_ess * found.autocorrelation_time / length
     count = np.clip(TRIAL_SHARE * expected, WARY_TRIALS if wary else USUAL_TRIALS, MOST_TRIALS)
+    count *= usual / USUAL_REPLICATES
     count = min(count, SIZING_SHARE * pilots.left / cost, (request.replicates or math.inf) / 4)
     count = int(max(count, FEWEST_TRIALS))
+    reason = (
+        f"it needs about {max(expected, usual):,.0f} replicates of {cost:,.0f} evaluations, as an "
+        f"effective draw takes {found.autocorrelation_time:.3g} iterations and a meeting up to {settled:,}"
+    )
+    pilots.forecast(min((count + max(expected, usual)) * cost, pilots.left), reason, "The run")
     sized = replicate(pilots.run, "Sizing", plan._replace(block_size=min(block_size, count)), count)
     pilots.charge(sized["tally"])
     return plan, measure(pilots, found, sized, length, fewest, settled)
@@ -86,4 +96,4 @@ def _length(found: Survey, request: Request, overhead: int, fewest: float, left:
     shortest = min(max(SHORTEST, FEWEST_BURN_INS * overhead), fitting)
     longest = min(balanced, max(LONGEST, MOST_BURN_INS * overhead))
     longest = max(longest, iterations * len(found.variance) / USUAL_VALUES)
-    return int(max(min(iterations / USUAL_REPLICATES, longest), shortest))
+    return int(max(min(iterations / usual_replicates(found), longest), shortest))

@@ -16,6 +16,8 @@ from pymc_unbiased.tuning.survey import Survey
 
 # Enough replicates for a normal interval to hold, and the fewest that `max_evaluations` may force.
 USUAL_REPLICATES, FEWEST_REPLICATES = 128, 20
+# Past this many evaluations for a meeting, the usual number falls, as far as the second figure.
+DEAR_MEETING, FEWEST_USUAL = 300, 44
 MOST_VALUES = 500_000_000
 # Allowances for chance: in a replicate's variance, and in its cost.
 MARGIN, COST_MARGIN = 1.4, 1.05
@@ -45,6 +47,7 @@ class Sizing(NamedTuple):
     fewest: int  # replicates for the error bar itself to be precise
     spent: int  # evaluations so far
     failures: int  # those that gave NaN
+    starts: int = 0  # from which modes were sought
 
     @classmethod
     def of(cls, pilots: Pilots, found: Survey, **replicates: Any) -> Self:
@@ -59,8 +62,15 @@ class Sizing(NamedTuple):
             autocorrelation_time=max(found.plain_autocorrelation_time, 1.0),
             spent=pilots.spent,
             failures=int(pilots.tally[FAILURES]),
+            starts=pilots.starts,
             **replicates,
         )
+
+
+def usual_replicates(found: Survey) -> int:
+    """Return how many replicates a short run has: fewer if each pays much for its meeting."""
+    share = min(1.0, DEAR_MEETING / max(found.kernel.meeting_cost, 1.0)) ** 0.5
+    return max(int(USUAL_REPLICATES * share), FEWEST_USUAL)
 
 
 def fewest_iterations(problem: Problem, found: Survey, target_ess: float) -> float:
@@ -97,7 +107,7 @@ def measure(
         ratios=np.fmax(measured, found.autocorrelation_times[varies] / length),
         meeting_time=meeting_time,
         cost=float(sized["cost"].mean()),
-        fewest=int(max(USUAL_REPLICATES, fewest / length)),
+        fewest=int(max(usual_replicates(found), fewest / length)),
     )
 
 

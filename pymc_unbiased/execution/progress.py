@@ -83,6 +83,9 @@ class ProgressBar:
             self._screen.refresh()
             self._last_redraw = time.monotonic()
 
+    def note(self, text: str) -> None:
+        self._display.console.print(Text(text))
+
     def close(self) -> None:
         if self._rows:
             self._screen.stop()

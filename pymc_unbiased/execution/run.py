@@ -133,6 +133,11 @@ class Run:
                     self._progress.advance(label, sum(sizes[number] for number in batch))
         return [results[number] for number in range(len(tasks))]
 
+    def note(self, text: str) -> None:
+        """Show a line above the progress bar, if there is one."""
+        if self._progress:
+            self._progress.note(text)
+
     def remember(self, name: str, compute: Callable[[], Arrays]) -> Arrays:
         """Return what the checkpoint holds under `name`, or compute and save it.
 

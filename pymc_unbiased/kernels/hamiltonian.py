@@ -37,7 +37,7 @@ def _leg(sampler: Sampler, move: Any, step: float, steps: int) -> None:
 
 @inner
 def renew_velocity(sampler: Sampler, keep: float) -> None:
-    draw_noise(sampler, np.int64(0), np.int64(1))
+    draw_noise(sampler, np.int64(1))
     noise, share, velocity = sampler.vectors[COLOURED], math.sqrt(1 - keep * keep), sampler.velocity
     for index in range(len(velocity)):
         velocity[index] = keep * velocity[index] + share * noise[index]
@@ -52,6 +52,7 @@ def follow_dynamics(sampler: Sampler, move: Any) -> None:
     # However small tuning makes the step, an iteration takes a bounded time.
     left, legs = min(move.angle, move.most_steps * move.step), 0
     accepted = judged = verdicts = 0.0
+    sampler.component[0] = 0
     while left > 0:
         heed_interrupt()
         if move.kind == LANGEVIN:

@@ -7,13 +7,16 @@ import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, heed_interrupt, inner
 from pymc_unbiased.core.kernel_spec import (
+    ANNEALED,
     BOUNCY_PARTICLE,
     COORDINATES,
     GIBBS,
+    INDEPENDENCE,
     INTEGER,
     LABELS,
     LANGEVIN,
     LINKED,
+    PRIOR,
     RANDOM_WALK,
     RANDOMIZED_HMC,
     TRAJECTORY,
@@ -21,8 +24,10 @@ from pymc_unbiased.core.kernel_spec import (
     ZIG_ZAG,
 )
 from pymc_unbiased.kernels.acceptance import decide
+from pymc_unbiased.kernels.annealing import propose_annealed
 from pymc_unbiased.kernels.discrete import gibbs, relabel, step_integer, transfer
 from pymc_unbiased.kernels.hamiltonian import follow_dynamics
+from pymc_unbiased.kernels.mixture import choose_components, correct_for_choice
 from pymc_unbiased.kernels.proposals import propose, propose_coordinate
 from pymc_unbiased.kernels.sampler import COLOURED, WHITENED, Sampler, current, position, proposal
 from pymc_unbiased.kernels.trajectory import propose_trajectory
@@ -49,7 +54,7 @@ def _distance(sampler: Sampler) -> float:
     """Return the first chain's expected squared jump, as a share of an independent draw's."""
     first, white = np.int64(0), sampler.vectors[WHITENED]
     ends = position(sampler, current(sampler, first)), position(sampler, proposal(sampler, first))
-    whiten(sampler, first, ends[0], ends[1], white)
+    whiten(sampler, sampler.component[0], ends[0], ends[1], white)
     share = dot(white, white) / (2 * len(white))
     return sampler.acceptance[0] * (share if share < LONGEST_JUMP else LONGEST_JUMP)
 
@@ -90,15 +95,21 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
         elif move.kind == TRANSFER:
             for _ in range(move.first, move.last):
                 transfer(sampler, move, chains)
+        elif move.kind == ANNEALED:
+            propose_annealed(sampler, move, chains)
+            decide(sampler, chains)
         elif move.kind in (LANGEVIN, RANDOMIZED_HMC):
             follow_dynamics(sampler, move)
             verdict = sampler.smoothness[0]
         elif move.kind not in (BOUNCY_PARTICLE, ZIG_ZAG):
             step = move.step * math.exp(move.jitter * (2 * sampler.rng.random() - 1))
+            is_local = move.kind not in (INDEPENDENCE, PRIOR)
+            choose_components(sampler, chains * is_local)
             if move.kind == TRAJECTORY:
                 propose_trajectory(sampler, move, step, chains, meet)
             else:
                 propose(sampler, move, step, chains, meet)
+            correct_for_choice(sampler, chains * is_local)
             decide(sampler, chains)
             verdict = sampler.smoothness[0] if move.kind == TRAJECTORY else sampler.acceptance[0]
         sampler.tries[index] += 1
@@ -118,7 +129,7 @@ def accumulate(sampler: Sampler, chain: int, weight: float, sums: np.ndarray) ->
     First come the quantities, averaged over acceptance and rejection. Then come Hermite
     polynomials of each coordinate's fresh noise, whose means are zero whatever the model.
     """
-    coloured, spread = sampler.vectors[COLOURED + chain], sampler.spread[sampler.component[0]]
+    coloured, spread = sampler.vectors[COLOURED + chain], sampler.spread[sampler.component[chain]]
     size, runner_up = len(coloured), sampler.runner_up[chain]
     count = len(sums) - NOISE_TERMS * size
     call(sampler.quantities, current(sampler, chain), sampler.values)
@@ -127,7 +138,7 @@ def accumulate(sampler: Sampler, chain: int, weight: float, sums: np.ndarray) ->
         call(sampler.quantities, proposal(sampler, chain), sampler.values)
         add(weight * runner_up, sampler.values, sums[:count])
     linear, quadratic, cubic = sums[count:], sums[count + size :], sums[count + 2 * size :]
-    for index in range(size * (sampler.component[0] >= 0)):
+    for index in range(size * sampler.noise_counts[0]):
         noise = coloured[index] / spread[index]
         linear[index] += weight * noise
         quadratic[index] += weight * (noise * noise - 1)

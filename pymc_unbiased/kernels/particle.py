@@ -130,7 +130,7 @@ def read_grad(sampler: Sampler) -> None:
     state = current(sampler, np.int64(0))
     if not state[HAS_GRADIENT]:
         evaluate_with_gradient(sampler, state)
-    whiten_gradient(sampler, force(sampler, state), sampler.vectors[WHITENED])
+    whiten_gradient(sampler, np.int64(0), force(sampler, state), sampler.vectors[WHITENED])
 
 
 @entry
@@ -186,7 +186,7 @@ def run_particle(
         if new[LOG_PRIOR] == -np.inf:
             return WALL, 0.0, turns
         copy(grad, sampler.vectors[OFFSET])
-        whiten_gradient(sampler, force(sampler, new), grad)
+        whiten_gradient(sampler, np.int64(0), force(sampler, new), grad)
         outcome, seen = _audit(
             sampler, span, span * speed, whitened, convexity, hessian_bound, slack, least_jump
         )

@@ -10,10 +10,10 @@ from pymc_unbiased.core.kernel_spec import CRANK_NICOLSON, INDEPENDENCE, PRIOR, 
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, UPPER
 from pymc_unbiased.kernels.acceptance import evaluate, evaluate_proposals
 from pymc_unbiased.kernels.angles import is_wrapped, wrap
+from pymc_unbiased.kernels.mixture import in_one_mode, log_mixture, pick
 from pymc_unbiased.kernels.sampler import (
     COLOURED,
     NOISE,
-    OFFSET,
     WHITENED,
     Sampler,
     current,
@@ -24,16 +24,19 @@ from pymc_unbiased.kernels.vectors import add, colour, copy, dot, whiten
 
 
 @inner
-def draw_noise(sampler: Sampler, component: int, chains: int) -> None:
-    """Give every chain the same standard normal noise, and its coloured form."""
+def draw_noise(sampler: Sampler, chains: int) -> None:
+    """Give every chain the same standard normal noise, and its form under the chain's Gaussian."""
     noise, coloured = sampler.vectors[NOISE], sampler.vectors[COLOURED]
     for index in range(len(noise)):
         noise[index] = sampler.rng.standard_normal()
-    colour(sampler, component, noise, coloured)
-    sampler.component[0] = component
+    colour(sampler, sampler.component[0], noise, coloured)
+    sampler.noise_counts[0] = True
     if chains == 2:
         copy(noise, sampler.vectors[NOISE + 1])
-        copy(coloured, sampler.vectors[COLOURED + 1])
+        if in_one_mode(sampler, chains):
+            copy(coloured, sampler.vectors[COLOURED + 1])
+        else:
+            colour(sampler, sampler.component[1], noise, sampler.vectors[COLOURED + 1])
 
 
 @inner
@@ -51,12 +54,13 @@ def couple_noise(sampler: Sampler, scale: float) -> bool:
     """
     first, second = proposal(sampler, np.int64(0)), proposal(sampler, np.int64(1))
     gap, noise = sampler.vectors[WHITENED], sampler.vectors[NOISE + 1]
-    whiten(sampler, np.int64(0), position(sampler, first), position(sampler, second), gap)
+    mode = sampler.component[0]
+    whiten(sampler, mode, position(sampler, first), position(sampler, second), gap)
     along, squared = dot(gap, noise) / scale, dot(gap, gap) / scale**2
     coincide = sampler.rng.random() < math.exp(-along - squared / 2)
     if math.isfinite(squared):
         add((1.0 if coincide else -2 * along / squared) / scale, gap, noise)
-        colour(sampler, np.int64(0), noise, sampler.vectors[COLOURED + 1])
+        colour(sampler, mode, noise, sampler.vectors[COLOURED + 1])
     return coincide
 
 
@@ -65,23 +69,26 @@ def propose_gaussian(sampler: Sampler, move: Any, step: float, chains: int, meet
     """Propose by a random walk, or by a rotation that keeps the fitted Gaussian (pCN)."""
     rotates = move.kind == CRANK_NICOLSON
     keep, scale = (math.cos(step), math.sin(step)) if rotates else (1.0, step)
-    center, white = sampler.center[0], sampler.vectors[WHITENED]
-    draw_noise(sampler, np.int64(0), chains)
+    white = sampler.vectors[WHITENED]
+    draw_noise(sampler, chains)
     for chain in range(chains):
+        center = sampler.center[sampler.component[chain]]
         copy(current(sampler, chain), proposal(sampler, chain))
         if rotates:
             wrap(sampler, proposal(sampler, chain), center)
             mean = position(sampler, proposal(sampler, chain))
             for index in range(len(mean)):
                 mean[index] = center[index] + keep * (mean[index] - center[index])
-    coincide = chains == 2 and meet and couple_noise(sampler, scale)
+    coincide = meet and in_one_mode(sampler, chains) and couple_noise(sampler, scale)
     for chain in range(chains):
+        mode = sampler.component[chain]
+        center = sampler.center[mode]
         point = position(sampler, proposal(sampler, chain))
         add(scale, sampler.vectors[COLOURED + chain], point)
         sampler.log_ratio[chain] = -np.inf if rotates else 0.0
         if rotates and is_wrapped(sampler, point, center):
             noise = sampler.vectors[NOISE + chain]
-            whiten(sampler, np.int64(0), position(sampler, current(sampler, chain)), center, white)
+            whiten(sampler, mode, position(sampler, current(sampler, chain)), center, white)
             growth = scale**2 * (dot(noise, noise) - dot(white, white))
             sampler.log_ratio[chain] = growth / 2 + keep * scale * dot(white, noise)
         if chain == 1 and coincide:
@@ -92,7 +99,7 @@ def propose_gaussian(sampler: Sampler, move: Any, step: float, chains: int, meet
 def propose_coordinate(sampler: Sampler, move: Any, index: int, chains: int) -> None:
     """Make and evaluate a random walk in one coordinate, which is stopped by its own walls only."""
     scale = sampler.spread[0, index] * move.step * math.exp(2.5 * sampler.rng.random() - 1.25)
-    sampler.component[0] = -1
+    sampler.noise_counts[0] = False
     start, noise = (
         position(sampler, current(sampler, np.int64(0)))[index],
         sampler.rng.standard_normal(),
@@ -107,25 +114,11 @@ def propose_coordinate(sampler: Sampler, move: Any, index: int, chains: int) -> 
 
 
 @inner
-def _log_mixture(sampler: Sampler, state: np.ndarray, degrees: float) -> float:
-    """Return the log density of the mixture of Student's t laws, up to a constant."""
-    white, total = sampler.vectors[OFFSET], -np.inf
-    for component in range(len(sampler.weight)):
-        whiten(sampler, component, position(sampler, state), sampler.center[component], white)
-        term = math.log(sampler.weight[component]) - sampler.log_volume[component]
-        term -= (degrees + len(white)) / 2 * math.log1p(dot(white, white) / degrees)
-        total = max(total, term) + math.log1p(math.exp(-abs(total - term)))
-    return total
-
-
-@inner
 def propose_independently(sampler: Sampler, move: Any, chains: int) -> None:
     """Propose one heavy-tailed draw from the fitted mixture to every chain."""
-    component, left = 0, sampler.rng.random() - sampler.weight[0]
-    while left > 0 and component + 1 < len(sampler.weight):
-        component += 1
-        left -= sampler.weight[component]
-    draw_noise(sampler, component, chains)
+    component = pick(sampler.weight, sampler.rng.random())
+    sampler.component[0] = sampler.component[1] = component
+    draw_noise(sampler, chains)
     chi_squared = 0.0
     for _ in range(int(move.degrees)):
         chi_squared += sampler.rng.standard_normal() ** 2
@@ -137,15 +130,17 @@ def propose_independently(sampler: Sampler, move: Any, chains: int) -> None:
         add(math.sqrt(move.degrees / chi_squared), sampler.vectors[COLOURED], point)
         sampler.log_ratio[chain] = -np.inf
         if is_wrapped(sampler, point, sampler.center[component]):
-            reverse = _log_mixture(sampler, old, move.degrees)
-            sampler.log_ratio[chain] = reverse - _log_mixture(sampler, new, move.degrees)
+            reverse = log_mixture(sampler, old, move.degrees, np.bool_(False))
+            sampler.log_ratio[chain] = reverse - log_mixture(
+                sampler, new, move.degrees, np.bool_(False)
+            )
 
 
 @inner
 def _propose_from_prior(sampler: Sampler, chains: int) -> None:
     """Propose and evaluate one draw from the prior for every chain."""
     # No proposal uses this noise, but the control variates need it to be standard normal.
-    draw_noise(sampler, np.int64(0), chains)
+    draw_noise(sampler, chains)
     new = proposal(sampler, np.int64(0))
     copy(current(sampler, np.int64(0)), new)
     new[LOWER], new[UPPER] = sampler.rng.random(), sampler.rng.random()
@@ -170,5 +165,5 @@ def propose(sampler: Sampler, move: Any, step: float, chains: int, meet: bool) -
         propose_gaussian(sampler, move, step, chains, meet)
     sampler.widening[0] = 1.0
     if move.widening != 0 or move.kind == RANDOM_WALK:
-        sampler.component[0] = -1
+        sampler.noise_counts[0] = False
     evaluate_proposals(sampler, chains)

@@ -14,7 +14,7 @@ from pymc_unbiased.core.target import POINT, Target
 # trajectories that were unstable at the finest step.
 EVALUATIONS, FAILURES, FINEST_LEVEL, UNSTABLE, TALLY_SIZE = range(5)
 # Rows of `states` after each chain's two, and of `vectors`.
-REVERSED, SHIFTED = 4, 5
+REVERSED, SHIFTED, PATH, STATE_COUNT = 4, 5, 6, 8
 NOISE, COLOURED, VELOCITY, ACCELERATION, OFFSET, WHITENED, VECTOR_COUNT = 0, 2, 4, 5, 6, 7, 8
 
 
@@ -26,7 +26,12 @@ class Workspace(NamedTuple):
     log_ratio: np.ndarray  # each chain's reverse over forward proposal density
     acceptance: np.ndarray  # of each chain's last move
     runner_up: np.ndarray  # the probability of the outcome that the last move did not choose
-    component: np.ndarray  # the Gaussian that coloured the last noise, or -1 if it is of no use
+    component: np.ndarray  # the Gaussian that shapes each chain's move
+    noise_counts: np.ndarray  # whether the last move's noise serves as a control variate
+    responsibility: np.ndarray  # each Gaussian's share of the mixture's density at some state
+    log_choice: np.ndarray  # the log of that share, for each chain's Gaussian
+    path_ratios: np.ndarray  # log posterior over reference, along the last two annealed paths
+    path_acceptance: np.ndarray  # their continuous and discrete moves' tries and successes
     widening: np.ndarray  # the factor of the move in progress
     smoothness: np.ndarray  # the acceptance that step size adaptation should see, or NaN
     weights: np.ndarray  # each chain's probabilities for discrete moves
@@ -55,13 +60,18 @@ class Sampler(PackedStruct):
         size = spec.center.shape[1]
         workspace = Workspace(
             rng=rng,
-            states=np.zeros((SHIFTED + 1, target.state_size)),
+            states=np.zeros((STATE_COUNT, target.state_size)),
             slot=np.array([0, 2]),
             vectors=np.zeros((VECTOR_COUNT, size)),
             log_ratio=np.zeros(2),
             acceptance=np.zeros(2),
             runner_up=np.zeros(2),
-            component=np.zeros(1, np.int64),
+            component=np.zeros(2, np.int64),
+            noise_counts=np.zeros(1, np.int64),
+            responsibility=np.zeros(len(spec.weight)),
+            log_choice=np.zeros(2),
+            path_ratios=np.zeros((2, len(spec.temperatures))),
+            path_acceptance=np.zeros((2, 2)),
             widening=np.ones(1),
             smoothness=np.zeros(1),
             weights=np.zeros((2, _table_size(spec))),

@@ -13,6 +13,7 @@ import numpy as np
 from pymc_unbiased.core.jit.functions import inner
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR
 from pymc_unbiased.kernels.acceptance import evaluate_with_gradient, log_density
+from pymc_unbiased.kernels.mixture import in_one_mode
 from pymc_unbiased.kernels.proposals import couple_noise, draw_noise
 from pymc_unbiased.kernels.sampler import (
     ACCELERATION,
@@ -38,6 +39,7 @@ ENERGY_RANGE, KICK_RANGE = 3.0, 0.5
 @inner
 def _integrate(
     sampler: Sampler,
+    mode: int,
     start: np.ndarray,
     end: np.ndarray,
     velocity: np.ndarray,
@@ -54,7 +56,7 @@ def _integrate(
     point, gradient = position(sampler, end), force(sampler, end)
     acceleration = sampler.vectors[ACCELERATION]
     drift, kick = math.sin(step), math.tan(step / 2)
-    precondition(sampler, gradient, acceleration)
+    precondition(sampler, mode, gradient, acceleration)
     impulse = least_impulse = most_impulse = kick**2 * dot(gradient, acceleration) / 2
     kinetic = error = least_error = most_error = 0.0
     for taken in range(steps):
@@ -68,7 +70,7 @@ def _integrate(
                 return DIVERGED, 0.0, 0.0
             # A wall stops trajectories of any step, so only an immediate hit speaks against it.
             return BLOCKED, 0.0, 0.0 if taken == 0 else np.nan
-        precondition(sampler, gradient, acceleration)
+        precondition(sampler, mode, gradient, acceleration)
         impulse = kick**2 * dot(gradient, acceleration) / 2
         kinetic += kick * dot(gradient, velocity) + impulse
         add(kick, acceleration, velocity)
@@ -90,7 +92,7 @@ def follow_trajectory(
     """Fill one chain's proposal and log ratio, and return whether it took the coarsest step."""
     start, end = current(sampler, chain), proposal(sampler, chain)
     velocity, backward = sampler.vectors[VELOCITY], sampler.vectors[OFFSET]
-    nowhere = landing[:0]
+    nowhere, mode = landing[:0], sampler.component[chain]
     sampler.log_ratio[chain] = -np.inf
     outcome, kinetic, level = DIVERGED, 0.0, -1
     while outcome == DIVERGED and level < move.refinements:
@@ -98,7 +100,15 @@ def follow_trajectory(
         copy(sampler.vectors[COLOURED + chain], velocity)
         tolerance = ENERGY_RANGE if level < move.refinements else np.inf if move.optimises else 1e3
         outcome, kinetic, verdict = _integrate(
-            sampler, start, end, velocity, step / (1 << level), steps << level, tolerance, landing
+            sampler,
+            mode,
+            start,
+            end,
+            velocity,
+            step / (1 << level),
+            steps << level,
+            tolerance,
+            landing,
         )
         landing = nowhere
         if level == 0:
@@ -113,7 +123,15 @@ def follow_trajectory(
             backward[index] = -velocity[index]
         scratch, fine_step = sampler.states[REVERSED], step / (1 << coarser)
         outcome, _, _ = _integrate(
-            sampler, end, scratch, backward, fine_step, steps << coarser, ENERGY_RANGE, nowhere
+            sampler,
+            mode,
+            end,
+            scratch,
+            backward,
+            fine_step,
+            steps << coarser,
+            ENERGY_RANGE,
+            nowhere,
         )
         if outcome != DIVERGED:
             return False
@@ -128,14 +146,14 @@ def propose_trajectory(sampler: Sampler, move: Any, step: float, chains: int, me
     for chain in range(chains):
         if not current(sampler, chain)[HAS_GRADIENT]:
             evaluate_with_gradient(sampler, current(sampler, chain))
-    draw_noise(sampler, np.int64(0), chains)
+    draw_noise(sampler, chains)
     coincide = False
-    if chains == 2 and meet and steps == 1:
+    if meet and steps == 1 and in_one_mode(sampler, chains):
         acceleration = sampler.vectors[ACCELERATION]
         for chain in range(chains):
             mean = proposal(sampler, chain)
             copy(current(sampler, chain), mean)
-            precondition(sampler, force(sampler, mean), acceleration)
+            precondition(sampler, sampler.component[0], force(sampler, mean), acceleration)
             add(1 - math.cos(step), acceleration, position(sampler, mean))
         coincide = couple_noise(sampler, math.sin(step))
     shared = position(sampler, proposal(sampler, np.int64(0)))

@@ -65,20 +65,24 @@ def whiten(
 
 
 @inner
-def whiten_gradient(sampler: Sampler, gradient: np.ndarray, result: np.ndarray) -> None:
-    """Express a gradient in the first Gaussian's whitened form. It must have no `Correlation`."""
-    scale = sampler.scale[0]
+def whiten_gradient(
+    sampler: Sampler, component: int, gradient: np.ndarray, result: np.ndarray
+) -> None:
+    """Express a gradient in a Gaussian's whitened form. It must have no `Correlation`."""
+    scale = sampler.scale[component]
     for index in range(len(result)):
         result[index] = gradient[index] * scale[index]
-    _stretch(sampler, np.int64(0), np.int64(1), result)
+    _stretch(sampler, component, np.int64(1), result)
 
 
 @inner
-def precondition(sampler: Sampler, gradient: np.ndarray, result: np.ndarray) -> None:
-    """Multiply by the first Gaussian's covariance, which must have no `Correlation`."""
-    scale = sampler.scale[0]
+def precondition(
+    sampler: Sampler, component: int, gradient: np.ndarray, result: np.ndarray
+) -> None:
+    """Multiply by a Gaussian's covariance, which must have no `Correlation`."""
+    scale = sampler.scale[component]
     for index in range(len(result)):
         result[index] = gradient[index] * scale[index]
-    _stretch(sampler, np.int64(0), np.int64(2), result)
+    _stretch(sampler, component, np.int64(2), result)
     for index in range(len(result)):
         result[index] *= scale[index]

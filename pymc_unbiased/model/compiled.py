@@ -1,5 +1,6 @@
 """A PyMC model as a flat, compiled target."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from pymc_unbiased.model.normal_scores import PointLayout, scored_view, uniform_
 from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.quantities import in_values
 from pymc_unbiased.model.routines import Probes, Routines
+from pymc_unbiased.model.starts import is_flat
 from pymc_unbiased.model.supports import angle_names, refuse_false_densities
 from pymc_unbiased.model.terms.records import Records, has_brackets
 
@@ -98,6 +100,7 @@ class CompiledModel:
         check_indices(stated_expressions(model, estimated), inputs, self._at)
         terms = log_density_terms(model)
         self.angles = self.layout.indices(angle_names(model, continuous))
+        self.has_flat_prior = any(map(is_flat, model.free_RVs))
         self.calls_python = graphs.calls_python(list(terms.values()))
         self._outputs: dict[str, list[Output]] = {}
         self.moved, self.terms = [*continuous, *discrete], terms
@@ -232,10 +235,14 @@ class CompiledModel:
         )
 
     @property
+    def work(self) -> float:
+        return (
+            math.inf if self.calls_python else max(x.work for x in self.routines.compiled.values())
+        )
+
+    @property
     def costly(self) -> bool:
-        if self.calls_python:
-            return True
-        return any(x.work > COSTLY_WORK for x in self.routines.compiled.values())
+        return self.work > COSTLY_WORK
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what only tuning reads."""

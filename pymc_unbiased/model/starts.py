@@ -13,16 +13,20 @@ from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.model.terms.brackets import brackets_as_zero
 
-JITTER = 2.0
+JITTER, MIRRORED = 2.0, 8
 # Nothing says how far a variable without a proper prior may lie, so try several distances.
 WIDE_JITTERS = (4.0, 12.0, 40.0)
+
+
+def is_flat(rv: Any) -> bool:
+    return isinstance(getattr(rv.owner.op, "core_op", rv.owner.op), FlatRV | HalfFlatRV)
 
 
 class Starts:
     """A model's own initial point, and dispersed alternatives."""
 
     def __init__(self, model: Any) -> None:
-        proper = [rv for rv in model.free_RVs if not isinstance(rv.owner.op, FlatRV | HalfFlatRV)]
+        proper = [rv for rv in model.free_RVs if not is_flat(rv)]
         self._flat = [rv.name for rv in model.free_RVs if isinstance(rv.owner.op, FlatRV)]
         self.default = graphs.initial_point(model)
         with graphs.interpreted():
@@ -30,18 +34,20 @@ class Starts:
             self._prior = make_initial_point_fn(model=model, overrides=overrides)
 
     def dispersed(self, layout: Layout, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Return points in groups of four: jittered, from the prior, and their mirror images."""
+        """Return draws from the prior, after a few jittered points and mirror images."""
         center = layout.flatten(self.default)
         movable = layout.indices(x.name for x in layout if x.dtype.startswith("float"))
         flat = layout.indices(self._flat)
-        points = []
-        for group in range(-(-count // 4)):
+        points: list[np.ndarray] = []
+        while len(points) < count:
             jittered = center.copy()
             jittered[movable] += rng.uniform(-JITTER, JITTER, len(movable))
             drawn = self._draw_prior(layout, rng)
             drawn = np.where(np.isfinite(drawn), drawn, jittered)
-            width = WIDE_JITTERS[group % len(WIDE_JITTERS)]
-            drawn[flat] += rng.uniform(-width, width, len(flat))
+            drawn[flat] += rng.choice(WIDE_JITTERS) * rng.uniform(-1, 1, len(flat))
+            if len(points) >= MIRRORED:
+                points.append(drawn)
+                continue
             for point in (jittered, drawn):
                 mirrored = drawn.copy() if point is jittered else center.copy()
                 mirrored[movable] = 2 * center[movable] - point[movable]

@@ -12,6 +12,7 @@ from pymc_unbiased.core.target import HAS_GRADIENT
 from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.reading import read_conditional, require_gradient
 from pymc_unbiased.steps.base import CompiledStep
+from pymc_unbiased.tuning.agreement import drift
 from pymc_unbiased.tuning.pilots import Trace
 from pymc_unbiased.tuning.transport.reparameterise import reparameterise
 
@@ -93,10 +94,7 @@ class KineticStep(CompiledStep):
     def rebuild(self) -> None:
         scale = self.kernel.gaussians[0].scale
         if not scale[widest := int(scale.argmax())] < WIDEST_SCALE:
-            raise ModelError(
-                f"The chain drifts ever further along {self.problem.layout.label(widest)}, "
-                "so the posterior looks improper. Give that variable a proper prior."
-            )
+            raise ModelError(drift(self.problem, widest))
         super().rebuild()
 
     def condition(self) -> None:

@@ -5,10 +5,11 @@ import numpy as np
 from pymc_unbiased.core.errors import UnreliableChainsError
 from pymc_unbiased.core.target import Problem, log_densities, points, positions
 from pymc_unbiased.core.transport import RECENTRING
+from pymc_unbiased.tuning.annealing import jump_cost, lengthen_path
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.mixing import disagreement
 from pymc_unbiased.tuning.modes.funnels import add_neck_mode
-from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, MOST_ROWS, run_round
 from pymc_unbiased.tuning.transport.reparameterise import reparameterise
 from pymc_unbiased.tuning.transport.resolution import check_resolution
@@ -19,6 +20,8 @@ AGREEMENT = 0.1
 TUNING_SHARE = 0.03
 # Per unit of `max_meeting_time`: the longest round, and the evaluations that tuning may spend.
 ROUND_LIMIT, EVALUATION_LIMIT = 2, 600
+# An annealed path may be so long that a pilot could afford only this many in a round.
+PATHS_A_ROUND = 16
 
 
 def reach_agreement(
@@ -55,6 +58,8 @@ def reach_agreement(
             continue
         if done:
             return kernel, states
+        if not agreed and iterations >= (MOST_ROWS if len(kernel.gaussians) == 1 else FIRST_ROUND):
+            kernel = _with_annealing(pilots, kernel, trace, iterations)
         exhausted = pilots.spent - spent + 2 * trace.evaluations > EVALUATION_LIMIT * patience
         overdue = iterations >= ROUND_LIMIT * patience or (exhausted and iterations > MOST_ROWS)
         growth = kernel.gaussians[0].spread / spreads[max(0, len(spreads) - 5)]
@@ -62,21 +67,43 @@ def reach_agreement(
         if runaway or (overdue and not agreed):
             check_resolution(problem, trace.states)
             raise UnreliableChainsError(_why(problem, shares, growth), trace.states)
+        reason = f"pilots still disagree about {problem.layout.label(int(shares[:-1].argmax()))}"
+        pilots.forecast(
+            2 * trace.evaluations, f"{reason}, and an iteration takes {kernel.steps:,} evaluations"
+        )
+
+
+def _with_annealing(pilots: Pilots, kernel: Kernel, trace: Trace, iterations: int) -> Kernel:
+    """Give annealed jumps half the effort, if pilots would make several of them in a round."""
+    if kernel.bracketed or kernel.choice.from_prior:
+        return kernel
+    effort = trace.evaluations / len(trace.states) / (1 + (kernel.annealed > 0))
+    kernel, chance = lengthen_path(pilots, kernel, trace.settled_rows(), effort / PATHS_A_ROUND)
+    rate = min(effort / iterations / jump_cost(kernel), 1.0)
+    # Where pilots move well by themselves, a rare jump adds less than it costs.
+    return kernel.but(annealed=rate if rate * chance * iterations > PATHS_A_ROUND / 4 else 0.0)
 
 
 def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray) -> str:
     if growth.max(initial=0) > 100:
-        return (
-            f"The pilots drift ever further along {problem.layout.label(int(growth.argmax()))}, "
-            "so the posterior looks improper. Give that variable a proper prior."
-        )
-    worst = int(shares[:-1].argmax())
+        return drift(problem, int(growth.argmax()))
+    worst = problem.layout.label(int(shares[:-1].argmax()))
     return (
-        f"Pilots from different starts still disagree about {problem.layout.label(worst)}. The "
-        "posterior has separated modes or a funnel, or is improper. Identify the model (ordered "
-        "transforms, proper priors) or non-centre it; if it only mixes slowly, raise "
-        "`max_meeting_time`."
+        f"Pilots from different starts still disagree about {worst}. The posterior has separated "
+        "modes or a funnel there. Identify the model, as with an `ordered` transform, or give that "
+        "variable a firmer prior."
     )
+
+
+def drift(problem: Problem, coordinate: int) -> str:
+    """Explain chains that run off to infinity. Under proper priors the likelihood is to blame."""
+    cause = (
+        "so the posterior looks improper. Give that variable a proper prior."
+        if problem.has_flat_prior
+        else "though every prior is proper. The likelihood or a Potential may grow without limit "
+        "there, or overflow: check it, or give that variable a firmer prior."
+    )
+    return f"Chains drift ever further along {problem.layout.label(coordinate)}, {cause}"
 
 
 def _disagreement(problem: Problem, kernel: Kernel, states: np.ndarray) -> np.ndarray:

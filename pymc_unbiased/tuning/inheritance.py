@@ -5,7 +5,15 @@ import math
 import numpy as np
 
 from pymc_unbiased.core.correlation import Correlation
-from pymc_unbiased.core.kernel_spec import INDEPENDENCE, LINKED, RANDOM_WALK, Gaussian, KernelSpec
+from pymc_unbiased.core.kernel_spec import (
+    ANNEALED,
+    INDEPENDENCE,
+    LINKED,
+    NO_ANNEALING,
+    RANDOM_WALK,
+    Gaussian,
+    KernelSpec,
+)
 from pymc_unbiased.tuning.moves import degrees_of_freedom
 
 
@@ -37,9 +45,10 @@ def inherit(spec: KernelSpec, shared: np.ndarray, prior: Gaussian, sites: np.nda
     moves["first"][discrete] = np.searchsorted(sites["variable"], variables)
     moves["last"][discrete] = np.searchsorted(sites["variable"], variables, side="right")
     return KernelSpec.build(
-        moves[moves["kind"] != LINKED].tolist(),
+        moves[~np.isin(moves["kind"], [LINKED] + [ANNEALED] * bool(len(sites)))].tolist(),
         sites,
         gaussians,
         spec.weight,
         spec.transport.embedded(moved),
+        annealing=NO_ANNEALING._replace(temperatures=spec.temperatures),
     )

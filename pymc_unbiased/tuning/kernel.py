@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from pymc_unbiased.core.choice import Choice
-from pymc_unbiased.core.kernel_spec import MAX_STEPS, Gaussian
+from pymc_unbiased.core.kernel_spec import MAX_STEPS, NO_ANNEALING, Annealing, Gaussian
 from pymc_unbiased.core.prior_structure import PriorStructure
 from pymc_unbiased.core.target import Problem
 from pymc_unbiased.core.transport import IDENTITY, Transport
@@ -34,6 +34,12 @@ class Kernel:
     local: bool = False  # whether to leave out the moves that could change mode
     conserved: frozenset[int] = frozenset()  # integer variables whose total never changes
     links: Mapping[int, np.ndarray] = field(default_factory=dict)  # by site; see `modes.links`
+
+    annealing: Annealing = NO_ANNEALING
+    annealed: float = 0.0  # the probability of an annealed jump
+    path_steps: tuple[float, float] = (0.5, 0.5)  # its angle, and the share of integers it redraws
+
+    meeting_cost: float = 0.0  # the mean evaluations that each of a pair needs, if measured
 
     # With a gradient.
     jumps: float = 0.25  # the probability of a heavy-tailed independence move

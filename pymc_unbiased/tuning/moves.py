@@ -12,6 +12,7 @@ type Move = tuple[float, ...]
 
 # The acceptance rates that steps adapt to.
 TRAJECTORY_GOAL, METROPOLIS_GOAL = 0.8, 0.3
+PATH_FRICTION = 0.7  # how fast the velocity decays along an annealed path
 REFINEMENTS = 6  # how often an unstable trajectory may halve its step
 # For a posterior as wide as its fit: the time between draws, the rate at which the velocity is
 # renewed, and the acceptance rate to adapt to.
@@ -40,6 +41,7 @@ def specify(kernel: Kernel, *, adapting: bool = False) -> KernelSpec:
     """Return the kernel as arrays. While `adapting`, steps may change and no pair need meet."""
     # A draw from the prior renews the integers too.
     moves = [] if kernel.choice.draws_from_prior else discrete_moves(kernel)
+    moves = [annealed_jump(kernel)] * (kernel.annealed > 0) + moves
     if len(kernel.gaussians[0].center):
         rows = np.cumsum([0, *map(len, kernel.links.values())])
         links = zip(kernel.links, rows, strict=False)
@@ -56,8 +58,20 @@ def specify(kernel: Kernel, *, adapting: bool = False) -> KernelSpec:
             moves += _gradient_free(kernel)
     shifts = list(kernel.links.values())
     return KernelSpec.build(
-        moves, kernel.sites, kernel.gaussians, kernel.weights, kernel.transport, shifts
+        moves,
+        kernel.sites,
+        kernel.gaussians,
+        kernel.weights,
+        kernel.transport,
+        shifts,
+        kernel.annealing,
     )
+
+
+def annealed_jump(kernel: Kernel) -> Move:
+    # Without a gradient, a lasting velocity would only be turned round.
+    (step, share), rate = kernel.path_steps, PATH_FRICTION if kernel.uses_gradient else math.inf
+    return move(kinds.ANNEALED, kernel.annealed, step=step, angle=share, rate=rate)
 
 
 def _trajectories(kernel: Kernel, adapting: bool) -> list[Move]:

@@ -1,6 +1,7 @@
 """Running pilot chains on a run's workers, and counting what they cost."""
 
 import math
+import time
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -15,12 +16,14 @@ from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import evaluate_states, refine_states, run_chain, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
+from pymc_unbiased.kernels.quasi_newton import find_optima
 from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
 from pymc_unbiased.kernels.transport import inverse
 
 NO_ROWS = np.empty((0, 0))
 # Tuning takes the middle of a bracket for the log-likelihood, once it is this narrow.
 NARROW, MOST_REFINEMENTS = 4.0, 12
+LONG_WAIT = 15  # seconds
 
 
 class Trace(NamedTuple):
@@ -72,7 +75,8 @@ class Pilots:
         self.problem: Problem = run.shared
         self.tally = np.zeros(TALLY_SIZE, np.int64)
         self.recentrings = 0  # fits tried so far; see `reparameterise`
-        self._streams = 0
+        self._streams, self._began = 0, time.monotonic()
+        self.starts = 0  # from which modes were sought
 
     @property
     def spent(self) -> int:
@@ -81,6 +85,15 @@ class Pilots:
     @property
     def left(self) -> float:
         return self.budget - self.spent
+
+    def forecast(self, evaluations: float, reason: str, stage: str = "Tuning's next stage") -> None:
+        """Tell the user if so many evaluations will be a long wait. No result depends on this."""
+        each = (time.monotonic() - self._began) / max(self.spent, 1)
+        if (seconds := each * evaluations) > LONG_WAIT:
+            wait = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+            self.run.note(
+                f"{stage} will take about {wait}: {reason}, at {1e3 * each:.2g} ms an evaluation."
+            )
 
     def rng(self) -> np.random.Generator:
         self._streams += 1
@@ -156,6 +169,8 @@ def load_kernels(problem: Problem) -> None:
     evaluate_states(sampler, NO_ROWS, NO_ROWS)
     run_rows(0, NO_ROWS, NO_ROWS)
     run_chain(sampler, 1, 1, 0.0, NO_ROWS, NO_ROWS)
+    if problem.follows_gradient:
+        find_optima(sampler, NO_ROWS, np.empty(0), np.empty((2, 0, 0)), counts)
     run_lagged_pairs(sampler, NO_ROWS, 0, 1, 1, 1, NO_ROWS, counts, counts)
 
 

@@ -14,7 +14,7 @@ from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, relative_width
 from pymc_unbiased.tuning.fit.low_rank import fit_to_draws
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.mixing import disagreement
-from pymc_unbiased.tuning.modes import search as modes
+from pymc_unbiased.tuning.modes import geometry as modes
 from pymc_unbiased.tuning.modes.links import refit_links
 from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots, Trace

@@ -4,6 +4,7 @@ import numpy as np
 
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.meeting import tune_meeting
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.survey import CHAINS, Survey, economise, search, survey
 from pymc_unbiased.tuning.transport.resolution import check_resolution
@@ -42,6 +43,11 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
     elif problem.costly and request.replicates is None:
         regardless = CHAINS * rows * thin + LEAST_RUN
         kernel = economise(pilots, found, COSTLY_PLENTY * request.target_ess, regardless)
+    kernel = tune_meeting(pilots, kernel, found, request)
+    pilots.forecast(
+        CHAINS * rows * thin * found.cost,
+        f"each of its draws takes {thin * found.cost:,.0f} evaluations",
+    )
     found = survey(pilots, kernel, found.states[:, -1], rows, thin)
     check_resolution(problem, found.states)
     return found

@@ -47,7 +47,7 @@ class LevelRun(Run):
 
     def __init__(self, run: Run, level: int) -> None:
         self._whole, self._level = run, level
-        self.shared = run.shared.problem(level)
+        self.shared, self._progress = run.shared.problem(level), run._progress
         self.seed = int(stream(run.seed, "level", level).integers(2**63))
 
     def map[T](

@@ -18,7 +18,7 @@ from pymc_unbiased.core.target import (
 )
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
-from pymc_unbiased.tuning.modes import search as modes
+from pymc_unbiased.tuning.modes import geometry as modes
 from pymc_unbiased.tuning.modes.separation import negligible
 from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots, Trace

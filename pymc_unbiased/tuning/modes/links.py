@@ -10,7 +10,8 @@ import numpy as np
 from pymc_unbiased.core.kernel_spec import TABLED_VALUES
 from pymc_unbiased.core.target import Problem, log_densities, points
 from pymc_unbiased.tuning.kernel import Kernel
-from pymc_unbiased.tuning.modes.optimise import LocalFit, optimise
+from pymc_unbiased.tuning.modes.geometry import are_switched
+from pymc_unbiased.tuning.modes.optimise import LocalFit, contenders, optimise
 from pymc_unbiased.tuning.pilots import Pilots
 
 MOST_PROBES, MOST_LINKS = 24, 8
@@ -69,7 +70,7 @@ def probe_values(
         return {}, []
     starts = starts[np.unique(np.linspace(0, len(starts) - 1, most).astype(int))]
     held = Kernel(kernel.gaussians, kernel.sites[:0], uses_gradient=True)
-    found = optimise(pilots, held, np.vstack([best.states[-1:], starts]))
+    found = contenders(problem, optimise(pilots, held, np.vstack([best.states[-1:], starts])), [])
     changes = [np.flatnonzero(points(x.states[-1], len(base))[size:] != base[size:]) for x in found]
     home = next((x for x, changed in zip(found, changes, strict=True) if not len(changed)), best)
     links: dict[int, np.ndarray] = {}
@@ -81,7 +82,7 @@ def probe_values(
         shift = _middle(local_fit, size) - _middle(home, size)
         # What is within the noise of two short runs is better left out.
         shift *= abs(shift) > FAR * np.minimum(home.gaussian.spread, local_fit.gaussian.spread)
-        if shift.any():
+        if shift.any() and not are_switched(problem, home, local_fit):
             site = kernel.sites[index := int(changed[0])]
             rows = np.zeros((int(site["upper"] - site["lower"]) + 1, size))
             value = points(local_fit.states[-1], len(base))[site["coordinate"]]

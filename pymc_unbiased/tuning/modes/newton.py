@@ -9,7 +9,7 @@ from pymc_unbiased.core.target import log_densities, points
 from pymc_unbiased.tuning.fit.gauss_newton import Fit
 from pymc_unbiased.tuning.fit.laplace import fit_posterior
 from pymc_unbiased.tuning.kernel import Kernel
-from pymc_unbiased.tuning.modes.optimise import LocalFit, contenders
+from pymc_unbiased.tuning.modes.optimise import LocalFit
 from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots
 
@@ -19,9 +19,9 @@ WINDOW = 24  # iterations that a pilot runs around its first fit, if it has riva
 
 
 def optimise_by_newton(
-    pilots: Pilots, kernel: Kernel, starts: np.ndarray, earlier: Sequence[LocalFit] = ()
+    pilots: Pilots, kernel: Kernel, starts: np.ndarray, known: Sequence[Fit] = ()
 ) -> list[LocalFit]:
-    """Return the pilots that reached a region whose mass could matter, the best first."""
+    """Fit a Gaussian from each start, stopping early on reaching a fit that is `known`."""
     problem = pilots.problem
     fits: list[Fit] = []
     local_fits: list[LocalFit] = []
@@ -32,8 +32,12 @@ def optimise_by_newton(
         cold = number < COLD_STARTS or problem.continuous <= FEW_COORDINATES
         warm = kernel.newton if cold else max(fits, key=_log_mass)
         # Fits that hold other integers say nothing of each other.
-        known = [] if len(problem.sites) else fits
-        fits.append(fit_posterior(pilots, kernel.structure, state, warm, known))
+        rivals = [] if len(problem.sites) else [*known, *fits]
+        fits.append(fit_posterior(pilots, kernel.structure, state, warm, rivals))
+    # A start that reached another's fit has nothing to add.
+    fits = [x for n, x in enumerate(fits) if not any(x is y for y in (*known, *fits[:n]))]
+    if not fits:
+        return []
     for turn in range(1 + bool(len(problem.sites))):
         if turn:
             fits = [
@@ -42,10 +46,10 @@ def optimise_by_newton(
             ]
         specs = [specify(kernel.but(gaussians=(x.gaussian,), local=True)) for x in fits]
         states = np.array([typical_state(pilots, fit) for fit in fits])[:, None]
-        if len(fits) + len(earlier) + len(problem.sites) > 1:
+        if len(fits) + len(known) + len(problem.sites) > 1:
             states = pilots.advance(specs, states[:, 0], WINDOW, adaptation=0.5).states
         local_fits = [LocalFit(x, fit.gaussian, fit) for x, fit in zip(states, fits, strict=True)]
-    return contenders([*earlier, *local_fits], problem)
+    return local_fits
 
 
 def _log_mass(fit: Fit) -> float:

@@ -1,13 +1,11 @@
 """Bring dispersed starts to the posterior's bulk, each with a Gaussian fit of its own."""
 
-import math
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from pymc_unbiased.core.kernel_spec import RANDOM_WALK, TRAJECTORY, Gaussian, KernelSpec, move
-from pymc_unbiased.core.target import POINT, Problem, gradients, log_densities, points
+from pymc_unbiased.core.target import Problem, gradients, log_densities, points
 from pymc_unbiased.tuning.fit.gauss_newton import Fit
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
@@ -37,9 +35,9 @@ class LocalFit(NamedTuple):
 
 
 def optimise(
-    pilots: Pilots, kernel: Kernel, starts: np.ndarray, earlier: Sequence[LocalFit] = ()
+    pilots: Pilots, kernel: Kernel, starts: np.ndarray, scales: np.ndarray | None = None
 ) -> list[LocalFit]:
-    """Return the pilots, new or `earlier`, in regions whose mass could matter, the best first."""
+    """Run a pilot from each start until it stops rising. `scales` are their widths, if known."""
     problem = pilots.problem
     size, count = problem.continuous, len(starts)
     rows = WINDOW + (size if size <= DENSE else 0)
@@ -55,7 +53,8 @@ def optimise(
     grads = abs(gradients(first.last, problem))
     # A gradient near zero may only mean that the start is near a mode.
     widest = 10 * (1 + abs(points(starts, size)))
-    scales = np.where(grads > 0, grads**-0.5, 1.0).clip(1e-12, widest)
+    if scales is None:
+        scales = np.where(grads > 0, grads**-0.5, 1.0).clip(1e-12, widest)
     local_fits = [
         LocalFit(states, Gaussian.diagonal(points(states[-1], size), scale))
         for states, scale in zip(first.states, scales, strict=True)
@@ -82,30 +81,12 @@ def optimise(
             arrived = rise < 3 + 2 * np.sqrt(problem.layout.size) and not rescaled
             calm[i] = calm[i] + 1 if arrived and (moved or not size) else 0
             local_fits[i] = LocalFit(states, gaussian)
-    return contenders([*earlier, *local_fits], problem)
+    return local_fits
 
 
-def contenders(local_fits: list[LocalFit], problem: Problem) -> list[LocalFit]:
-    """Drop a pilot only if another beats it by far, both in density and in mass."""
+def contenders(problem: Problem, fits: list[LocalFit], rivals: list[LocalFit]) -> list[LocalFit]:
+    """Drop a pilot only if another, or a rival, beats it by far, both in density and in mass."""
     margin = 15 + 5 * np.sqrt(problem.layout.size)
-    scores = np.array([(local_fit.logp, local_fit.log_mass) for local_fit in local_fits])
-    beaten = (scores[:, None] + margin < scores).all(axis=2).any(axis=1)
-    kept = [local_fits[i] for i in np.argsort(-scores[:, 1], kind="stable") if not beaten[i]]
-    return _on_one_turn(kept, problem.angles) if len(problem.angles) else kept
-
-
-def _on_one_turn(local_fits: list[LocalFit], angles: np.ndarray) -> list[LocalFit]:
-    """Shift each pilot by whole turns, so that every circle is cut in the widest gap between."""
-    centers = np.array([local_fit.gaussian.center[angles] for local_fit in local_fits])
-    around = np.sort(centers % math.tau, axis=0)
-    gaps = np.diff(around, axis=0, append=around[:1] + math.tau)
-    cut = np.take_along_axis(around + gaps / 2, gaps.argmax(axis=0)[None], axis=0)[0]
-    shifted = []
-    for (states, gaussian, newton), own in zip(local_fits, centers, strict=True):
-        states, center = states.copy(), gaussian.center.copy()
-        center[angles] = middle = cut + (own - cut) % math.tau
-        states[:, POINT + angles] += math.tau * np.rint(
-            (middle - states[:, POINT + angles]) / math.tau
-        )
-        shifted.append(LocalFit(states, gaussian._replace(center=center), newton))
-    return shifted
+    scores = np.array([(fit.logp, fit.log_mass) for fit in (*fits, *rivals)])
+    beaten = (scores[: len(fits), None] + margin < scores).all(axis=2).any(axis=1)
+    return [fit for fit, is_beaten in zip(fits, beaten, strict=True) if not is_beaten]

@@ -1,62 +1,91 @@
-"""Sort climbed pilots into modes, and fit a Gaussian to each."""
+"""Sort optimised pilots into modes, and fit a Gaussian to each."""
 
 import itertools
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_unbiased.core.target import Problem, gradients, points
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
-from pymc_unbiased.tuning.modes import search as modes
-from pymc_unbiased.tuning.modes.optimise import LocalFit
+from pymc_unbiased.tuning.modes.geometry import are_parted, are_switched, overlap, turned
+from pymc_unbiased.tuning.modes.optimise import LocalFit, contenders
 from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, fit_sites, run_round
 from pymc_unbiased.tuning.transport.recentring import recentre
 
 # A mode whose log mass is this far below the best, and more in many dimensions, is dropped.
 NEGLIGIBLE_MASS = 14
+NEIGHBOURS = 4  # the nearest modes that a pilot is compared with
 
 
-class _Mode(NamedTuple):
-    local_fits: list[LocalFit]
-    kernel: Kernel  # with no jumps, so that its chains can only walk
-    trace: Trace
+@dataclass
+class Mode:
+    fits: list[LocalFit]  # the first stands for it
+    kernel: Kernel | None = None  # a local one, once it has run on beside a rival
+    trace: Trace | None = None  # of the last such run
+
+    @property
+    def log_mass(self) -> float:
+        return float(np.median([fit.log_mass for fit in self.fits]))
 
 
-def separate(pilots: Pilots, kernel: Kernel, local_fits: list[LocalFit]) -> list[list[LocalFit]]:
-    """Group the pilots by mode. A valley may only be a bend, so parted groups first run on."""
-    problem = pilots.problem
-    groups = modes.group_by_hill(pilots, local_fits)
-    if len(groups) == 1:
-        return groups
-    found = _merge(problem, [_settle(pilots, kernel, group) for group in groups])
-    # These longer runs measure mass well enough to give up on a mode that has next to none.
-    light = negligible(problem, np.array([group_mass(mode.local_fits) for mode in found]))
-    found = list(itertools.compress(found, ~light))
-    if len(found) > 1 and problem.effects:
-        found = _merge(problem, [_roam(pilots, mode) for mode in found])
-    return [mode.local_fits for mode in found]
+def absorb(pilots: Pilots, kernel: Kernel, modes: list[Mode], fits: list[LocalFit]) -> list[Mode]:
+    """Return the modes that matter, heaviest first, once the new `fits` have joined or added one."""
+    problem, modes = pilots.problem, list(modes)
+    fits = contenders(problem, fits, [mode.fits[0] for mode in modes]) if fits else []
+    # The highest pilots lead, since one that is still in a valley is parted from neither side.
+    for fit in sorted(fits, key=lambda fit: -fit.logp):
+        for mode in _neighbours(problem, modes, fit):
+            near = turned(problem, fit, mode.fits[0].gaussian.center)
+            if not are_parted(pilots, mode.fits[0], near):
+                mode.fits += [near] * (mode.trace is None)
+                break
+        else:
+            modes.append(Mode([fit]))
+    fresh = [mode for mode in modes if mode.trace is None]
+    if len(modes) > 1 and fresh:
+        # A valley may only be a bend, so parted groups run on, which measures their mass too.
+        for mode in fresh:
+            _settle(pilots, kernel, mode)
+        modes = _merged(problem, modes, fresh)
+        light = negligible(problem, np.array([mode.log_mass for mode in modes]))
+        modes = list(itertools.compress(modes, ~light))
+        if len(modes) > 1 and problem.effects:
+            fresh = [mode for mode in modes if mode.kernel and _roam(pilots, mode)]
+            modes = _merged(problem, modes, fresh)
+    return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
-def _settle(pilots: Pilots, kernel: Kernel, group: Sequence[LocalFit]) -> _Mode:
-    local = pool(pilots.problem, kernel, group).but(local=True)
-    states = np.array([group[0].states[-1], group[-1].states[-1]])
-    local, trace = _run_on(pilots, local, states)
-    return _Mode([LocalFit(each, local.gaussians[0]) for each in trace.states], local, trace)
+def _neighbours(problem: Problem, modes: list[Mode], fit: LocalFit) -> list[Mode]:
+    def distance(mode: Mode) -> float:
+        gaussian = mode.fits[0].gaussian
+        gap = turned(problem, fit, gaussian.center).gaussian.center - gaussian.center
+        return float(gap**2 @ fit.gaussian.scale**-2)
+
+    return sorted(modes, key=distance)[:NEIGHBOURS]
 
 
-def _roam(pilots: Pilots, mode: _Mode) -> _Mode:
-    """Run on with recentred effects, if that helps: a funnel's neck can pass for a mode.
+def _settle(pilots: Pilots, kernel: Kernel, mode: Mode) -> None:
+    local = pool(pilots.problem, kernel, mode.fits).but(local=True)
+    states = np.array([mode.fits[0].states[-1], mode.fits[-1].states[-1]])
+    mode.kernel, mode.trace = _run_on(pilots, local, states)
+    gaussian, newton = mode.kernel.gaussians[0], mode.fits[0].newton
+    mode.fits = [LocalFit(each, gaussian, newton) for each in mode.trace.states]
+
+
+def _roam(pilots: Pilots, mode: Mode) -> bool:
+    """Run on once with recentred effects, if that helps: a funnel's neck can pass for a mode.
 
     The run is short, since a true mode that its chains happened to leave would be forgotten.
     """
-    local = recentre(pilots, mode.kernel, mode.trace.settled_rows())
-    if local is mode.kernel:
-        return mode
-    states = pilots.transported(mode.trace.last, local.transport)
-    return mode._replace(trace=_run_on(pilots, local, states)[1])
+    assert mode.kernel
+    assert mode.trace
+    plain, mode.kernel = mode.kernel, None
+    if (local := recentre(pilots, plain, mode.trace.settled_rows())) is not plain:
+        mode.trace = _run_on(pilots, local, pilots.transported(mode.trace.last, local.transport))[1]
+    return local is not plain
 
 
 def _run_on(pilots: Pilots, kernel: Kernel, states: np.ndarray) -> tuple[Kernel, Trace]:
@@ -66,27 +95,31 @@ def _run_on(pilots: Pilots, kernel: Kernel, states: np.ndarray) -> tuple[Kernel,
     return kernel, trace
 
 
-def _merge(problem: Problem, found: Sequence[_Mode]) -> list[_Mode]:
-    """Join each mode to the first whose last run mingles with its own."""
-    merged: list[_Mode] = []
-    size = problem.continuous
-    for mode in found:
-        for home in merged:
-            first, second = (points(x.trace.states, size).reshape(-1, size) for x in (home, mode))
-            if modes.overlap(first, second, home.local_fits[0].gaussian):
-                home.local_fits.extend(mode.local_fits)
+def _merged(problem: Problem, modes: list[Mode], changed: list[Mode]) -> list[Mode]:
+    """Join each mode that has `changed` to a neighbour whose last run mingles with its own."""
+
+    def last_run(mode: Mode) -> LocalFit:
+        assert mode.trace
+        return mode.fits[0]._replace(states=np.concatenate(mode.trace.states))
+
+    for mode in reversed(changed):
+        others, own = [x for x in modes if x is not mode], last_run(mode)
+        for home in _neighbours(problem, others, own):
+            theirs, center = last_run(home), home.fits[0].gaussian.center
+            at = (
+                points(turned(problem, x, center).states, problem.continuous) for x in (theirs, own)
+            )
+            if overlap(next(at), next(at), theirs.gaussian) and not are_switched(
+                problem, theirs, own
+            ):
+                home.fits += [turned(problem, fit, center) for fit in mode.fits]
+                modes = others
                 break
-        else:
-            merged.append(mode)
-    return merged
+    return modes
 
 
 def negligible(problem: Problem, log_masses: np.ndarray) -> np.ndarray:
     return ~(log_masses > np.nanmax(log_masses) - NEGLIGIBLE_MASS - np.sqrt(problem.layout.size))
-
-
-def group_mass(group: Sequence[LocalFit]) -> float:
-    return float(np.median([local_fit.log_mass for local_fit in group]))
 
 
 def pool(problem: Problem, kernel: Kernel, group: Sequence[LocalFit]) -> Kernel:

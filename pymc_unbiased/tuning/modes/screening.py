@@ -1,0 +1,133 @@
+"""Try many starts cheaply, to find the few that may lead to a mode that is not yet known."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import logsumexp
+
+from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec
+from pymc_unbiased.core.target import LOG_PRIOR, Problem, log_densities, points
+from pymc_unbiased.kernels.quasi_newton import MEMORY, NEW_OPTIMUM, find_optima
+from pymc_unbiased.kernels.sampler import Sampler
+from pymc_unbiased.tuning.modes.geometry import VALLEY, nearest
+from pymc_unbiased.tuning.modes.optimise import LocalFit
+from pymc_unbiased.tuning.modes.separation import NEGLIGIBLE_MASS
+from pymc_unbiased.tuning.pilots import Pilots
+
+# PyMC draws from a prior slowly. So a few draws fit a normal, whose draws at these widths, so many
+# for each start, are evaluated and resampled.
+WIDTHS, CANDIDATES = np.array([0.8, 1.1, 1.5, 2.2]), 5
+# This share of the starts are the candidates of highest density, which favours small basins that
+# hold much mass. The rest follow the prior.
+HIGHEST_SHARE = 0.15
+TASK_STARTS, MOST_WEIGHED = 128, 256
+WALK = np.array([0.0, 0.15, 0.3, 0.45, 0.6, 0.8])
+
+
+class Optima(NamedTuple):
+    states: np.ndarray
+    tally: np.ndarray
+
+
+def new_optima(
+    pilots: Pilots, known: Sequence[LocalFit], prior: Gaussian, count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Optimise from `count` starts. Return the new optima that may hold mass, and their widths."""
+    problem, size, rng = pilots.problem, pilots.problem.continuous, pilots.rng()
+    noise, at = _candidates(problem, known, prior, CANDIDATES * count, rng)
+    states = pilots.evaluate(at)
+    squares = (noise**2).sum(axis=1, keepdims=True)
+    log_proposal = logsumexp(-squares / (2 * WIDTHS**2) - size * np.log(WIDTHS), axis=1)
+    keys = states[:, LOG_PRIOR] - log_proposal + rng.gumbel(size=len(at))
+    keys[np.argsort(-log_densities(states))[: int(HIGHEST_SHARE * count)]] += 1e6
+    chosen = np.argsort(-keys, kind="stable")[:count]
+    starts = states[chosen[np.isfinite(keys[chosen])]]
+    spec = KernelSpec.build([], problem.sites, [x.gaussian for x in known], np.ones(len(known)))
+    tasks = [(part,) for part in np.array_split(starts, 1 + count // TASK_STARTS)]
+    parts = pilots.run.map(
+        pilots.phase, _optimise, tasks, common=(spec, prior.scale), record=Optima
+    )
+    pilots.charge(np.sum([part.tally for part in parts], axis=0))
+    optima = np.concatenate([part.states for part in parts])
+    # Even if it were as wide as the prior, a much lower optimum would not matter.
+    least = max(fit.log_mass for fit in known) - NEGLIGIBLE_MASS
+    optima = optima[log_densities(optima) + prior.log_volume > least]
+    cells = np.rint(points(optima, size) / prior.scale * 1e3)
+    optima = optima[np.unique(cells, axis=0, return_index=True)[1]]
+    optima = rng.permutation(optima)[: MOST_WEIGHED + 4 * len(known)]
+    widths = _conditional_widths(pilots, optima, prior.scale)
+    # Such widths understate a correlated mode, as the peak's density overstates a typical one.
+    masses = log_densities(optima) + np.log(widths).sum(axis=1)
+    least = max(
+        least, masses[np.isfinite(masses)].max(initial=-np.inf) - 2 * NEGLIGIBLE_MASS - size
+    )
+    kept: list[int] = []
+    for row in np.argsort(-masses)[: np.count_nonzero(masses > least)]:
+        gaps = (points(optima[kept], size) - points(optima[row], size)) / widths[kept]
+        kept += [row] * bool(np.all((gaps**2).sum(axis=1) > 4))
+    return optima[kept], widths[kept]
+
+
+def beyond_valleys(
+    pilots: Pilots, known: Sequence[LocalFit], prior: Gaussian, count: int, most: int
+) -> np.ndarray:
+    """Walk straight from `count` starts to known modes. Return the `most` that meet a valley.
+
+    Without a gradient that costs far less than optimising, and shows which starts deserve it.
+    """
+    problem, size = pilots.problem, pilots.problem.continuous
+    far = _candidates(problem, known, prior, count, pilots.rng())[1][:, :size]
+    homes = np.array([points(fit.states[-1], problem.layout.size) for fit in known])
+    paths = np.repeat(homes[nearest([x.gaussian for x in known], far), None], len(WALK), axis=1)
+    paths[..., :size] = far[:, None] + WALK[:, None] * (paths[..., :size] - far[:, None])
+    states = pilots.evaluate(paths.reshape(-1, homes.shape[1])).reshape(count, len(WALK), -1)
+    logps = log_densities(states)
+    later_lows = np.minimum.accumulate(logps[:, ::-1], axis=1)[:, ::-1]
+    banks = np.where(logps > later_lows + VALLEY, logps, -np.inf)
+    best = np.argsort(-banks.max(axis=1), kind="stable")[:most]
+    best = best[np.isfinite(banks[best].max(axis=1))]
+    return states[best, banks[best].argmax(axis=1)]
+
+
+def prior_fit(draws: np.ndarray) -> Gaussian:
+    """Fit rows of points by their quantiles, as a vague prior gives a few wild ones."""
+    low, middle, high = np.quantile(draws, [0.12, 0.5, 0.88], axis=0)
+    return Gaussian.diagonal(middle, np.where(high > low, (high - low) / 2.35, 1.0))
+
+
+def _candidates(
+    problem: Problem,
+    known: Sequence[LocalFit],
+    prior: Gaussian,
+    count: int,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return whitened draws around the prior, and points with the heaviest mode's integers."""
+    # A solver can take hours at a wild point.
+    widths = WIDTHS[:2] if problem.calls_python else WIDTHS
+    noise = rng.choice(widths, (count, 1)) * rng.standard_normal((count, problem.continuous))
+    at = np.tile(points(known[0].states[-1], problem.layout.size), (count, 1))
+    at[:, : problem.continuous] = prior.center + prior.scale * noise
+    return noise, at
+
+
+def _optimise(problem: Problem, spec: KernelSpec, scale: np.ndarray, starts: np.ndarray) -> Optima:
+    sampler = Sampler(problem.target, spec, np.random.default_rng(0))
+    states, outcomes = np.array(starts), np.empty(len(starts), np.int64)
+    find_optima(sampler, states, np.array(scale), np.zeros((2, MEMORY, len(scale) + 2)), outcomes)
+    return Optima(states[outcomes == NEW_OPTIMUM], sampler.tally)
+
+
+def _conditional_widths(pilots: Pilots, optima: np.ndarray, widest: np.ndarray) -> np.ndarray:
+    """Return how far each coordinate alone can move before the log density has fallen by a half."""
+    size, dimension = pilots.problem.continuous, pilots.problem.layout.size
+    widths, axes = np.tile(widest / 100, (len(optima), 1)), np.eye(size, dimension)
+    for _ in range(3 * bool(len(optima))):
+        at = points(optima, dimension)[:, None] + np.multiply.outer(
+            [1, -1], widths[..., None] * axes
+        )
+        sides = log_densities(pilots.evaluate(at.reshape(-1, dimension))).reshape(at.shape[:-1])
+        fall = log_densities(optima)[:, None] - sides.mean(axis=0)
+        widths = np.minimum(widths * np.clip(2 * fall, 1e-4, 1e8) ** -0.5, widest)
+    return widths
