@@ -1,5 +1,6 @@
 """Whether a checkpoint holds the work of this model and these settings."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from pymc_unbiased.execution.checkpoint import Checkpoint
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.model.digest import Digester
 from pymc_unbiased.model.levels import Levels, OneLevel, compared_levels
-from pymc_unbiased.model.reading import PreparedModel
+from pymc_unbiased.model.reading import PreparedModel, in_pymc_coordinates
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 
 # How far from the initial point Python functions are tried.
@@ -53,7 +54,7 @@ def _model_facts(model: Any, prepared: PreparedModel) -> dict[str, Any]:
         "step method": repr(step),
     }
     if digester.is_opaque:
-        facts["values of Python functions"] = _at_fixed_points(prepared)
+        facts["values of Python functions"] = _at_fixed_points(in_pymc_coordinates(model, prepared))
     return facts
 
 
@@ -64,13 +65,19 @@ def recheck_models(levels: Levels | OneLevel, saved: Checkpoint) -> str | None:
         return None
     if is_first_format and not saved.facts.keys() >= {*NOTED}:
         raise saved.damaged("a fact is missing")
+
+    @functools.cache
+    def as_saved(level: int) -> PreparedModel:
+        prepared = levels.prepared(level)
+        return in_pymc_coordinates(levels.model(level), prepared) if is_first_format else prepared
+
     for level in range(saved.facts["model"].count(";") + 1 if is_first_format else 0):
-        if not _fits_format_1(saved, level, levels.prepared(level)):
+        if not _fits_format_1(saved, level, as_saved(level)):
             return f"the model, its quantities or its step at level {level}"
     for name in saved.names:
         if name.startswith(("tuning", "draws of level")):
             level = int(name.rpartition(" ")[2]) if " of level " in name else 0
-            model, prepared = levels.model(level), levels.prepared(level)
+            model, prepared = levels.model(level), as_saved(level)
             arrays, is_slow = saved.load(name)[0], prepared.problem.calls_python
             count = FEW if is_slow else MANY
             states = arrays.get("plan.starts") if is_first_format or is_slow else None
@@ -118,7 +125,7 @@ def _at_fixed_points(prepared: PreparedModel) -> np.ndarray:
     )
     logps, values = _evaluate(prepared, points)
     scores, odds = problem.layout.parts(points), problem.layout.split(points)
-    for name in problem.layout.scored:
+    for name in problem.layout.charts:
         change = log_expit(odds[name]) + log_expit(-odds[name])
         change += (scores[name] ** 2 + np.log(2 * np.pi)) / 2
         logps = logps + change.reshape(len(points), -1).sum(axis=1)

@@ -14,6 +14,7 @@ from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
 from pymc_unbiased.model.branches import branch_jumps, branches
+from pymc_unbiased.model.charts import PointLayout, charted_view, multivariate_charts
 from pymc_unbiased.model.density import (
     check_indices,
     log_density_terms,
@@ -24,7 +25,7 @@ from pymc_unbiased.model.density import (
 from pymc_unbiased.model.discrete import read_sites, site_score
 from pymc_unbiased.model.effects import find_effects
 from pymc_unbiased.model.gradients import differentiate
-from pymc_unbiased.model.normal_scores import PointLayout, scored_view, uniform_names
+from pymc_unbiased.model.normal_scores import NORMAL_SCORES, uniform_names
 from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.quantities import in_values
 from pymc_unbiased.model.routines import Probes, Routines
@@ -52,7 +53,7 @@ class CompiledModel:
     moved : sequence of value variables, optional
         Those that the kernels update; by default, all.
     gradient : bool
-        Whether to use the gradient where there is one.
+        Whether to use the gradient where there is one, and the charts that suit it.
     prior_draws : bool
         Whether kernels will propose from the prior.
     probit : bool
@@ -84,8 +85,10 @@ class CompiledModel:
         discrete = [value for value in moved if value not in continuous]
         values = list(dict.fromkeys([*continuous, *discrete, *model.value_vars]))
         fields = [Field(x.name, np.shape(start[x.name]), x.dtype) for x in values]
-        self.layout = PointLayout(fields, uniform_names(model, continuous) if probit else [])
-        model = scored_view(model, self.layout.scored)
+        shapes = {x: np.shape(start[x.name]) for x in continuous if gradient}
+        charts = multivariate_charts(model, shapes)
+        charts |= dict.fromkeys(uniform_names(model, continuous) if probit else [], NORMAL_SCORES)
+        self.layout, model = PointLayout(fields, charts), charted_view(model, charts)
         at = self.layout.parts(self.layout.flatten(start))
         point = {value: np.asarray(at[value.name], value.dtype) for value in values}
         _check_size("free values", self.layout.size, MAX_DIMENSION, "Use a smaller model.")
@@ -141,6 +144,7 @@ class CompiledModel:
             bool(gradients) and len(lacking) <= DIFFERENCED_SHARE * self.continuous
         )
         self._differenced = lacking if self.follows_gradient else np.arange(self.continuous)
+        self.lacks_gradient = lacking
         header = [(prior, LOG_PRIOR, 1), (lower, LOWER, 1), (upper, UPPER, 1)]
         header += self.records.placed(records)
         if self.follows_gradient:

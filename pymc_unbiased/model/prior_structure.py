@@ -16,10 +16,10 @@ from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.jit.functions import run_rows
 from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.prior_structure import Gradients
+from pymc_unbiased.model.charts import charted_view
 from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.density import total
 from pymc_unbiased.model.gradients import differentiate
-from pymc_unbiased.model.normal_scores import scored_view
 from pymc_unbiased.model.priors import Block, gaussian_prior, independent
 
 # The curvature of priors that are not Gaussian is computed exactly in up to this many coordinates.
@@ -53,7 +53,7 @@ class ModelStructure:
         self._probes = list(problem.routines.probes.around())
         self._backend = problem.routines.backend
         self._layout, self._records = problem.layout, problem.records
-        self._size, model = problem.continuous, scored_view(model, problem.layout.scored)
+        self._size, model = problem.continuous, charted_view(model, problem.layout.charts)
         self._inputs = {x.name: source for x, source in problem.inputs.items()}
         moved = [x for x in problem.inputs if x in problem.moved and x.dtype.startswith("float")]
         self._names = {x.name: model.values_to_rvs[x].name for x in moved}

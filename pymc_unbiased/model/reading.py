@@ -17,7 +17,7 @@ from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.model.bambi import always_drawn, as_reported
 from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.labels import check_labels, model_data, storable_labels
-from pymc_unbiased.model.normal_scores import uniform_names
+from pymc_unbiased.model.normal_scores import NORMAL_SCORES, uniform_names
 from pymc_unbiased.model.quantities import read_quantities
 from pymc_unbiased.model.starts import Starts
 
@@ -93,6 +93,16 @@ def read_model(
     return _LATEST[model][1]._replace(choice=choice)
 
 
+def in_pymc_coordinates(model: Any, prepared: PreparedModel) -> PreparedModel:
+    """Return the same density and quantities, with no chart but normal scores."""
+    charts = prepared.problem.layout.charts.values()
+    if all(chart is NORMAL_SCORES for chart in charts):
+        return prepared
+    estimated, start = prepared.estimated, prepared.starts.default
+    drawn = {name: x for name, x in always_drawn(model).items() if name not in estimated}
+    return prepared._replace(problem=CompiledModel(model, start, estimated, drawn, gradient=False))
+
+
 def read_conditional(model: Any, moved: Sequence[Variable], **options: Any) -> CompiledModel:
     """Prepare to move some value variables given the rest, reusing the last result if it fits."""
     held, contents = _contents(model, ())
@@ -110,8 +120,8 @@ def require_gradient(problem: CompiledModel, method: str, *, exact: bool) -> Non
         raise ModelError(
             f"{method} needs a gradient, and a bracketed likelihood has none. Use pmu.ExactMH."
         )
-    lacking = problem.target.differenced
-    if not problem.follows_gradient or (exact and len(lacking)):
+    lacking = problem.lacks_gradient
+    if len(lacking) and (exact or not problem.follows_gradient):
         raise ModelError(
             f"{method} needs a gradient, and the log density has none in "
             f"{problem.layout.label(int(lacking[0]))}, which feeds a pmu.Solver or an Op with no "

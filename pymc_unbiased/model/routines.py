@@ -12,7 +12,7 @@ from pytensor.graph import Variable
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.routine import Output, Routine, chosen_backend
 from pymc_unbiased.core.recentring import Frame
-from pymc_unbiased.model.normal_scores import PointLayout
+from pymc_unbiased.model.charts import PointLayout
 from pymc_unbiased.model.recentring import recentring_routines
 
 # How far from the start the compiled code is checked, and then where the model rules those out.

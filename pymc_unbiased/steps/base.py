@@ -23,7 +23,6 @@ from pymc_unbiased.execution.run import Run
 from pymc_unbiased.kernels.chains import evaluate_states, run_chain
 from pymc_unbiased.kernels.sampler import EVALUATIONS, FAILURES, Sampler
 from pymc_unbiased.model.compiled import CompiledModel
-from pymc_unbiased.model.normal_scores import to_log_odds, to_score
 from pymc_unbiased.model.prior_structure import needed_structure
 from pymc_unbiased.model.reading import find_model
 from pymc_unbiased.model.starts import Starts, no_density_error
@@ -244,8 +243,8 @@ class CompiledStep(BlockedStep):
         state, point = self.sampler.state(), dict(point)
         for name, place, shape, dtype in self._moved:
             point[name] = state[place].reshape(shape).astype(dtype)
-        for name in self.problem.layout.scored:
-            point[name] = to_log_odds(point[name]).astype(point[name].dtype, copy=False)
+        for name, chart in self.problem.layout.charts.items():
+            point[name] = chart.outward(point[name]).astype(point[name].dtype, copy=False)
         self._sent = [point[name].tobytes() for name in self._names]
         tally = self.sampler.tally.tolist()
         stats["n_evaluations"], stats["n_failures"] = tally[EVALUATIONS], tally[FAILURES]
@@ -387,8 +386,7 @@ class CompiledStep(BlockedStep):
             self._names, self._places, received, self._sent, strict=True
         ):
             if new != old:
-                value = point[name].ravel()
-                state[place] = to_score(value) if name in self.problem.layout.scored else value
+                state[place] = np.ravel(self.problem.layout.inward(name, point[name]))
         self.condition()
 
     def _observe(self) -> None:

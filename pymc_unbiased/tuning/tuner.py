@@ -44,7 +44,8 @@ def initialise(
     if kernel.choice.from_prior:
         return kernel, find_starts(min(count, PILOTS))
     problem, choice, kernel = pilots.problem, kernel.choice, kernel.but(choice=Choice())
-    modes, elsewhere = find_modes(pilots, kernel, find_starts, count), []
+    modes = find_modes(pilots, kernel, find_starts, count)
+    elsewhere: list[np.ndarray] = []
     if len(kernel.sites) and count >= 4:
         kernel, modes, elsewhere = _probe_integers(pilots, kernel, modes)
     middle = middle_of_turn(np.array([mode.fits[0].gaussian.center for mode in modes]))

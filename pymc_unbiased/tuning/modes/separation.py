@@ -49,12 +49,12 @@ def absorb(pilots: Pilots, kernel: Kernel, modes: list[Mode], fits: list[LocalFi
         # A valley may only be a bend, so parted groups run on, which measures their mass too.
         for mode in fresh:
             _settle(pilots, kernel, mode)
-        modes = _merged(problem, modes, fresh)
+        modes = _merged(pilots, modes, fresh)
         light = negligible(problem, np.array([mode.log_mass for mode in modes]))
         modes = list(itertools.compress(modes, ~light))
         if len(modes) > 1 and problem.effects:
             fresh = [mode for mode in modes if mode.kernel and _roam(pilots, mode)]
-            modes = _merged(problem, modes, fresh)
+            modes = _merged(pilots, modes, fresh)
     return sorted(modes, key=lambda mode: -mode.log_mass)
 
 
@@ -95,8 +95,9 @@ def _run_on(pilots: Pilots, kernel: Kernel, states: np.ndarray) -> tuple[Kernel,
     return kernel, trace
 
 
-def _merged(problem: Problem, modes: list[Mode], changed: list[Mode]) -> list[Mode]:
-    """Join each mode that has `changed` to a neighbour whose last run mingles with its own."""
+def _merged(pilots: Pilots, modes: list[Mode], changed: list[Mode]) -> list[Mode]:
+    """Join each mode that has `changed` to a neighbour whose last run is not apart from its own."""
+    problem = pilots.problem
 
     def last_run(mode: Mode) -> LocalFit:
         assert mode.trace
@@ -106,11 +107,11 @@ def _merged(problem: Problem, modes: list[Mode], changed: list[Mode]) -> list[Mo
         others, own = [x for x in modes if x is not mode], last_run(mode)
         for home in _neighbours(problem, others, own):
             theirs, center = last_run(home), home.fits[0].gaussian.center
-            at = (
-                points(turned(problem, x, center).states, problem.continuous) for x in (theirs, own)
-            )
-            if overlap(next(at), next(at), theirs.gaussian) and not are_switched(
-                problem, theirs, own
+            near = turned(problem, own, center)
+            at = (points(x.states, problem.continuous) for x in (theirs, near))
+            mingle = overlap(next(at), next(at), theirs.gaussian)
+            if not (
+                are_switched(problem, theirs, own) if mingle else are_parted(pilots, theirs, near)
             ):
                 home.fits += [turned(problem, fit, center) for fit in mode.fits]
                 modes = others
