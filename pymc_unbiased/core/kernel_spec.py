@@ -109,7 +109,7 @@ class Gaussian(NamedTuple):
 
 
 class Annealing(NamedTuple):
-    """What the annealed jump needs beside the Gaussians: its schedule, and laws for the integers."""
+    """What the annealed jump needs beside the Gaussians: a schedule, and laws for integers."""
 
     temperatures: np.ndarray  # the inverse ones, rising from 0 to 1
     histograms: np.ndarray  # (mode, site, bin): probabilities

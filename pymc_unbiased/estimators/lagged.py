@@ -43,7 +43,7 @@ def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -
 
 
 def stayed_apart(problem: Problem, pair: np.ndarray, draws: np.ndarray) -> str:
-    """Name the variables in which two states differ most, in the spread of `draws`, with a remedy."""
+    """Name the variables in which two states differ most against `draws`, with a remedy."""
     size = problem.layout.size
     gaps = np.ptp(points(pair, size), axis=0) / (points(draws, size).std(axis=0) + 1e-12)
     worst = {name: gaps[place].max(initial=0) for name, place in problem.layout.slices.items()}

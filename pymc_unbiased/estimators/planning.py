@@ -76,7 +76,8 @@ def make_plan(
     count = int(max(count, FEWEST_TRIALS))
     reason = (
         f"it needs about {max(expected, usual):,.0f} replicates of {cost:,.0f} evaluations, as an "
-        f"effective draw takes {found.autocorrelation_time:.3g} iterations and a meeting up to {settled:,}"
+        f"effective draw takes {found.autocorrelation_time:.3g} iterations and a meeting up to "
+        f"{settled:,}"
     )
     pilots.forecast(min((count + max(expected, usual)) * cost, pilots.left), reason, "The run")
     sized = replicate(pilots.run, "Sizing", plan._replace(block_size=min(block_size, count)), count)

@@ -73,7 +73,7 @@ def pick(shares: np.ndarray, uniform: float) -> int:
 
 @inner
 def choose_components(sampler: Sampler, chains: int) -> None:
-    """Give each chain's local move a Gaussian, drawn by its responsibility for the chain's state."""
+    """Give each chain's local move a Gaussian, drawn by its responsibility for the state."""
     sampler.component[0] = sampler.component[1] = 0
     if len(sampler.weight) > 1:
         uniform = sampler.rng.random()

@@ -40,7 +40,7 @@ def tune(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, request: Requ
 def initialise(
     pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: int
 ) -> tuple[Kernel, np.ndarray]:
-    """Fit a Gaussian to each mode that a search finds, and return `count` or more states in them."""
+    """Fit a Gaussian to each mode that is found, and return `count` or more states in them."""
     if kernel.choice.from_prior:
         return kernel, find_starts(min(count, PILOTS))
     problem, choice, kernel = pilots.problem, kernel.choice, kernel.but(choice=Choice())

@@ -32,7 +32,7 @@ class Mode:
 
 
 def absorb(pilots: Pilots, kernel: Kernel, modes: list[Mode], fits: list[LocalFit]) -> list[Mode]:
-    """Return the modes that matter, heaviest first, once the new `fits` have joined or added one."""
+    """Return the modes that matter, heaviest first, once new `fits` have joined or added one."""
     problem, modes = pilots.problem, list(modes)
     fits = contenders(problem, fits, [mode.fits[0] for mode in modes]) if fits else []
     # The highest pilots lead, since one that is still in a valley is parted from neither side.
