@@ -43,8 +43,8 @@ def reach_agreement(
         frugal = 16 * trace.evaluations > pilots.left
         worthwhile = min(TUNING_SHARE * ambition / effective.min(), MOST_ROWS / iterations) >= 2
         done = agreed and (frugal or not worthwhile)
-        # A transport fitted to one mode would distort the others, and the shifts of links.
-        if kernel.reparameterises and len(kernel.gaussians) == 1 and not (frugal or kernel.links):
+        # A transport would distort the shifts of links.
+        if kernel.reparameterises and not (frugal or kernel.links):
             sizes = effective if done or iterations >= MOST_ROWS else None
             improved = reparameterise(pilots, kernel, trace.settled_rows(), sizes)
             if improved is not kernel:

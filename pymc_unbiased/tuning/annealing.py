@@ -14,6 +14,7 @@ from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.modes.geometry import nearest
 from pymc_unbiased.tuning.moves import annealed_jump, specify
 from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots
+from pymc_unbiased.tuning.rounds import FEWEST_DRAWS
 
 # Trial jumps: at least so many, and more while they cost under so many evaluations.
 PATHS, MOST_PATHS, CHEAP_TRIAL = 8, 64, 512
@@ -23,7 +24,6 @@ GOOD_CHANCE = 0.25
 GOOD_GAP = 1.5
 # The acceptance rates along a path: with a gradient, without, and of integers.
 GRADIENT_GOAL, PLAIN_GOAL, INTEGER_GOAL = 0.88, 0.4, 0.5
-FEWEST_DRAWS = 20  # for a mode's histograms to be refitted
 PSEUDO_COUNT = 0.25  # spread over each histogram
 
 

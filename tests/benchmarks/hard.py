@@ -107,6 +107,7 @@ def our_cells(model, names, peer, seed, limit):
         start = " ".join(str(refusal).split())[:80].replace("|", r"\|")
         return [f"refused: {start}", "", "", "", ""]
     seconds -= fit.attrs["compile_seconds"]
+    names = [name for name in names if "mean" in peer or name in fit.estimate]
     mean, mcse = flat(fit.estimate, names), flat(fit.mcse, names)
     gap = ratio = np.nan
     if "mean" in peer:  # The reductions of xarray skip the NaN of a declined element.
@@ -135,9 +136,10 @@ def main():
     show(PEER_COLUMNS if arguments.peer_only else PEER_COLUMNS + OUR_COLUMNS)
     for name in arguments.models or MODELS:
         model, path = MODELS[name](), arguments.cache / f"{name}.nc"
-        names = [rv.name for rv in model.free_RVs]
+        graph = model if isinstance(model, pm.Model) else model.backend.model
+        names = [rv.name for rv in graph.free_RVs]
         if not path.exists():
-            summarise_peer(model, names, arguments.seconds).to_netcdf(path)
+            summarise_peer(graph, names, arguments.seconds).to_netcdf(path)
         peer = xr.load_dataset(path)
         cells = [name, *peer_cells(peer)]
         if arguments.peer_only:

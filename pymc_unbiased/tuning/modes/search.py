@@ -24,8 +24,8 @@ type StartFinder = Callable[[int], np.ndarray]
 # Up to this dimension many starts are screened, from a fit to so many draws of the prior.
 SCREENED_SIZE, PRIOR_DRAWS = 32, 32
 # These starts miss a basin with 1% of the prior about once in 500 runs. A density that takes more
-# instructions than CHEAP gets fewer in proportion, down to FEWEST_OPTIMISED.
-OPTIMISED, FEWEST_OPTIMISED, CHEAP = 720, 24, 12_000
+# instructions than CHEAP, or more dimensions than SMALL, gets fewer, down to FEWEST_OPTIMISED.
+OPTIMISED, FEWEST_OPTIMISED, CHEAP, SMALL = 720, 24, 12_000, 10
 WALKED = 256  # starts, without a gradient
 # Evaluations of the budget for each start that is screened.
 START_COST = 200
@@ -46,11 +46,8 @@ def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: 
     pilots.starts, added, new = count, float(len(modes) > 1 or screens), 0
     if count < 4:
         return modes
-    many = (
-        WALKED
-        if kernel.structure
-        else max(OPTIMISED * min(1, CHEAP / problem.work), FEWEST_OPTIMISED)
-    )
+    afforded = min(1, CHEAP / problem.work) * min(1, SMALL / max(size, 1)) ** 3
+    many = WALKED if kernel.structure else max(OPTIMISED * afforded, FEWEST_OPTIMISED)
     for _ in range(MOST_ROUNDS):
         if added < NEGLIGIBLE_SHARE or len(modes) > MOST_MODES or pilots.left < pilots.budget * 0.7:
             break

@@ -11,7 +11,9 @@ from pymc_unbiased.core.transport import RECENTRING, Transport, one_layer
 from pymc_unbiased.kernels.transport import inverse
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, misfit
 from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.modes.geometry import nearest
 from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.rounds import FEWEST_DRAWS
 from pymc_unbiased.tuning.transport.warps import MOST_DRAWS
 
 REWEIGHTINGS, MOST_TRIALS = 6, 4
@@ -21,16 +23,39 @@ MISFIT_LEFT = 0.9
 
 def recentre(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
     """Replace the transport by a recentring, if that brings `rows` nearer a Gaussian."""
-    problem, rows = pilots.problem, rows[:: -(-len(rows) // MOST_DRAWS)]
+    problem = pilots.problem
     if not problem.effects:
         return kernel
-    at, grads = positions(rows, problem, kernel.transport), gradients(rows, problem)
+    owners = nearest(kernel.gaussians, positions(rows, problem, kernel.transport))
+    groups = [rows[owners == mode] for mode in range(len(kernel.gaussians))]
+    groups = [own[:: 1 + (len(own) - 1) // MOST_DRAWS] for own in groups if len(own)]
+    if len(groups) < len(kernel.gaussians) or min(map(len, groups)) < FEWEST_DRAWS:
+        return kernel
+    # The heaviest mode sets the transport for all.
+    at, grads = positions(groups[0], problem, kernel.transport), gradients(groups[0], problem)
     present = misfit(at, grads, fit_to_gradients(at, grads, kernel.gaussians[0]))
-    plain = pilots.with_model_gradients(rows) if len(kernel.transport.layers) else rows
-    transport, gaussian, left = fit_recentring(problem, plain, kernel.gaussians[0])
+    if len(kernel.transport.layers):
+        groups = [pilots.with_model_gradients(own) for own in groups]
+    transport, _, left = fit_recentring(problem, groups[0], kernel.gaussians[0])
     if not left < MISFIT_LEFT * present:
         return kernel
-    return kernel.but(transport=transport, gaussians=(gaussian,))
+    gaussians = [
+        _refit(problem, transport, own, old)[0]
+        for own, old in zip(groups, kernel.gaussians, strict=True)
+    ]
+    return kernel.but(transport=transport, gaussians=tuple(gaussians))
+
+
+def _refit(
+    problem: Problem, transport: Transport, states: np.ndarray, gaussian: Gaussian
+) -> tuple[Gaussian, float]:
+    """Return the Gaussian of the model's states under a transport, and its misfit."""
+    at, grads = points(states, problem.continuous), gradients(states, problem)
+    moved, pulled = inverse(transport, at, grads, problem)
+    if not np.isfinite(moved.sum() + pulled.sum()):
+        return gaussian, np.inf
+    fitted = fit_to_gradients(moved, pulled, gaussian)
+    return fitted, misfit(moved, pulled, fitted)
 
 
 def fit_recentring(
@@ -49,11 +74,7 @@ def fit_recentring(
     )
 
     def judged(transport: Transport) -> tuple[Transport, Gaussian, float]:
-        moved, pulled = inverse(transport, at, grads, problem)
-        if not np.isfinite(moved.sum() + pulled.sum()):
-            return transport, gaussian, np.inf
-        fitted = fit_to_gradients(moved, pulled, gaussian)
-        return transport, fitted, misfit(moved, pulled, fitted)
+        return transport, *_refit(problem, transport, states, gaussian)
 
     best = judged(conditional)
     ends = np.cumsum([0, *map(len, problem.effects)])

@@ -23,13 +23,16 @@ def reparameterise(
     It takes the first that helps of recentring, shears and, given each coordinate's effective
     sample size in the states `rows`, warps. Angles are left alone, as no layer is periodic.
     """
-    problem, transport, (gaussian,) = pilots.problem, kernel.transport, kernel.gaussians
+    problem, transport, gaussian = pilots.problem, kernel.transport, kernel.gaussians[0]
     if pilots.recentrings < MOST_RECENTRINGS:
         pilots.recentrings += 1
         if (recentred := recentre(pilots, kernel, rows)) is not kernel:
             return recentred
         if transport.has(RECENTRING):  # A refit was no better, so this one stands.
             pilots.recentrings = MOST_RECENTRINGS
+    # A shear or warp fitted to one mode would distort the others.
+    if len(kernel.gaussians) > 1:
+        return kernel
     at, grads, inner = positions(rows, problem, transport), gradients(rows, problem), IDENTITY
     if transport.has(SHEAR, WARP) < MOST_LAYERS:
         variables = [problem.layout.indices([field.name]) for field in problem.layout if field.size]

@@ -87,7 +87,7 @@ def wald_claims():
     data = pd.DataFrame({"claim": rng.wald(precision**-0.5, 4), "value": value, "area": area})
     model = bmb.Model("claim ~ value + (value | area)", data, family="wald", categorical="area")
     model.build()
-    return model.backend.model
+    return model
 
 
 def theophylline():
