@@ -1,6 +1,6 @@
 """CPU time of the truncated estimators, checkpoints and saved results, each beside a peer.
 
-``python -m tests.benchmarks.estimators`` prints the table in docs/scaling.md.
+``python -m tests.benchmarks.estimators`` prints them as one table.
 """
 
 import tempfile

@@ -1,7 +1,7 @@
 """Time every report, bound and plot on a small and a large input, beside a peer.
 
-``python -m tests.benchmarks.reports [draws] [markov]`` prints the tables under "Speed" in
-docs/misspecification.md and "Size and speed" in docs/markov.md.
+``python -m tests.benchmarks.reports [draws] [markov]`` prints a table of CPU times for each part:
+the calls that read draws, and those of `pmu.markov`.
 """
 
 import sys

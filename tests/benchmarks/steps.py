@@ -2,7 +2,7 @@
 
     python -m tests.benchmarks.steps [steps] [terms] [problems] [reading]
 
-It prints the tables of docs/overhead.md, in CPU time. Run it twice, so that the caches are warm.
+It prints a table for each study, in CPU time. Run it twice, so that the caches are warm.
 """
 
 import os
