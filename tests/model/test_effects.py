@@ -82,7 +82,9 @@ def test_frames_are_read_from_the_graph(name):
         pm.Potential("data", -pt.square(mean).sum())
     problem = read_model(model, recentre=True).problem
     at = problem._at | {x: np.zeros(3) for x in problem._at if x.name == "z"}
-    found = {x.name: graphs.evaluate(list(frame), at) for x, frame in problem._frames.items()}
+    found = {
+        x.name: graphs.evaluate(list(frame), at) for x, frame in problem.routines.frames.items()
+    }
     assert set(found) == set(expected)
     for variable, parts in expected.items():
         for part, value in zip(found[variable][:4], parts, strict=True):
