@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from inspect import getmembers, isfunction
 
-from tests.gallery import discrete, features, hard, refused, shapes, silent
+from tests.gallery import discrete, features, hard, modes, refused, shapes, silent
 from tests.gallery.case import Case
 
 
@@ -17,5 +17,5 @@ def _builders(*modules) -> dict[str, Callable[[], Case]]:
     }
 
 
-CASES = _builders(discrete, features, shapes, hard, silent)
+CASES = _builders(discrete, features, shapes, hard, modes, silent)
 REFUSED = _builders(refused)

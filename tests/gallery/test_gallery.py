@@ -31,6 +31,19 @@ def test_a_mode_in_a_funnels_neck_is_usually_found():
     assert sum(case.estimate(seed).attrs["modes"] == 2 for seed in range(1, 6)) >= 3
 
 
+@pytest.mark.parametrize(
+    ("name", "count"), [("small_basin", 2), ("label_switching", 6), ("thirty_two_modes", 32)]
+)
+def test_every_mode_is_found_and_counted_once(name, count):
+    case = CASES[name]()
+    assert [case.estimate(seed, draws=0).attrs["modes"] for seed in (1, 2)] == [count, count]
+
+
+def test_annealed_jumps_serve_only_where_pairs_need_them():
+    assert CASES["dice_with_a_known_total"]().estimate(1).attrs["temperatures"] > 1
+    assert CASES["simplex_and_zero_sum"]().estimate(1).attrs["temperatures"] == 0
+
+
 def test_leaving_out_the_named_quantity_lets_the_rest_through():
     case = REFUSED["infinite_quantity"]()
     fit = case.estimate(seed=0, quantities={"survival": case.quantities["survival"]})
