@@ -1,5 +1,7 @@
 """Refusals that the manual lists, other than those tested beside their own feature."""
 
+import re
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -61,7 +63,9 @@ def test_finite_differences_fill_in_for_at_most_a_fifth_of_the_coordinates():
     with pm.Model():
         pm.Normal("smooth", shape=3)
         pm.Normal("y", pmu.Solver("seen", np.sin, pm.Normal("hidden")), observed=0.5)
-        with pytest.raises(pmu.ModelError, match=r"Langevin needs a gradient.*pmu\.PCN"):
+        with pytest.raises(
+            pmu.ModelError, match=r"Langevin needs a gradient.* in hidden,.*pmu\.PCN"
+        ):
             pm.sample(step=pmu.Langevin(), chains=1, **QUIET)
 
 
@@ -72,3 +76,33 @@ def test_a_bracketed_term_has_no_pointwise_log_likelihood():
         draws = pm.sample(10, tune=10, step=pmu.ExactMH(), chains=1, quiet=True, **QUIET)
         with pytest.raises(pmu.ModelError, match="'y'"):
             pm.compute_log_likelihood(draws, progressbar=False)
+
+
+def test_a_pair_that_does_not_meet_names_where_it_stayed_apart():
+    with pm.Model():
+        pm.Normal("settled", shape=2)
+        pm.Poisson("stranded", 5)
+        starts = [{"stranded": 5}, {"stranded": 10**7}]
+        with pytest.raises(pmu.UnreliableEstimateError, match=r"apart in stranded\.") as refusal:
+            pmu.estimate(initvals=starts, max_meeting_time=3, **QUIET)
+    assert not re.search("raise|increase|larger", str(refusal.value), re.IGNORECASE)
+
+
+def langevin(**options):
+    return pm.sample(10, tune=3000, step=pmu.Langevin(), chains=1, quiet=True, **options)
+
+
+@pytest.mark.parametrize(
+    ("run", "is_flat", "power"),
+    [(pmu.estimate, True, 1), (pmu.estimate, False, 2), (langevin, True, 0), (langevin, False, 1)],
+)
+def test_a_posterior_is_called_improper_only_if_a_prior_is(run, is_flat, power):
+    with pm.Model():
+        pm.Normal("held")
+        loose = pm.Flat("loose") if is_flat else pm.Cauchy("loose", 0, 1)
+        pm.Potential("growth", power * pt.log1p(loose**2))
+        with pytest.raises(pmu.UnbiasedError, match="along loose") as refusal:
+            run(**QUIET)
+    assert ("improper" in str(refusal.value)) == is_flat
+    assert ("every prior is proper" in str(refusal.value)) != is_flat
+    assert "max_meeting_time" not in str(refusal.value)
