@@ -30,8 +30,8 @@ QUICK, SMALL_SHARE = 32, 1 / 400
 GROWTH = 3
 # A trial that gives an annealed jump less than this chance of a meeting says too little.
 LEAST_CHANCE = 0.03
-# Halving a trajectory makes each effective draw up to this much dearer.
-SHORTENING_LOSS = 2.0
+# Halving a trajectory makes each effective draw about this much dearer, against a jump that mixes.
+SHORTENING_LOSS = 3.0
 
 
 class Option(NamedTuple):
