@@ -212,9 +212,9 @@ def _read_quantity(model: Any, quantity: Any) -> PreparedModel:
             "is discrete. Marginalise it, or use pmu.estimate."
         )
     if isinstance(quantity, str):
-        reading = read_model(model, [quantity])
+        reading = read_model(model, [quantity], multivariate=False)
     else:
-        reading = read_model(model, [], {"the quantity": quantity})
+        reading = read_model(model, [], {"the quantity": quantity}, multivariate=False)
     if not 0 < reading.problem.estimated <= MOST_ELEMENTS:
         raise InvalidInputError(
             f"The quantity must have from 1 to {MOST_ELEMENTS:,} elements, not "

@@ -67,7 +67,7 @@ class Problem(Protocol):
     follows_gradient: bool
     calls_python: bool
     bracketed: bool
-    has_flat_prior: bool
+    flat_priors: list[str]
 
     @property
     def layout(self) -> Layout:

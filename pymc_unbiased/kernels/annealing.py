@@ -1,4 +1,4 @@
-"""The annealed jump: a move by which two chains meet however far apart they are.
+"""The annealed jump: a move by which two chains meet without first drawing together.
 
 A path leads from a draw of the fitted mixture q to the posterior π, through moves that keep
 q^(1-β) π^β (Neal 2001). Another leads back from the chain's state, by the same moves in reverse.

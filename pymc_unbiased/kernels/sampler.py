@@ -54,7 +54,7 @@ _Fields: Any = namedtuple("_Fields", _NAMES)  # type: ignore[misc]
 
 
 class Sampler(PackedStruct):
-    """A target, a sweep and a workspace, with all their fields as attributes."""
+    """A target, a kernel and a workspace, with all their fields as attributes."""
 
     def __init__(self, target: Target, spec: KernelSpec, rng: np.random.Generator) -> None:
         size = spec.center.shape[1]

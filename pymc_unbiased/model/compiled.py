@@ -53,11 +53,13 @@ class CompiledModel:
     moved : sequence of value variables, optional
         Those that the kernels update; by default, all.
     gradient : bool
-        Whether to use the gradient where there is one, and the charts that suit it.
+        Whether to use the gradient where there is one.
     prior_draws : bool
         Whether kernels will propose from the prior.
     probit : bool
         Whether points hold moved uniform variables as normal scores.
+    multivariate : bool
+        Whether they hold simplexes and Cholesky factors in our own charts.
     recentre : bool
         Whether kernels may recentre its random effects.
     backend : str, optional
@@ -76,6 +78,7 @@ class CompiledModel:
         gradient: bool = True,
         prior_draws: bool = False,
         probit: bool = False,
+        multivariate: bool = False,
         recentre: bool = False,
         backend: str | None = None,
     ) -> None:
@@ -85,7 +88,7 @@ class CompiledModel:
         discrete = [value for value in moved if value not in continuous]
         values = list(dict.fromkeys([*continuous, *discrete, *model.value_vars]))
         fields = [Field(x.name, np.shape(start[x.name]), x.dtype) for x in values]
-        shapes = {x: np.shape(start[x.name]) for x in continuous if gradient}
+        shapes = {x: np.shape(start[x.name]) for x in continuous if multivariate}
         charts = multivariate_charts(model, shapes)
         charts |= dict.fromkeys(uniform_names(model, continuous) if probit else [], NORMAL_SCORES)
         self.layout, model = PointLayout(fields, charts), charted_view(model, charts)
@@ -103,7 +106,7 @@ class CompiledModel:
         check_indices(stated_expressions(model, estimated), inputs, self._at)
         terms = log_density_terms(model)
         self.angles = self.layout.indices(angle_names(model, continuous))
-        self.has_flat_prior = any(map(is_flat, model.free_RVs))
+        self.flat_priors = [rv.name for rv in model.free_RVs if is_flat(rv)]
         self.calls_python = graphs.calls_python(list(terms.values()))
         self._outputs: dict[str, list[Output]] = {}
         self.moved, self.terms = [*continuous, *discrete], terms

@@ -58,6 +58,7 @@ def read_model(
     quantities: Mapping[str, Variable] | None = None,
     *,
     choice: Choice | None = None,
+    multivariate: bool = True,
     recentre: bool = False,
     backend: str | None = None,
 ) -> PreparedModel:
@@ -70,6 +71,7 @@ def read_model(
         "gradient": choice is None,
         "prior_draws": bool(choice and choice.draws_from_prior),
         "probit": bool(choice and not choice.from_prior),
+        "multivariate": multivariate and choice is None,
         "recentre": recentre,
         "backend": backend,
     }

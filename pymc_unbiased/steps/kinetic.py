@@ -61,7 +61,9 @@ class KineticStep(CompiledStep):
 
     def read(self) -> CompiledModel:
         alone = len(self.vars) == len(self.model.value_vars)
-        return read_conditional(self.model, self.vars, recentre=alone and not self.thinned)
+        # A particle's `hessian_bound` is stated in PyMC's coordinates.
+        free = not self.thinned
+        return read_conditional(self.model, self.vars, multivariate=free, recentre=alone and free)
 
     def prepare(self) -> None:
         require_gradient(self.problem, type(self).__name__, exact=self.thinned)

@@ -98,8 +98,8 @@ def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray) -> str:
 def drift(problem: Problem, coordinate: int) -> str:
     """Explain chains that run off to infinity. Under proper priors the likelihood is to blame."""
     cause = (
-        "so the posterior looks improper. Give that variable a proper prior."
-        if problem.has_flat_prior
+        f"so the posterior looks improper. Give {', '.join(problem.flat_priors)} a proper prior."
+        if problem.flat_priors
         else "though every prior is proper. The likelihood or a Potential may grow without limit "
         "there, or overflow: check it, or give that variable a firmer prior."
     )

@@ -101,7 +101,7 @@ class Pilots:
 
     def advance(
         self,
-        sweeps: KernelSpec | Sequence[KernelSpec],
+        specs: KernelSpec | Sequence[KernelSpec],
         states: np.ndarray,
         rows: int,
         thin: int = 1,
@@ -109,8 +109,8 @@ class Pilots:
         adaptation: float = 0.0,
         with_sums: bool = False,
     ) -> Trace:
-        """Run a chain from each of `states`, under one sweep or one each."""
-        each = [sweeps] * len(states) if isinstance(sweeps, KernelSpec) else sweeps
+        """Run a chain from each of `states`, under one kernel or one each."""
+        each = [specs] * len(states) if isinstance(specs, KernelSpec) else specs
         tasks = [
             (spec, state, self.rng(), rows, thin, adaptation, with_sums)
             for spec, state in zip(each, states, strict=True)

@@ -35,7 +35,7 @@ class Survey(NamedTuple):
     roughness: np.ndarray  # in iterations; see `Residuals`
     cost: float  # evaluations per iteration
     acceptance: float  # of the main move
-    declined: np.ndarray  # see `estimators.declined`
+    declined: np.ndarray  # see `core.declined`
 
     def declining(self, reasons: np.ndarray) -> Self:
         """Add reasons to decline quantities, which then have no say in the run's size."""

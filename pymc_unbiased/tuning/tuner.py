@@ -12,9 +12,9 @@ from pymc_unbiased.tuning.agreement import reach_agreement
 from pymc_unbiased.tuning.annealing import fit_reference
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.modes.geometry import (
-    are_switched,
     middle_of_turn,
     proposal_weights,
+    switches,
     turned,
 )
 from pymc_unbiased.tuning.modes.links import probe_values
@@ -79,7 +79,7 @@ def _probe_integers(
     while waiting and len(probed) < MOST_PROBED:
         probed.append(home := waiting.pop())
         links, found = probe_values(pilots, kernel, home.fits[0])
-        switched = [x for x in found if are_switched(pilots.problem, home.fits[0], x)]
+        switched = [x for x in found if switches(pilots.problem, home.fits[0], x).any()]
         if len(probed) == 1:
             kernel, elsewhere = kernel.but(links=links), [x.states[-1] for x in found]
         before, modes = modes, absorb(pilots, kernel, modes, switched)

@@ -67,8 +67,8 @@ def _contraction_time(
     worst = pilots.problem.layout.label(int(near.mean(axis=0).argmin()))
     raise UnreliableChainsError(
         f"Chains on shared noise were still apart in {worst} after `max_meeting_time`={limit:,} "
-        'iterations, so their increments would not shrink. Use method="lagged", reparametrise a '
-        "funnel or a ridge, or raise `max_meeting_time`.",
+        'iterations, so their increments would not shrink. Use method="lagged", or reparametrise '
+        "a funnel or a ridge.",
         pairs,
     )
 

@@ -136,8 +136,7 @@ def _draw_lagged(
                     f"A pair of chains at level {level} did not meet within `max_meeting_time`="
                     f"{terms.request.limit:,} iterations under the tuning of level "
                     f"{pair.levels[0].tuned.level}, and to drop it would bias the estimate. "
-                    "Check that the levels converge, give new modes a non-centred prior, or raise "
-                    "`max_meeting_time`.",
+                    "Check that the levels converge, and give new modes a non-centred prior.",
                     np.stack([pair.levels[0].sampler.state(n) for n in (0, 1)])[:, None],
                 )
             pair.charge(row)

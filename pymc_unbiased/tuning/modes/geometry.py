@@ -36,19 +36,18 @@ def middle_of_turn(centers: np.ndarray) -> np.ndarray:
     return np.take_along_axis(around + gaps / 2, gaps.argmax(axis=0)[None], axis=0)[0] - math.pi
 
 
-def are_switched(problem: Problem, first: LocalFit, second: LocalFit) -> bool:
-    """Return whether an integer sets the width of the rest, as an indicator of a block does."""
-    if abs(first.gaussian.log_volume - second.gaussian.log_volume) < UNLIKE_VOLUME:
-        return False
+def switches(problem: Problem, first: LocalFit, second: LocalFit) -> np.ndarray:
+    """Mark the sites that set the width of the rest, as the indicator of a block does."""
     a, b = (
         x.states[len(x.states) // 3 :, POINT + problem.sites["coordinate"]] for x in (first, second)
     )
-    return bool(np.any((a.max(axis=0) < b.min(axis=0)) | (b.max(axis=0) < a.min(axis=0))))
+    are_unlike = abs(first.gaussian.log_volume - second.gaussian.log_volume) >= UNLIKE_VOLUME
+    return are_unlike & ((a.max(axis=0) < b.min(axis=0)) | (b.max(axis=0) < a.min(axis=0)))
 
 
 def are_parted(pilots: Pilots, first: LocalFit, second: LocalFit) -> bool:
     size = pilots.problem.continuous
-    if are_switched(pilots.problem, first, second):
+    if switches(pilots.problem, first, second).any():
         return True
     ends = [points(x.states[len(x.states) // 2 :], size).mean(axis=0) for x in (first, second)]
     gap = first.gaussian._replace(center=ends[0]).whiten(ends[1])

@@ -10,7 +10,7 @@ import numpy as np
 from pymc_unbiased.core.kernel_spec import TABLED_VALUES
 from pymc_unbiased.core.target import Problem, log_densities, points
 from pymc_unbiased.tuning.kernel import Kernel
-from pymc_unbiased.tuning.modes.geometry import are_switched
+from pymc_unbiased.tuning.modes.geometry import switches
 from pymc_unbiased.tuning.modes.optimise import LocalFit, contenders, optimise
 from pymc_unbiased.tuning.pilots import Pilots
 
@@ -82,7 +82,7 @@ def probe_values(
         shift = _middle(local_fit, size) - _middle(home, size)
         # What is within the noise of two short runs is better left out.
         shift *= abs(shift) > FAR * np.minimum(home.gaussian.spread, local_fit.gaussian.spread)
-        if shift.any() and not are_switched(problem, home, local_fit):
+        if shift.any() and not switches(problem, home, local_fit).any():
             site = kernel.sites[index := int(changed[0])]
             rows = np.zeros((int(site["upper"] - site["lower"]) + 1, size))
             value = points(local_fit.states[-1], len(base))[site["coordinate"]]

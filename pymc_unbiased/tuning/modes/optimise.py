@@ -64,9 +64,9 @@ def optimise(
         (active,) = np.nonzero(calm < 2)
         if not len(active) or (window >= PATIENT and len(active) <= count / 2):
             break
-        sweeps = [spec(local_fits[i].gaussian, steps[i]) for i in active]
+        specs = [spec(local_fits[i].gaussian, steps[i]) for i in active]
         before = np.array([local_fits[i].states[-1] for i in active])
-        trace = pilots.advance(sweeps, before, rows, adaptation=1.5)
+        trace = pilots.advance(specs, before, rows, adaptation=1.5)
         rises = log_densities(trace.last) - log_densities(before)
         ends = trace.moves["step"][:, -1]
         for i, states, rise, step in zip(active, trace.states, rises, ends, strict=True):

@@ -1,13 +1,13 @@
 """Try many starts cheaply, to find the few that may lead to a mode that is not yet known."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.special import logsumexp
 
 from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec
-from pymc_unbiased.core.target import LOG_PRIOR, Problem, log_densities, points
+from pymc_unbiased.core.target import LOG_PRIOR, POINT, Problem, log_densities, points
 from pymc_unbiased.kernels.quasi_newton import MEMORY, NEW_OPTIMUM, find_optima
 from pymc_unbiased.kernels.sampler import Sampler
 from pymc_unbiased.tuning.modes.geometry import VALLEY, nearest
@@ -21,7 +21,7 @@ WIDTHS, CANDIDATES = np.array([0.8, 1.1, 1.5, 2.2]), 5
 # This share of the starts are the candidates of highest density, which favours small basins that
 # hold much mass. The rest follow the prior.
 HIGHEST_SHARE = 0.15
-TASK_STARTS, MOST_WEIGHED = 128, 256
+TASK_STARTS, MOST_WEIGHED, MOST_SCREENED = 128, 256, 32
 WALK = np.array([0.0, 0.15, 0.3, 0.45, 0.6, 0.8])
 
 
@@ -30,54 +30,84 @@ class Optima(NamedTuple):
     tally: np.ndarray
 
 
+class Region(NamedTuple):
+    """The coordinates that starts differ in, and a normal fit to their prior."""
+
+    free: np.ndarray
+    prior: Gaussian
+
+    @classmethod
+    def of(cls, free: np.ndarray, draws: np.ndarray) -> Self:
+        """Fit states by their quantiles, as a vague prior gives a few wild ones."""
+        low, middle, high = np.quantile(draws[:, POINT + free], [0.12, 0.5, 0.88], axis=0)
+        return cls(free, Gaussian.diagonal(middle, np.where(high > low, (high - low) / 2.35, 1.0)))
+
+
+def screened_coordinates(problem: Problem) -> np.ndarray:
+    """Return those of the smallest continuous variables. Starts hold the rest at the best mode."""
+    layout = problem.layout
+    fields = [x for x in layout if layout.slices[x.name].stop <= problem.continuous]
+    fields.sort(key=lambda field: field.size)
+    count = np.searchsorted(np.cumsum([x.size for x in fields]), MOST_SCREENED, side="right")
+    return np.sort(layout.indices(x.name for x in fields[:count]))
+
+
 def new_optima(
-    pilots: Pilots, known: Sequence[LocalFit], prior: Gaussian, count: int
+    pilots: Pilots, known: Sequence[LocalFit], region: Region, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Optimise from `count` starts. Return the new optima that may hold mass, and their widths."""
-    problem, size, rng = pilots.problem, pilots.problem.continuous, pilots.rng()
-    noise, at = _candidates(problem, known, prior, CANDIDATES * count, rng)
+    problem, (free, prior), rng = pilots.problem, region, pilots.rng()
+    log_proposal, at = _candidates(problem, known, region, CANDIDATES * count, rng)
     states = pilots.evaluate(at)
-    squares = (noise**2).sum(axis=1, keepdims=True)
-    log_proposal = logsumexp(-squares / (2 * WIDTHS**2) - size * np.log(WIDTHS), axis=1)
     keys = states[:, LOG_PRIOR] - log_proposal + rng.gumbel(size=len(at))
     keys[np.argsort(-log_densities(states))[: int(HIGHEST_SHARE * count)]] += 1e6
     chosen = np.argsort(-keys, kind="stable")[:count]
     starts = states[chosen[np.isfinite(keys[chosen])]]
+    if len(known) > 2:
+        # Modes come in patterns, which go on beyond the prior's bulk.
+        at = at[: count // 4]
+        centers = np.array([fit.gaussian.center[free] for fit in known])
+        base, head, tail = rng.choice(centers, (3, len(at)))
+        at[:, free] = base + rng.random((len(at), 1)) ** 3 * (head - tail)
+        starts = np.vstack([starts, pilots.evaluate(at)])
+        starts = starts[np.isfinite(log_densities(starts))]
+    scale = np.zeros(problem.continuous)
+    scale[free] = prior.scale
     spec = KernelSpec.build([], problem.sites, [x.gaussian for x in known], np.ones(len(known)))
     tasks = [(part,) for part in np.array_split(starts, 1 + count // TASK_STARTS)]
-    parts = pilots.run.map(
-        pilots.phase, _optimise, tasks, common=(spec, prior.scale), record=Optima
-    )
+    parts = pilots.run.map(pilots.phase, _optimise, tasks, common=(spec, scale), record=Optima)
     pilots.charge(np.sum([part.tally for part in parts], axis=0))
     optima = np.concatenate([part.states for part in parts])
     # Even if it were as wide as the prior, a much lower optimum would not matter.
-    least = max(fit.log_mass for fit in known) - NEGLIGIBLE_MASS
+    held = np.log(known[0].gaussian.spread[scale == 0]).sum()
+    least = max(fit.log_mass for fit in known) - held - NEGLIGIBLE_MASS
     optima = optima[log_densities(optima) + prior.log_volume > least]
-    cells = np.rint(points(optima, size) / prior.scale * 1e3)
+    cells = np.rint(optima[:, POINT + free] / prior.scale * 1e3)
     optima = optima[np.unique(cells, axis=0, return_index=True)[1]]
-    optima = rng.permutation(optima)[: MOST_WEIGHED + 4 * len(known)]
-    widths = _conditional_widths(pilots, optima, prior.scale)
+    optima = rng.permutation(optima)[: MOST_WEIGHED // (1 + len(scale) // 100) + 4 * len(known)]
+    widths = _conditional_widths(pilots, optima, region)
     # Such widths understate a correlated mode, as the peak's density overstates a typical one.
     masses = log_densities(optima) + np.log(widths).sum(axis=1)
-    least = max(
-        least, masses[np.isfinite(masses)].max(initial=-np.inf) - 2 * NEGLIGIBLE_MASS - size
-    )
+    best = masses[np.isfinite(masses)].max(initial=-np.inf)
+    least = max(least, best - 2 * NEGLIGIBLE_MASS - len(free))
     kept: list[int] = []
     for row in np.argsort(-masses)[: np.count_nonzero(masses > least)]:
-        gaps = (points(optima[kept], size) - points(optima[row], size)) / widths[kept]
+        gaps = (optima[kept] - optima[row])[:, POINT + free] / widths[kept]
         kept += [row] * bool(np.all((gaps**2).sum(axis=1) > 4))
-    return optima[kept], widths[kept]
+    scales = np.tile(known[0].gaussian.scale, (len(kept), 1))
+    scales[:, free] = widths[kept]
+    return optima[kept], scales
 
 
 def beyond_valleys(
-    pilots: Pilots, known: Sequence[LocalFit], prior: Gaussian, count: int, most: int
+    pilots: Pilots, known: Sequence[LocalFit], region: Region, count: int, most: int
 ) -> np.ndarray:
     """Walk straight from `count` starts to known modes. Return the `most` that meet a valley.
 
     Without a gradient that costs far less than optimising, and shows which starts deserve it.
     """
     problem, size = pilots.problem, pilots.problem.continuous
-    far = _candidates(problem, known, prior, count, pilots.rng())[1][:, :size]
+    far = _candidates(problem, known, region, count, pilots.rng())[1][:, :size]
     homes = np.array([points(fit.states[-1], problem.layout.size) for fit in known])
     paths = np.repeat(homes[nearest([x.gaussian for x in known], far), None], len(WALK), axis=1)
     paths[..., :size] = far[:, None] + WALK[:, None] * (paths[..., :size] - far[:, None])
@@ -90,26 +120,21 @@ def beyond_valleys(
     return states[best, banks[best].argmax(axis=1)]
 
 
-def prior_fit(draws: np.ndarray) -> Gaussian:
-    """Fit rows of points by their quantiles, as a vague prior gives a few wild ones."""
-    low, middle, high = np.quantile(draws, [0.12, 0.5, 0.88], axis=0)
-    return Gaussian.diagonal(middle, np.where(high > low, (high - low) / 2.35, 1.0))
-
-
 def _candidates(
     problem: Problem,
     known: Sequence[LocalFit],
-    prior: Gaussian,
+    region: Region,
     count: int,
     rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return whitened draws around the prior, and points with the heaviest mode's integers."""
+    """Return the log densities with which points are drawn around the prior, and the points."""
     # A solver can take hours at a wild point.
-    widths = WIDTHS[:2] if problem.calls_python else WIDTHS
-    noise = rng.choice(widths, (count, 1)) * rng.standard_normal((count, problem.continuous))
+    widths, size = WIDTHS[:2] if problem.calls_python else WIDTHS, len(region.free)
+    noise = rng.choice(widths, (count, 1)) * rng.standard_normal((count, size))
     at = np.tile(points(known[0].states[-1], problem.layout.size), (count, 1))
-    at[:, : problem.continuous] = prior.center + prior.scale * noise
-    return noise, at
+    at[:, region.free] = region.prior.center + region.prior.scale * noise
+    squares = (noise**2).sum(axis=1, keepdims=True)
+    return logsumexp(-squares / (2 * widths**2) - size * np.log(widths), axis=1), at
 
 
 def _optimise(problem: Problem, spec: KernelSpec, scale: np.ndarray, starts: np.ndarray) -> Optima:
@@ -119,10 +144,13 @@ def _optimise(problem: Problem, spec: KernelSpec, scale: np.ndarray, starts: np.
     return Optima(states[outcomes == NEW_OPTIMUM], sampler.tally)
 
 
-def _conditional_widths(pilots: Pilots, optima: np.ndarray, widest: np.ndarray) -> np.ndarray:
+def _conditional_widths(pilots: Pilots, optima: np.ndarray, region: Region) -> np.ndarray:
     """Return how far each coordinate alone can move before the log density has fallen by a half."""
-    size, dimension = pilots.problem.continuous, pilots.problem.layout.size
-    widths, axes = np.tile(widest / 100, (len(optima), 1)), np.eye(size, dimension)
+    widest, dimension = region.prior.scale, pilots.problem.layout.size
+    widths, axes = (
+        np.tile(widest / 100, (len(optima), 1)),
+        region.free[:, None] == np.arange(dimension),
+    )
     for _ in range(3 * bool(len(optima))):
         at = points(optima, dimension)[:, None] + np.multiply.outer(
             [1, -1], widths[..., None] * axes

@@ -1,7 +1,8 @@
 """Search for modes from ever more starts, for as long as new ones turn up that hold mass.
 
-Each round's starts are fresh, and at least as many as all before. So the share of the posterior
-that a round adds estimates, from above, the share that is still missing after it (Good 1953).
+Each round's starts are fresh, and at least as many as all before. The share of the posterior that
+a round adds stands for the share that is still missing. That is a heuristic: no search can bound
+the mass behind a basin that starts seldom hit.
 """
 
 from collections.abc import Callable
@@ -10,7 +11,6 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_unbiased.core.errors import UnreliableChainsError
-from pymc_unbiased.core.target import points
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.modes import screening
 from pymc_unbiased.tuning.modes.links import scatter
@@ -21,10 +21,10 @@ from pymc_unbiased.tuning.pilots import Pilots
 
 type StartFinder = Callable[[int], np.ndarray]
 
-# Up to this dimension many starts are screened, from a fit to so many draws of the prior.
-SCREENED_SIZE, PRIOR_DRAWS = 32, 32
-# These starts miss a basin with 1% of the prior about once in 500 runs. A density that takes more
-# instructions than CHEAP, or more dimensions than SMALL, gets fewer, down to FEWEST_OPTIMISED.
+# Many starts are screened, from a fit to so many draws of the prior; fewer if some are held.
+PRIOR_DRAWS, FEW_PRIOR_DRAWS = 32, 8
+# These starts seldom miss a basin with 1% of the prior. A density that takes more instructions
+# than CHEAP, or has more dimensions than SMALL, gets fewer, down to FEWEST_OPTIMISED.
 OPTIMISED, FEWEST_OPTIMISED, CHEAP, SMALL = 720, 24, 12_000, 10
 WALKED = 256  # starts, without a gradient
 # Evaluations of the budget for each start that is screened.
@@ -40,12 +40,15 @@ MOST_ROUNDS, MOST_MODES, LARGE_SHARE = 6, 1000, 0.02
 def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: int) -> list[Mode]:
     """Return the modes, heaviest first. `count` starts begin; fewer than 4 are the only ones."""
     problem, size = pilots.problem, pilots.problem.continuous
-    screens = count >= 4 and 0 < size <= SCREENED_SIZE
-    starts = find_starts(count + PRIOR_DRAWS * screens)
+    free = screening.screened_coordinates(problem)
+    screens = count >= 4 and len(free) > 0
+    draws = PRIOR_DRAWS if len(free) == size else FEW_PRIOR_DRAWS
+    starts = find_starts(count + draws * screens)
     modes = absorb(pilots, kernel, [], _ascend(pilots, kernel, [], scatter(pilots, starts[:count])))
     pilots.starts, added, new = count, float(len(modes) > 1 or screens), 0
     if count < 4:
         return modes
+    region = screening.Region.of(free, starts[-PRIOR_DRAWS:])
     afforded = min(1, CHEAP / problem.work) * min(1, SMALL / max(size, 1)) ** 3
     many = WALKED if kernel.structure else max(OPTIMISED * afforded, FEWEST_OPTIMISED)
     for _ in range(MOST_ROUNDS):
@@ -54,14 +57,13 @@ def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: 
         known, fits = [mode.fits[0] for mode in modes], []
         direct = max(count, STARTS_A_MODE * len(modes)) * (len(modes) > 1)
         if screens and (tried := int(min(max(many, direct), pilots.left / START_COST))):
-            prior = screening.prior_fit(points(starts[-PRIOR_DRAWS:], size))
             if kernel.structure:
                 leads = screening.beyond_valleys(
-                    pilots, known, prior, tried, count // 2 + direct // 2
+                    pilots, known, region, tried, count // 2 + direct // 2
                 )
                 fits = _ascend(pilots, kernel, known, leads)
             else:
-                optima, widths = screening.new_optima(pilots, known, prior, tried)
+                optima, widths = screening.new_optima(pilots, known, region, tried)
                 fits = optimise(pilots, kernel, optima, widths) if len(optima) else []
                 direct = count * (len(modes) > 1 and len(problem.sites) > 0)
             pilots.starts += tried

@@ -9,7 +9,7 @@ import numpy as np
 from pymc_unbiased.core.target import Problem, gradients, points
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
-from pymc_unbiased.tuning.modes.geometry import are_parted, are_switched, overlap, turned
+from pymc_unbiased.tuning.modes.geometry import are_parted, overlap, switches, turned
 from pymc_unbiased.tuning.modes.optimise import LocalFit, contenders
 from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, fit_sites, run_round
@@ -48,7 +48,7 @@ def absorb(pilots: Pilots, kernel: Kernel, modes: list[Mode], fits: list[LocalFi
     if len(modes) > 1 and fresh:
         # A valley may only be a bend, so parted groups run on, which measures their mass too.
         for mode in fresh:
-            _settle(pilots, kernel, mode)
+            _settle(pilots, _holding_switches(problem, kernel, mode, modes), mode)
         modes = _merged(pilots, modes, fresh)
         light = negligible(problem, np.array([mode.log_mass for mode in modes]))
         modes = list(itertools.compress(modes, ~light))
@@ -65,6 +65,16 @@ def _neighbours(problem: Problem, modes: list[Mode], fit: LocalFit) -> list[Mode
         return float(gap**2 @ fit.gaussian.scale**-2)
 
     return sorted(modes, key=distance)[:NEIGHBOURS]
+
+
+def _holding_switches(problem: Problem, kernel: Kernel, mode: Mode, modes: list[Mode]) -> Kernel:
+    """Fix the integers that switch a mode on, since chains that left it would not come back."""
+    own, sites = mode.fits[0], kernel.sites.copy()
+    for other in modes if len(sites) else ():
+        held = switches(problem, own, other.fits[0])
+        values = points(own.states[-1], problem.layout.size)[sites["coordinate"][held]]
+        sites["lower"][held] = sites["upper"][held] = values
+    return kernel.but(sites=sites)
 
 
 def _settle(pilots: Pilots, kernel: Kernel, mode: Mode) -> None:
@@ -110,9 +120,8 @@ def _merged(pilots: Pilots, modes: list[Mode], changed: list[Mode]) -> list[Mode
             near = turned(problem, own, center)
             at = (points(x.states, problem.continuous) for x in (theirs, near))
             mingle = overlap(next(at), next(at), theirs.gaussian)
-            if not (
-                are_switched(problem, theirs, own) if mingle else are_parted(pilots, theirs, near)
-            ):
+            is_switched = switches(problem, theirs, own).any()
+            if not (is_switched if mingle else are_parted(pilots, theirs, near)):
                 home.fits += [turned(problem, fit, center) for fit in mode.fits]
                 modes = others
                 break
