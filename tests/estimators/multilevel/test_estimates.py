@@ -41,7 +41,7 @@ def test_the_finest_level_is_the_target(method, finest):
 def test_short_chains_from_a_poor_start_are_unbiased_across_levels(method):
     settings = {"burn_in": 0, "length": 1, "initvals": {"u": -1.5}, "law": 0.35}
     fit = pmu.estimate_multilevel(
-        cases.growth, finest_level=1, method=method, replicates=20_000, **settings, **QUIET
+        cases.growth, finest_level=1, method=method, replicates=100_000, **settings, **QUIET
     )
     assert_agrees(fit, {"u": cases.growth_mean(1)})
     assert largest_error(fit, {"u": cases.growth_mean(0)}) > 3
