@@ -49,7 +49,7 @@ def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: 
     if count < 4:
         return modes
     region = screening.Region.of(free, starts[-PRIOR_DRAWS:])
-    afforded = min(1, CHEAP / problem.work) * min(1, SMALL / max(size, 1)) ** 3
+    afforded = min(1, CHEAP / problem.work) * min(1, SMALL / max(len(free), 1)) ** 3
     many = WALKED if kernel.structure else max(OPTIMISED * afforded, FEWEST_OPTIMISED)
     for _ in range(MOST_ROUNDS):
         if added < NEGLIGIBLE_SHARE or len(modes) > MOST_MODES or pilots.left < pilots.budget * 0.7:
