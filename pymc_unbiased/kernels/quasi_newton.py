@@ -26,6 +26,8 @@ MEMORY, MOST_EVALUATIONS = 6, 150
 # and no later one grows faster than this.
 FIRST_STEP, GROWTH = 0.02, 4.0
 LEAST_RISE = 1e-3
+# Up to so many standard deviations from a mode, a gradient this like its Gaussian's leads to it.
+FURTHEST, MISMATCH = 100.0, 0.5
 
 
 @entry
@@ -108,13 +110,15 @@ def _two_loops(vector: np.ndarray, steps: np.ndarray, changes: np.ndarray, known
 
 @inner
 def _known_mode(sampler: Sampler, state: np.ndarray) -> int:
-    """Return the Gaussian in whose bulk the state lies, with the gradient to match, or -1."""
+    """Return a Gaussian that is near the state and foretells its gradient, or -1."""
     white, pull = sampler.vectors[OFFSET], sampler.vectors[WHITENED]
     for mode in range(len(sampler.weight)):
         whiten(sampler, mode, position(sampler, state), sampler.center[mode], white)
-        if dot(white, white) < len(white) + 2 * math.sqrt(len(white)):
+        square = dot(white, white)
+        if square < FURTHEST**2:
             whiten_gradient(sampler, mode, force(sampler, state), pull)
             add(1.0, white, pull)
-            if dot(pull, pull) < 4 * len(white):
+            in_bulk = square < len(white) + 2 * math.sqrt(len(white))
+            if dot(pull, pull) < (4 * len(white) if in_bulk else MISMATCH**2 * square):
                 return mode
     return -1

@@ -26,6 +26,7 @@ PRIOR_DRAWS, FEW_PRIOR_DRAWS = 32, 8
 # These starts seldom miss a basin with 1% of the prior. A density that takes more instructions
 # than CHEAP, or has more dimensions than SMALL, gets fewer, down to FEWEST_OPTIMISED.
 OPTIMISED, FEWEST_OPTIMISED, CHEAP, SMALL = 720, 24, 12_000, 10
+HELD_SHARE = 1 / 3  # of them, in a larger model
 WALKED = 256  # starts, without a gradient
 # Evaluations of the budget for each start that is screened.
 START_COST = 200
@@ -50,6 +51,7 @@ def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: 
         return modes
     region = screening.Region.of(free, starts[-PRIOR_DRAWS:])
     afforded = min(1, CHEAP / problem.work) * min(1, SMALL / max(len(free), 1)) ** 3
+    afforded *= 1 if len(free) == size else HELD_SHARE
     many = WALKED if kernel.structure else max(OPTIMISED * afforded, FEWEST_OPTIMISED)
     for _ in range(MOST_ROUNDS):
         if added < NEGLIGIBLE_SHARE or len(modes) > MOST_MODES or pilots.left < pilots.budget * 0.7:
