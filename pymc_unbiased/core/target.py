@@ -67,7 +67,7 @@ class Problem(Protocol):
     follows_gradient: bool
     calls_python: bool
     bracketed: bool
-    flat_priors: list[str]
+    flat_priors: dict[str, str]  # the variables that have one, by their values' names
 
     @property
     def layout(self) -> Layout:

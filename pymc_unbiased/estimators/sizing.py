@@ -26,6 +26,8 @@ VARIANCE_PRECISION = 200
 # That may take this many times the survey's iterations. Beyond PLENTY times the target, the error
 # bar's allowance for unseen excursions protects more cheaply.
 MOST_SURVEYS, PLENTY, COSTLY_PLENTY = 12, 40, 3
+# The allowance for a rare value falls as the run's length, so it is at least this many surveys.
+RARE_SURVEYS = 4
 # A rare event has a large kurtosis however long the run, and an allowance of its own.
 EVENT_KURTOSIS = 20
 # The most effective draws that are spent to make one unseen excursion negligible.
@@ -101,14 +103,17 @@ def measure(
     # The worst of many variances from few replicates is partly chance; the survey's are surer.
     chance = 1 + 2 * math.sqrt(math.log(int(varies.sum()) or 1) / len(values))
     measured = values[:, varies].var(axis=0, ddof=1) / found.variance[varies] / chance
-    return Sizing.of(
+    sizing = Sizing.of(
         pilots,
         found,
         ratios=np.fmax(measured, found.autocorrelation_times[varies] / length),
         meeting_time=meeting_time,
         cost=float(sized["cost"].mean()),
-        fewest=int(max(usual_replicates(found), fewest / length)),
+        fewest=usual_replicates(found),
     )
+    if sizing.jumps.any():
+        fewest = max(fewest, RARE_SURVEYS * found.thin * math.prod(found.states.shape[:2]))
+    return sizing._replace(fewest=max(sizing.fewest, int(fewest / length)))
 
 
 def count_replicates(

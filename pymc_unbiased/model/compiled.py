@@ -106,7 +106,9 @@ class CompiledModel:
         check_indices(stated_expressions(model, estimated), inputs, self._at)
         terms = log_density_terms(model)
         self.angles = self.layout.indices(angle_names(model, continuous))
-        self.flat_priors = [rv.name for rv in model.free_RVs if is_flat(rv)]
+        self.flat_priors = {
+            model.rvs_to_values[x].name: x.name for x in model.free_RVs if is_flat(x)
+        }
         self.calls_python = graphs.calls_python(list(terms.values()))
         self._outputs: dict[str, list[Output]] = {}
         self.moved, self.terms = [*continuous, *discrete], terms

@@ -87,19 +87,22 @@ def _with_annealing(pilots: Pilots, kernel: Kernel, trace: Trace, iterations: in
 def _why(problem: Problem, shares: np.ndarray, growth: np.ndarray) -> str:
     if growth.max(initial=0) > 100:
         return drift(problem, int(growth.argmax()))
-    worst = problem.layout.label(int(shares[:-1].argmax()))
+    worst = int(shares[:-1].argmax())
+    if worst in problem.layout.indices(problem.flat_priors):
+        return drift(problem, worst)
     return (
-        f"Pilots from different starts still disagree about {worst}. The posterior has separated "
-        "modes or a funnel there. Identify the model, as with an `ordered` transform, or give that "
-        "variable a firmer prior."
+        f"Pilots from different starts still disagree about {problem.layout.label(worst)}. The "
+        "posterior has separated modes or a funnel there. Identify the model, as with an `ordered` "
+        "transform, or give that variable a firmer prior."
     )
 
 
 def drift(problem: Problem, coordinate: int) -> str:
     """Explain chains that run off to infinity. Under proper priors the likelihood is to blame."""
+    flat = ", ".join(problem.flat_priors.values())
     cause = (
-        f"so the posterior looks improper. Give {', '.join(problem.flat_priors)} a proper prior."
-        if problem.flat_priors
+        f"so the posterior looks improper. Give {flat} a proper prior."
+        if flat
         else "though every prior is proper. The likelihood or a Potential may grow without limit "
         "there, or overflow: check it, or give that variable a firmer prior."
     )

@@ -41,7 +41,7 @@ SETTINGS = TruncationSettings(
     # Gaps are skewed, so a normal interval needs this many replicates.
     fewest=400,
     # A slower source of error may hide behind the one that the pilot saw.
-    steepest=0.75,
+    steepest=0.5,
     # Tuning has judged the quantities' own tails. A few long excursions only mimic a heavy one.
     tail_draws=1000,
     tail_effort=0,

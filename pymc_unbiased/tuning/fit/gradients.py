@@ -74,7 +74,7 @@ def _solve(x: np.ndarray, g: np.ndarray, settled: bool) -> tuple[np.ndarray, np.
     """Return the eigenvectors of C, as rows, and the roots of its eigenvalues."""
     count, size = x.shape
     draws, grads = x.T @ x, g.T @ g
-    if not np.isfinite(draws.trace() + grads.trace()) or draws.trace() * grads.trace() == 0:
+    if not 0 < draws.trace() * grads.trace() < 1e300:
         return np.eye(size), np.ones(size)
     distinct = 1 + np.count_nonzero(np.diff(x[:, 0]))
     ridge = 1e-12 if distinct > size + 2 else 1e-4
