@@ -111,7 +111,7 @@ def measure(
         cost=float(sized["cost"].mean()),
         fewest=usual_replicates(found),
     )
-    if sizing.jumps.any():
+    if sizing.jumps[varies].any():
         fewest = max(fewest, RARE_SURVEYS * found.thin * math.prod(found.states.shape[:2]))
     return sizing._replace(fewest=max(sizing.fewest, int(fewest / length)))
 

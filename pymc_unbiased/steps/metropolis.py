@@ -20,7 +20,7 @@ from pymc_unbiased.tuning.rounds import refit_moves
 # A fit whose proposals gain this share of an independent draw's distance is not worth new solves.
 GOOD_DISTANCE = 0.7
 # Unless told, a draw takes enough steps to gain this share, within a limit.
-RENEWAL, MOST_STEPS_PER_DRAW = 0.2, 16
+RENEWAL, MOST_STEPS_PER_DRAW = 0.8, 16
 
 METROPOLIS_STATS: Stats = COMMON_STATS | {"acceptance_rate": (np.float64, [])}
 

@@ -28,7 +28,8 @@ class PCN(MetropolisStep):
         and is valid for any prior. Tuning costs a few solves for each unknown. "prior" is the
         textbook algorithm, and needs a Gaussian prior.
     steps_per_draw : int, optional
-        Proposals for each recorded draw. By default 1, or up to 16 around a fit that is poor.
+        Proposals for each recorded draw. By default enough to renew most of the state: 1 around a
+        very good fit, and at most 16.
 
     Notes
     -----

@@ -30,12 +30,12 @@ def reach_agreement(
     problem, iterations, spent = pilots.problem, FIRST_ROUND, pilots.spent
     spreads = [kernel.gaussians[0].spread]
     kernel, trace = run_round(pilots, kernel, states, iterations)
-    states = trace.last
+    states, visited = trace.last, [trace.last]
     while True:
         iterations *= 2
         spreads.append(kernel.gaussians[0].spread)
         kernel, trace = run_round(pilots, kernel, states, iterations)
-        states = trace.last
+        visited.append(states := trace.last)
         shares = _disagreement(problem, kernel, trace.states)
         effective = 2 * len(states) / np.maximum(shares, 2 / trace.states.shape[1])
         steady = abs(np.log(kernel.gaussians[0].spread / spreads[-1])).max(initial=0) < 1.0
@@ -66,6 +66,7 @@ def reach_agreement(
         runaway = bool(np.any((kernel.gaussians[0].spread > 1e30) & (growth > 100)))
         if runaway or (overdue and not agreed):
             check_resolution(problem, trace.states)
+            check_resolution(problem, np.vstack(visited)[:, None])
             raise UnreliableChainsError(_why(problem, shares, growth), trace.states)
         reason = f"pilots still disagree about {problem.layout.label(int(shares[:-1].argmax()))}"
         pilots.forecast(

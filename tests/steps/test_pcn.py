@@ -166,7 +166,9 @@ def test_hyperparameters_and_noise_that_another_step_moves(hierarchy, reference)
     forward.calls = 0
     with model:
         others = pm.Slice([model["scale"], model["noise"]])
-        result = sample([others, pmu.PCN([model["u"]], reference=reference)], 2500, 300)
+        result = sample(
+            [others, pmu.PCN([model["u"]], reference=reference, steps_per_draw=1)], 2500, 300
+        )
     for name, mean in exact.items():
         assert abs(errors_in_mcse(result.posterior[name], mean)).max() < LIMIT
     # The other step's many evaluations, and the chain's return to its own, cost no solve.

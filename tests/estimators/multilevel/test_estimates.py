@@ -1,6 +1,7 @@
 """Estimates against answers that are known by other means."""
 
 import functools
+import statistics
 
 import arviz as az
 import numpy as np
@@ -24,7 +25,14 @@ def test_eulers_method_loses_its_bias_and_gaps_shrink_at_twice_its_order(method)
     assert largest_error(fit, {"u": cases.growth_mean(fit.attrs["base_level"])}) > 5
     assert fit.attrs["target"] == "limit"
     assert fit.attrs["shrink_rate"] == pytest.approx(2, abs=0.6)
-    assert fit.attrs["ess"] > 10_000
+    # A run is sized for its expected squared error, which a few deep levels can far exceed.
+    others = [
+        pmu.estimate_multilevel(
+            cases.growth, method=method, target_ess=20_000, **QUIET | {"random_seed": seed}
+        )
+        for seed in (1, 2, 3)
+    ]
+    assert statistics.harmonic_mean(each.attrs["ess"] for each in (fit, *others)) > 10_000
 
 
 @pytest.mark.parametrize("method", METHODS)
