@@ -9,8 +9,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
+from pymc.distributions.multivariate import _LKJCholeskyCovRV
 from pymc.distributions.transforms import CholeskyCovPacked
 from pymc.logprob.transforms import SimplexTransform, Transform
 from pytensor.graph import Variable
@@ -81,6 +83,14 @@ class ScalesAndCorrelations(Chart):
         logs = self._log_lengths(value) + self._log_sines(value)
         return pt.where(self.is_diagonal, value, logs).sum(axis=-1)
 
+    def log_prior(self, value: Variable, eta: Variable, scales: Variable) -> Variable:
+        """Return the LKJ density in this chart. PyMC's loses a small scale beside a large one."""
+        logs, off = value[np.flatnonzero(self.is_diagonal)], np.flatnonzero(~self.is_diagonal)
+        shapes = eta + (self.rows[-1] - 1 - self.columns[off]) / 2
+        constants = pt.gammaln(shapes + 0.5) - pt.gammaln(shapes) - math.log(math.pi) / 2
+        correlations = 2 * shapes * self._log_sines(value)[off] + constants
+        return (pm.logp(scales, pt.exp(logs), warn_rvs=False) + logs).sum() + correlations.sum()
+
     def _log_sines(self, value: Variable) -> Variable:
         return ~self.is_diagonal * (math.log(2) - value - pt.softplus(-2 * value))
 
@@ -118,6 +128,17 @@ def multivariate_charts(model: Any, shapes: Mapping[Variable, tuple[int, ...]]) 
         elif kind is CholeskyCovPacked:
             charts[value.name] = ScalesAndCorrelations(shape[-1])
     return charts
+
+
+def factor_terms(model: Any) -> dict[Variable, Variable]:
+    """Return the log density of each LKJ factor that is in our chart."""
+    terms = {}
+    for rv in model.free_RVs:
+        chart = model.rvs_to_transforms[rv]
+        if isinstance(chart, ScalesAndCorrelations) and isinstance(rv.owner.op, _LKJCholeskyCovRV):
+            term = chart.log_prior(model.rvs_to_values[rv], *rv.owner.inputs[-2:])
+            (terms[rv],) = model.replace_rvs_by_values([term])
+    return terms
 
 
 def charted_view(model: Any, charts: Mapping[str, Chart]) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Variable
+from pytensor.graph import Variable, ancestors
 
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.routine import BACKENDS, Output
@@ -88,9 +88,14 @@ class CompiledModel:
         discrete = [value for value in moved if value not in continuous]
         values = list(dict.fromkeys([*continuous, *discrete, *model.value_vars]))
         fields = [Field(x.name, np.shape(start[x.name]), x.dtype) for x in values]
-        shapes = {x: np.shape(start[x.name]) for x in continuous if multivariate}
-        charts = multivariate_charts(model, shapes)
-        charts |= dict.fromkeys(uniform_names(model, continuous) if probit else [], NORMAL_SCORES)
+        # An expression of a value variable itself, such as `model.logp()`, means PyMC's values.
+        stated = [*model.basic_RVs, *model.potentials, *(estimated or {}).values()]
+        read = set(ancestors(stated))
+        unread = [x for x in continuous if x not in read]
+        charts = multivariate_charts(
+            model, {x: np.shape(start[x.name]) for x in unread if multivariate}
+        )
+        charts |= dict.fromkeys(uniform_names(model, unread) if probit else [], NORMAL_SCORES)
         self.layout, model = PointLayout(fields, charts), charted_view(model, charts)
         at = self.layout.parts(self.layout.flatten(start))
         point = {value: np.asarray(at[value.name], value.dtype) for value in values}

@@ -10,6 +10,7 @@ from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.callback import placeholder_results
 from pymc_unbiased.compiler.indices import indexers
 from pymc_unbiased.core.errors import ModelError
+from pymc_unbiased.model.charts import factor_terms
 from pymc_unbiased.model.covariances import normal_terms
 
 
@@ -45,7 +46,7 @@ def log_density_terms(model: Any) -> dict[Variable, Variable]:
                 "pm.Simulator, so no chain can be unbiased for it. Use the full data and a "
                 "likelihood that can be evaluated exactly."
             )
-    return terms | normal_terms(model)
+    return terms | normal_terms(model) | factor_terms(model)
 
 
 def total(terms: Sequence[Variable]) -> Variable:

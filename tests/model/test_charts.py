@@ -12,9 +12,15 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from pymc.distributions.transforms import CholeskyCovPacked
 from pymc.logprob.transforms import SimplexTransform
+from scipy.special import digamma
 
 import pymc_unbiased as pmu
-from pymc_unbiased.model.charts import ScalesAndCorrelations, StickBreaking
+from pymc_unbiased.model.charts import (
+    ScalesAndCorrelations,
+    StickBreaking,
+    charted_view,
+    factor_terms,
+)
 from pymc_unbiased.model.reading import read_model
 from pymc_unbiased.model.starts import read_initvals
 
@@ -130,3 +136,35 @@ def test_an_estimate_starts_at_initvals_and_forgets_them(model):
         np.testing.assert_allclose(
             layout.charts[key].backward(pt.constant(held[key])).eval(), value
         )
+
+
+def test_an_expression_of_a_value_variable_keeps_pymcs_meaning():
+    counts = np.array([2.0, 3.0, 9.0])
+    with pm.Model() as model:
+        value = model.rvs_to_values[pm.Dirichlet("shares", counts)]
+        fit = pmu.estimate(quantities={"log_ratios": value}, **QUIET)
+    exact = (digamma(counts) - digamma(counts).mean())[:-1]
+    assert (abs(fit.estimate["log_ratios"] - exact) < 4 * fit.mcse["log_ratios"]).all()
+
+
+@pytest.mark.parametrize(("order", "eta"), [(2, 1.0), (3, 0.7), (5, 4.0)])
+def test_the_lkj_density_in_the_chart_is_pymcs_up_to_a_constant(order, eta):
+    with pm.Model() as model:
+        scales = pm.Gamma.dist(3, pm.LogNormal("rate"), shape=order)
+        pm.LKJCholeskyCov("factor", n=order, eta=eta, sd_dist=scales)
+    size, rv = order * (order + 1) // 2, model["factor"]
+    view = charted_view(model, {model.rvs_to_values[rv].name: ScalesAndCorrelations(size)})
+    gap = factor_terms(view)[rv] - view.logp([rv])
+    at, rng = (
+        pytensor.function(model.value_vars, gap, mode="FAST_COMPILE"),
+        np.random.default_rng(0),
+    )
+    assert np.ptp([at(rng.normal(), rng.normal(size=size)) for _ in range(5)]) < 1e-8
+
+
+def test_a_small_scale_is_not_lost_beside_a_large_one():
+    means = np.array([1e4, 1, 1e-4])
+    with pm.Model():
+        pm.LKJCholeskyCov("factor", n=3, eta=2, sd_dist=pm.Exponential.dist(scale=means))
+        fit = pmu.estimate(**QUIET)
+    assert (abs(fit.estimate["factor_stds"] - means) < 4 * fit.mcse["factor_stds"]).all()
