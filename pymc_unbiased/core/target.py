@@ -84,6 +84,9 @@ class Problem(Protocol):
     @property
     def target(self) -> Target: ...
 
+    def vast_shape(self, states: np.ndarray) -> str | None:
+        """Name a variable whose density is about to lose its precision at one of the states."""
+
     def branch_jumps(self, state: np.ndarray, elements: np.ndarray) -> np.ndarray:
         """Return how far branches can move the estimated `elements`, or NaN if that is unknown."""
 

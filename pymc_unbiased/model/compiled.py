@@ -26,6 +26,7 @@ from pymc_unbiased.model.discrete import read_sites, site_score
 from pymc_unbiased.model.effects import find_effects
 from pymc_unbiased.model.gradients import differentiate
 from pymc_unbiased.model.normal_scores import NORMAL_SCORES, uniform_names
+from pymc_unbiased.model.precision import near_the_limit, within_precision
 from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.quantities import in_values
 from pymc_unbiased.model.routines import Probes, Routines
@@ -138,6 +139,7 @@ class CompiledModel:
         own = {model.values_to_rvs[value] for value in self.moved}
         sides = [[x for rv, x in terms.items() if (rv in own) == side] for side in (True, False)]
         totals = graphs.freeze([total(side) for side in sides], inputs)
+        totals = within_precision(totals, list(inputs.values()))
         self.bracketed = has_brackets({rv.name: term for rv, term in terms.items()})
         differentiated = [] if self.bracketed else differentiated
         offset = POINT + self.layout.size + self.continuous
@@ -224,6 +226,13 @@ class CompiledModel:
             if ((place.start <= elements) & (elements < place.stop)).any():
                 jumps[place] = branch_jumps(output, at).ravel()
         return jumps[elements]
+
+    def vast_shape(self, states: np.ndarray) -> str | None:
+        """Name a variable whose density is about to lose its precision at one of the states."""
+        frozen = graphs.freeze([total([x]) for x in self.terms.values()], self.inputs)
+        offsets = {x: self.sources[x] for x in self.inputs.values()}
+        at = [graphs.unravel(offsets, state) for state in states]
+        return near_the_limit({rv.name: x for rv, x in zip(self.terms, frozen, strict=True)}, at)
 
     @property
     def backend(self) -> str:

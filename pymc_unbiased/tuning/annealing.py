@@ -50,10 +50,11 @@ def lengthen_path(
         ratios = np.concatenate([part.ratios for part in parts])[..., :-1]
         pilots.charge(np.sum([part.tally for part in parts], axis=0))
         forward, backward = (ratios @ np.diff(betas)).T
-        chance, gap = _meeting_chance(forward, backward), np.nanmedian(backward - forward)
+        gaps = backward - forward
+        chance, gap = _meeting_chance(forward, backward), np.median(np.nan_to_num(gaps, nan=1e9))
         if chance >= GOOD_CHANCE or 1.5 * length > longest:
             return kernel, chance
-        growth = np.clip(np.nan_to_num(gap / GOOD_GAP, nan=np.inf), 1.5, 4)
+        growth = np.clip(gap / GOOD_GAP, 1.5, 4)
         betas = _respaced(betas, ratios, math.ceil(min(growth * length, longest)))
         kernel = kernel.but(
             annealing=kernel.annealing._replace(temperatures=betas),
