@@ -17,6 +17,7 @@ class ForeignTerm:
     """Stands where a `SolverTerm` would, and runs the Op's `perform`."""
 
     has_other_steps = False  # It is never given another step's solves.
+    vjp = None
 
     def __init__(self, node: Apply) -> None:
         self.node = node.op.make_node(*(x.type() for x in node.inputs))

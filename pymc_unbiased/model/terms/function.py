@@ -86,21 +86,29 @@ def _as_array(given: Any) -> Any:
 
 
 class UserFunction:
-    """The function behind a named term of a model."""
+    """The function behind a named term of a model. It gives NaN in place of `failures`."""
 
-    def __init__(self, name: str, function: Callable[..., Any], inputs: Sequence[Variable]) -> None:
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        inputs: Sequence[Variable],
+        failures: tuple[type[Exception], ...] = (),
+    ) -> None:
         if not isinstance(name, str) or not callable(function):
             raise InvalidInputError(
                 "Give a name, then a function, then the function's inputs, not "
                 f"{type(name).__name__} and {type(function).__name__}."
             )
-        self.name, self.function = name, function
+        self.name, self.function, self.failures = name, function, failures
         self.dtypes = [np.dtype(x.dtype) for x in inputs]
         self.labels = [x.name or f"input {number}" for number, x in enumerate(inputs, 1)]
 
     def run(self, vector: np.ndarray, layout: Sequence[Place], *level: int) -> Any:
         try:
             return self.function(*unpack(vector, layout), *level)
+        except self.failures:
+            return np.nan
         except Exception as error:
             fault = f"raised {error!r}" + "".join(f" at level {x}" for x in level)
             called = "It is called with the value of each input" + ", then the level" * len(level)

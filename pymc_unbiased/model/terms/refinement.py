@@ -11,10 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import grad_not_implemented
+from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Variable
 
 from pymc_unbiased.compiler.callback import Callback, CallingOp, call_python, compiled
+from pymc_unbiased.model.terms.adjoint import Adjoint
 from pymc_unbiased.model.terms.function import Place, Shape, places, unpack
 
 # SOLVED is the number of levels solved, so 0 for an empty record. WIDTH is the bracket's when it
@@ -52,6 +53,13 @@ class Recorded(Callback):
             return
         self.counts.solves += 1
         self.term.solve(record, self.inputs, self.outputs)
+
+    def pull_back(self, record: np.ndarray, weights: np.ndarray, gradient: np.ndarray) -> None:
+        if record[SOLVED] == 0:  # An earlier solver has failed.
+            gradient[:] = np.nan
+        else:
+            layout = self.inputs, self.outputs
+            self.counts.solves += self.term.differentiate(record, weights, gradient, *layout)
 
     def results_in(self, record: np.ndarray) -> np.ndarray:
         return record[self.results]
@@ -172,7 +180,7 @@ def _solve(
         call_python(settings[0], new)
         new[SOLVED], new[FAILED] = 1.0, 0.0
         for index in range(INPUTS + len(arguments), len(new)):
-            if math.isnan(new[index]):
+            if not math.isfinite(new[index]):
                 new[FAILED] = np.nan
     return new
 
@@ -247,5 +255,15 @@ class UpdateRecord(CallingOp):
 
         return run, update.__name__
 
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        return [
+            [number == 2 or self.recorded.term.vjp is None] for number in range(len(node.inputs))
+        ]
+
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        if self.recorded.term.vjp is not None:
+            gradient = Adjoint(self.recorded).apply(outputs[0], cotangents[0], in_routine=True)
+            gradients = [DisconnectedType()() for _ in inputs]
+            gradients[2] = gradient[INPUTS : self.recorded.results.start]
+            return gradients
         return [grad_not_implemented(self, number, x) for number, x in enumerate(inputs)]

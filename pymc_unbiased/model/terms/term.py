@@ -8,7 +8,8 @@ import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Apply, Variable
 
-from pymc_unbiased.compiler.callback import Callback, CallingOp, call_python, compiled
+from pymc_unbiased.compiler.callback import Callback, CallingOp
+from pymc_unbiased.model.terms.adjoint import Adjoint, ask
 from pymc_unbiased.model.terms.function import Place, Shape, UserFunction, places, unpack
 
 # A vector, and where the arguments and the results lie in it.
@@ -20,6 +21,8 @@ class Term(Callback):
 
     A step that has evaluated the term leaves its `record`, so that PyMC need not solve again.
     """
+
+    vjp: Callable[..., Any] | None = None
 
     def __init__(
         self, user: UserFunction, inputs: Sequence[Variable], output_ndims: Sequence[int]
@@ -70,26 +73,23 @@ class Term(Callback):
         for shape in shapes:
             stops.append(stops[-1] + pt.mul(1, *shape))
         values = pt.concatenate([header, *(x.astype("float64").ravel() for x in inputs)])
-        flat = TermOp(self)(values, stops[-1], header, *inputs)
+        # A gradient changes the states that a checkpoint saves, so it must show in the digest.
+        mark = [] if self.vjp is None else [pt.constant(True)]
+        flat = TermOp(self)(values, stops[-1], header, *inputs, *mark)
         return [
             flat[start:stop].reshape(tuple(shape)) if len(shape) else flat[start]
             for start, stop, shape in zip(stops, stops[1:], shapes, strict=False)
         ]
 
     def gradient(self, op: CallingOp, number: int, variable: Variable) -> Variable:
-        return grad_not_implemented(op, number, variable, "It calls a plain Python function.")
+        remedy = (
+            f"The pmu.Solver {self.user.name!r} has no gradient. Sample with "
+            "`pm.sample(step=pmu.PCN())`, or give the Solver its gradient as `vjp`."
+        )
+        return grad_not_implemented(op, number, variable, remedy)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"record": None, "has_other_steps": False}
-
-
-@compiled
-def _ask(slot: int, request: np.ndarray, size: int) -> np.ndarray:
-    buffer = np.empty(len(request) + size)
-    for index in range(len(request)):
-        buffer[index] = request[index]
-    call_python(slot, buffer)
-    return buffer[len(request) :]
 
 
 class TermOp(CallingOp):
@@ -104,18 +104,25 @@ class TermOp(CallingOp):
     def implementation(self) -> tuple[Callable[..., np.ndarray], str]:
         slot = self.term.slot
 
-        def ask(request: np.ndarray, size: np.ndarray, *others: np.ndarray) -> np.ndarray:
-            return _ask(slot, request, size.item())
+        def run(request: np.ndarray, size: np.ndarray, *others: np.ndarray) -> np.ndarray:
+            return ask(slot, request, size.item())
 
-        return ask, str(slot)
+        return run, str(slot)
 
     def infer_shape(self, node: Apply, shapes: Any) -> list[tuple[Variable]]:
         return [(node.inputs[1],)]
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [[number > 2] for number in range(len(node.inputs))]
+        # A gradient passes through the request. A refusal names the input that it concerns.
+        return [[x > 2 if self.term.vjp is None else x == 0] for x in range(len(node.inputs))]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
+        if self.term.vjp is not None:
+            request = inputs[0]
+            solved = pt.concatenate([request, outputs[0]])
+            weights = pt.concatenate([pt.zeros_like(request), cotangents[0]])
+            gradient = Adjoint(self.term).apply(solved, weights, in_routine=False)
+            return [gradient[: request.shape[0]], *(DisconnectedType()() for _ in inputs[1:])]
         return [
             self.term.gradient(self, number, x) if number > 2 else DisconnectedType()()
             for number, x in enumerate(inputs)
