@@ -29,7 +29,9 @@ def main():
         case = build()
         runs = [(abs(case.errors(fit)), fit.attrs["ess"]) for fit in answered(case, seeds)]
         errors, ess = map(np.array, zip(*runs, strict=True))
-        rows.append((len(seeds) - len(runs), (errors < 1.96).mean(), errors.max(), ess.min()))
+        # A run that declined any element counts as refused.
+        errors = errors[~np.isnan(errors).any(axis=1)]
+        rows.append((len(seeds) - len(errors), (errors < 1.96).mean(), errors.max(), ess.min()))
         print("| {} | {} | {:.1%} | {:.1f} | {:,.0f} |".format(name, *rows[-1]), flush=True)
     refused, coverage, error, ess = np.array(rows).T
     totals = refused.sum(), coverage.mean(), error.max(), ess.min()
