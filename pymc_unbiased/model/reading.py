@@ -127,7 +127,7 @@ def require_gradient(problem: CompiledModel, method: str, *, exact: bool) -> Non
         raise ModelError(
             f"{method} needs a gradient, and the log density has none in "
             f"{problem.layout.label(int(lacking[0]))}, which feeds a pmu.Solver or an Op with no "
-            "gradient. Sample that variable with pmu.PCN."
+            "gradient. Sample that variable with pmu.PCN, or give the Solver a `vjp`."
         )
 
 
