@@ -16,6 +16,8 @@ VALLEY = 4.0
 ALONG = np.array([0.0, 0.2, 0.4, 0.5, 0.6, 0.8, 1.0])
 # So are two that keep to different integers, if their log volumes differ by more than this.
 UNLIKE_VOLUME = 3.0
+# That is beyond the errors of two short runs in each coordinate's log width.
+USUAL_NOISE, MOST_NOISE = 0.2, 2.0
 
 
 def turned(problem: Problem, fit: LocalFit, center: np.ndarray) -> LocalFit:
@@ -41,7 +43,9 @@ def switches(problem: Problem, first: LocalFit, second: LocalFit) -> np.ndarray:
     a, b = (
         x.states[len(x.states) // 3 :, POINT + problem.sites["coordinate"]] for x in (first, second)
     )
-    are_unlike = abs(first.gaussian.log_volume - second.gaussian.log_volume) >= UNLIKE_VOLUME
+    gaps = np.log(first.gaussian.spread / second.gaussian.spread)
+    whole = abs(first.gaussian.log_volume - second.gaussian.log_volume) - USUAL_NOISE * len(gaps)
+    are_unlike = max(whole, abs(gaps[abs(gaps) > MOST_NOISE].sum())) >= UNLIKE_VOLUME
     return are_unlike & ((a.max(axis=0) < b.min(axis=0)) | (b.max(axis=0) < a.min(axis=0)))
 
 
