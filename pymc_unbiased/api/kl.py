@@ -81,7 +81,7 @@ def kl_between(
         raise UnreliableEstimateError(
             f"The model's draws cannot measure the divergence: {side.reason}. The alternative is "
             "far enough away to fit it directly. Or take the wider model as the baseline.",
-            result,
+            xr.DataTree(result.to_dataset()),
         )
     return result
 

@@ -98,7 +98,9 @@ def test_beside_nuts_with_a_progress_bar(shared):
     model, forward = shared
     with model:
         forward.calls = 0
-        result = pm.sample(400, tune=200, step=pmu.PCN([model["a"]]), cores=1, random_seed=1)
+        result = pm.sample(
+            400, tune=200, step=pmu.PCN([model["a"]], steps_per_draw=1), cores=1, random_seed=1
+        )
     check(result)
     assert forward.calls < 2 * 600 + 60
 

@@ -72,9 +72,7 @@ class LevelForecast:
             fastest = pilot.growth + STEEPEST_EXCESS
         else:
             slowest, fastest = ASSERTED_RATE * laws.law_rate(survival), HIGHEST_RATE
-        # Offsets that fall too fast leave the deepest means in, under the largest weights.
-        rate = pilot.slowest_rate() - (pilot.rate_error if settings.centre else 0)
-        self._rate = min(max(rate, slowest), fastest)
+        self._rate = min(max(pilot.slowest_rate(), slowest), fastest)
         self.offsets = np.zeros((1, pilot.layout.size))
         if settings.centre:
             self.offsets = CENTRED_SHARE * self._continued(pilot)[0]
