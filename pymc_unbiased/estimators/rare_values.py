@@ -46,7 +46,7 @@ def find_jumps(pilots: Pilots, survey: Survey) -> np.ndarray:
             furthest = np.sort(np.partition(deviations(stretched), -top, axis=0)[-top:], axis=0)
             beyond = np.average(furthest, axis=0, weights=np.arange(top, 0, -1) - 0.5)
             (far,) = np.nonzero(beyond > BEYOND_ALL * reach)
-            low, high = np.quantile(survey.values[..., far], [0.01, 0.99], axis=(0, 1))
+            low, high = np.quantile(np.concatenate(survey.values[..., far]), [0.01, 0.99], axis=0)
             far = far[has_branch[far] | (beyond[far] > BEYOND_MOST * (high - low) / 2)]
             jumps[far] = np.where(reach, beyond, furthest[-1])[far]
     jumps[problem.events] = np.maximum(reach[problem.events], 1.0)
