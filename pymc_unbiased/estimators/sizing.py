@@ -75,6 +75,10 @@ def usual_replicates(found: Survey) -> int:
     return max(int(USUAL_REPLICATES * share), FEWEST_USUAL)
 
 
+def _surveyed_iterations(found: Survey) -> int:
+    return found.thin * math.prod(found.states.shape[:2])
+
+
 def fewest_iterations(problem: Problem, found: Survey, target_ess: float) -> float:
     """Return how many iterations must be averaged for the error bars themselves to be precise.
 
@@ -82,7 +86,7 @@ def fewest_iterations(problem: Problem, found: Survey, target_ess: float) -> flo
     """
     kurtosis = found.roughness.copy()
     kurtosis[problem.stepped] = np.minimum(kurtosis[problem.stepped], EVENT_KURTOSIS)
-    surveyed = found.thin * found.states.shape[0] * found.states.shape[1]
+    surveyed = _surveyed_iterations(found)
     iterations = min(VARIANCE_PRECISION * kurtosis.max(), MOST_SURVEYS * surveyed)
     for_target = target_ess * found.autocorrelation_time
     if problem.costly:
@@ -112,7 +116,7 @@ def measure(
         fewest=usual_replicates(found),
     )
     if sizing.jumps[varies].any():
-        fewest = max(fewest, RARE_SURVEYS * found.thin * math.prod(found.states.shape[:2]))
+        fewest = max(fewest, RARE_SURVEYS * _surveyed_iterations(found))
     return sizing._replace(fewest=max(sizing.fewest, int(fewest / length)))
 
 

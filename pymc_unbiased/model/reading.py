@@ -65,7 +65,7 @@ def read_model(
     """Prepare to estimate `var_names` and `quantities`, reusing the last result if it fits."""
     found = read_quantities(model, var_names, quantities)
     estimated = as_reported(model, found, (quantities or ()) if var_names is None else found)
-    drawn = {name: x for name, x in always_drawn(model).items() if name not in estimated}
+    drawn = _only_drawn(model, estimated)
     held, contents = _contents(model, estimated.values())
     options: dict[str, Any] = {
         "gradient": choice is None,
@@ -95,13 +95,17 @@ def read_model(
     return _LATEST[model][1]._replace(choice=choice)
 
 
+def _only_drawn(model: Any, estimated: Mapping[str, Variable]) -> dict[str, Variable]:
+    return {name: x for name, x in always_drawn(model).items() if name not in estimated}
+
+
 def in_pymc_coordinates(model: Any, prepared: PreparedModel) -> PreparedModel:
     """Return the same density and quantities, with no chart but normal scores."""
     charts = prepared.problem.layout.charts.values()
     if all(chart is NORMAL_SCORES for chart in charts):
         return prepared
     estimated, start = prepared.estimated, prepared.starts.default
-    drawn = {name: x for name, x in always_drawn(model).items() if name not in estimated}
+    drawn = _only_drawn(model, estimated)
     return prepared._replace(problem=CompiledModel(model, start, estimated, drawn, gradient=False))
 
 

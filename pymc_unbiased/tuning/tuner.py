@@ -83,5 +83,5 @@ def _probe_integers(
         if len(probed) == 1:
             kernel, elsewhere = kernel.but(links=links), [x.states[-1] for x in found]
         before, modes = modes, absorb(pilots, kernel, modes, switched)
-        waiting += [mode for mode in modes if not any(mode is old for old in before)]
+        waiting += [mode for mode in modes if mode not in before]
     return kernel, modes, elsewhere

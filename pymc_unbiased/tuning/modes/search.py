@@ -74,7 +74,7 @@ def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: 
             fits += _ascend(pilots, kernel, known, scatter(pilots, fresh))
             pilots.starts += direct
         before, modes = modes, absorb(pilots, kernel, modes, fits)
-        is_new = [not any(mode is old for old in before) for mode in modes]
+        is_new = [mode not in before for mode in modes]
         added, new = softmax([mode.log_mass for mode in modes]) @ is_new, sum(is_new)
         many, count = 2 * many, count if len(modes) == 1 else 2 * count
     if added > LARGE_SHARE and new > 2:

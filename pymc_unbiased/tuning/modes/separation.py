@@ -20,7 +20,7 @@ NEGLIGIBLE_MASS = 14
 NEIGHBOURS = 4  # the nearest modes that a pilot is compared with
 
 
-@dataclass
+@dataclass(eq=False)
 class Mode:
     fits: list[LocalFit]  # the first stands for it
     kernel: Kernel | None = None  # a local one, once it has run on beside a rival
@@ -118,8 +118,8 @@ def _merged(pilots: Pilots, modes: list[Mode], changed: list[Mode]) -> list[Mode
         for home in _neighbours(problem, others, own):
             theirs, center = last_run(home), home.fits[0].gaussian.center
             near = turned(problem, own, center)
-            at = (points(x.states, problem.continuous) for x in (theirs, near))
-            mingle = overlap(next(at), next(at), theirs.gaussian)
+            there, here = (points(x.states, problem.continuous) for x in (theirs, near))
+            mingle = overlap(there, here, theirs.gaussian)
             is_switched = switches(problem, theirs, own).any()
             if not (is_switched if mingle else are_parted(pilots, theirs, near)):
                 home.fits += [turned(problem, fit, center) for fit in mode.fits]
