@@ -79,7 +79,7 @@ def _probe_integers(
     while waiting and len(probed) < MOST_PROBED:
         probed.append(home := waiting.pop())
         links, found = probe_values(pilots, kernel, home.fits[0])
-        switched = [x for x in found if switches(pilots.problem, home.fits[0], x).any()]
+        switched = [x for x in found if switches(pilots, home.fits[0], x).any()]
         if len(probed) == 1:
             kernel, elsewhere = kernel.but(links=links), [x.states[-1] for x in found]
         before, modes = modes, absorb(pilots, kernel, modes, switched)

@@ -18,6 +18,8 @@ ALONG = np.array([0.0, 0.2, 0.4, 0.5, 0.6, 0.8, 1.0])
 UNLIKE_VOLUME = 3.0
 # That is beyond the errors of two short runs in each coordinate's log width.
 USUAL_NOISE, MOST_NOISE = 0.2, 2.0
+# Chains can change an integer by themselves, unless that alone lowers the log density this much.
+BARRIER = 12.0
 
 
 def turned(problem: Problem, fit: LocalFit, center: np.ndarray) -> LocalFit:
@@ -38,20 +40,26 @@ def middle_of_turn(centers: np.ndarray) -> np.ndarray:
     return np.take_along_axis(around + gaps / 2, gaps.argmax(axis=0)[None], axis=0)[0] - math.pi
 
 
-def switches(problem: Problem, first: LocalFit, second: LocalFit) -> np.ndarray:
+def switches(pilots: Pilots, first: LocalFit, second: LocalFit) -> np.ndarray:
     """Mark the sites that set the width of the rest, as the indicator of a block does."""
-    a, b = (
-        x.states[len(x.states) // 3 :, POINT + problem.sites["coordinate"]] for x in (first, second)
-    )
+    places = pilots.problem.sites["coordinate"]
+    a, b = (x.settled[:, POINT + places] for x in (first, second))
     gaps = np.log(first.gaussian.spread / second.gaussian.spread)
     whole = abs(first.gaussian.log_volume - second.gaussian.log_volume) - USUAL_NOISE * len(gaps)
     are_unlike = max(whole, abs(gaps[abs(gaps) > MOST_NOISE].sum())) >= UNLIKE_VOLUME
-    return are_unlike & ((a.max(axis=0) < b.min(axis=0)) | (b.max(axis=0) < a.min(axis=0)))
+    marked = are_unlike & ((a.max(axis=0) < b.min(axis=0)) | (b.max(axis=0) < a.min(axis=0)))
+    ends = np.array([first.states[-1], second.states[-1]])
+    for site in np.flatnonzero(marked):
+        swapped = points(ends, pilots.problem.layout.size).copy()
+        swapped[:, places[site]] = swapped[::-1, places[site]]
+        drops = log_densities(ends) - log_densities(pilots.evaluate(swapped))
+        marked[site] = drops.max() > BARRIER
+    return marked
 
 
 def are_parted(pilots: Pilots, first: LocalFit, second: LocalFit) -> bool:
     size = pilots.problem.continuous
-    if switches(pilots.problem, first, second).any():
+    if switches(pilots, first, second).any():
         return True
     ends = [points(x.states[len(x.states) // 2 :], size).mean(axis=0) for x in (first, second)]
     gap = first.gaussian._replace(center=ends[0]).whiten(ends[1])

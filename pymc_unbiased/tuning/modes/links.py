@@ -79,19 +79,15 @@ def probe_values(
         if not len(changed) or local_fit.log_mass < home.log_mass - WITHIN:
             continue
         pilots_there.append(local_fit)
-        shift = _middle(local_fit, size) - _middle(home, size)
+        shift = points(local_fit.settled.mean(axis=0) - home.settled.mean(axis=0), size)
         # What is within the noise of two short runs is better left out.
         shift *= abs(shift) > FAR * np.minimum(home.gaussian.spread, local_fit.gaussian.spread)
-        if shift.any() and not switches(problem, home, local_fit).any():
+        if shift.any() and not switches(pilots, home, local_fit).any():
             site = kernel.sites[index := int(changed[0])]
             rows = np.zeros((int(site["upper"] - site["lower"]) + 1, size))
             value = points(local_fit.states[-1], len(base))[site["coordinate"]]
             links.setdefault(index, rows)[int(value - site["lower"])] = shift
     return links, pilots_there
-
-
-def _middle(local_fit: LocalFit, size: int) -> np.ndarray:
-    return points(local_fit.states[len(local_fit.states) // 3 :], size).mean(axis=0)
 
 
 def refit_links(kernel: Kernel, at: np.ndarray, rows: np.ndarray) -> tuple[Kernel, np.ndarray]:

@@ -25,6 +25,10 @@ class LocalFit(NamedTuple):
     newton: Fit | None = None
 
     @property
+    def settled(self) -> np.ndarray:
+        return self.states[len(self.states) // 3 :]
+
+    @property
     def logp(self) -> float:
         return float(log_densities(self.states[len(self.states) // 2 :]).mean())
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_unbiased.core.target import Problem, gradients, points
+from pymc_unbiased.core.target import POINT, Problem, gradients, points
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.modes.geometry import are_parted, overlap, switches, turned
@@ -48,7 +48,7 @@ def absorb(pilots: Pilots, kernel: Kernel, modes: list[Mode], fits: list[LocalFi
     if len(modes) > 1 and fresh:
         # A valley may only be a bend, so parted groups run on, which measures their mass too.
         for mode in fresh:
-            _settle(pilots, _holding_switches(problem, kernel, mode, modes), mode)
+            _settle(pilots, _holding_switches(pilots, kernel, mode, modes), mode)
         modes = _merged(pilots, modes, fresh)
         light = negligible(problem, np.array([mode.log_mass for mode in modes]))
         modes = list(itertools.compress(modes, ~light))
@@ -67,12 +67,12 @@ def _neighbours(problem: Problem, modes: list[Mode], fit: LocalFit) -> list[Mode
     return sorted(modes, key=distance)[:NEIGHBOURS]
 
 
-def _holding_switches(problem: Problem, kernel: Kernel, mode: Mode, modes: list[Mode]) -> Kernel:
+def _holding_switches(pilots: Pilots, kernel: Kernel, mode: Mode, modes: list[Mode]) -> Kernel:
     """Fix the integers that switch a mode on, since chains that left it would not come back."""
     own, sites = mode.fits[0], kernel.sites.copy()
     for other in modes if len(sites) else ():
-        held = switches(problem, own, other.fits[0])
-        values = points(own.states[-1], problem.layout.size)[sites["coordinate"][held]]
+        held = switches(pilots, own, other.fits[0])
+        values = own.states[-1, POINT + sites["coordinate"][held]]
         sites["lower"][held] = sites["upper"][held] = values
     return kernel.but(sites=sites)
 
@@ -120,7 +120,7 @@ def _merged(pilots: Pilots, modes: list[Mode], changed: list[Mode]) -> list[Mode
             near = turned(problem, own, center)
             there, here = (points(x.states, problem.continuous) for x in (theirs, near))
             mingle = overlap(there, here, theirs.gaussian)
-            is_switched = switches(problem, theirs, own).any()
+            is_switched = switches(pilots, theirs, own).any()
             if not (is_switched if mingle else are_parted(pilots, theirs, near)):
                 home.fits += [turned(problem, fit, center) for fit in mode.fits]
                 modes = others
@@ -134,7 +134,7 @@ def negligible(problem: Problem, log_masses: np.ndarray) -> np.ndarray:
 
 def pool(problem: Problem, kernel: Kernel, group: Sequence[LocalFit]) -> Kernel:
     """Fit one Gaussian to a group's last windows."""
-    states = np.concatenate([local_fit.states[len(local_fit.states) // 3 :] for local_fit in group])
+    states = np.concatenate([local_fit.settled for local_fit in group])
     kernel = fit_sites(
         problem, kernel.but(gaussians=(group[0].gaussian,), newton=group[0].newton), states
     )
