@@ -7,6 +7,7 @@ Under a `Transport`, the state ends with those coordinates as the kernels see th
 is theirs too; the point is always the model's.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -52,6 +53,19 @@ class Target(NamedTuple):
     recentre_gradient: int = 0
 
 
+class Records(Protocol):
+    """The results of a model's Python functions, which states keep."""
+
+    def outputs(self, states: np.ndarray) -> np.ndarray:
+        """Return the results in evaluated states end to end, with the middle of a bracket."""
+
+    def give(self, states: np.ndarray, outputs: np.ndarray) -> None:
+        """Make rows of `outputs` stand for the results when the states are evaluated."""
+
+    def solve_batches(self, states: np.ndarray, evaluate: Callable[[], None]) -> None:
+        """Solve with batched solvers, so that to `evaluate` the states then calls none of them."""
+
+
 class Problem(Protocol):
     """What tuning and estimators know of a model. It pickles, and compiles again on arrival."""
 
@@ -72,6 +86,13 @@ class Problem(Protocol):
     @property
     def layout(self) -> Layout:
         """That of the point."""
+
+    @property
+    def records(self) -> Records: ...
+
+    @property
+    def batched(self) -> bool:
+        """Whether a solver takes many points in one call."""
 
     @property
     def work(self) -> float:

@@ -165,7 +165,7 @@ class CompiledModel:
                 for x, gradient in gradients.items()
             ]
         # A routine without the gradient is worth compiling only if most evaluations need none.
-        if not self.follows_gradient or len(lacking) or len(self.sites):
+        if not self.follows_gradient or len(lacking) or len(self.sites) or self.calls_python:
             self._outputs["density"] = header
 
     def _read_discrete(self, model: Any, discrete: Sequence[Variable], point: graphs.Probe) -> None:
@@ -217,6 +217,10 @@ class CompiledModel:
             (frozen[field.name], self.quantities.slices[field.name].start, field.size)
             for field in self.quantities
         ]
+
+    @property
+    def batched(self) -> bool:
+        return bool(self.records.batched)
 
     def branch_jumps(self, state: np.ndarray, elements: np.ndarray) -> np.ndarray:
         """Return how far branches can move the estimated `elements`, or NaN if that is unknown."""

@@ -9,18 +9,18 @@ import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.jit.functions import run_rows
-from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec
+from pymc_unbiased.core.kernel_spec import KernelSpec
 from pymc_unbiased.core.target import Problem, points, positions
 from pymc_unbiased.core.transport import IDENTITY, Transport
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import stream
-from pymc_unbiased.kernels.chains import evaluate_states, refine_states, run_chain, run_lagged_pairs
+from pymc_unbiased.kernels.chains import evaluate_states, run_chain, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.quasi_newton import find_optima
 from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
 from pymc_unbiased.kernels.transport import inverse
+from pymc_unbiased.tuning.evaluation import NO_ROWS, evaluate_widely, idle_sampler
 
-NO_ROWS = np.empty((0, 0))
 # Tuning takes the middle of a bracket for the log-likelihood, once it is this narrow.
 NARROW, MOST_REFINEMENTS = 4.0, 12
 LONG_WAIT = 15  # seconds
@@ -136,12 +136,9 @@ class Pilots:
         points(states, target.dimension)[:] = at
         moved = positions(states, self.problem, transport)
         moved[:] = inverse(transport, points(states, moved.shape[1]), moved, self.problem)[0]
-        sampler = idle_sampler(self.problem, transport)
-        evaluate_states(sampler, states, NO_ROWS)
-        if self.problem.bracketed:
-            refine_states(sampler, states, MOST_REFINEMENTS, NARROW)
-        self.charge(sampler.tally)
-        return states
+        found = evaluate_widely(self.run, self.phase, states, transport, MOST_REFINEMENTS, NARROW)
+        self.charge(found.tally)
+        return found.states
 
     def transported(self, states: np.ndarray, transport: Transport) -> np.ndarray:
         return self.evaluate(points(states, self.problem.layout.size), transport)
@@ -172,15 +169,6 @@ def load_kernels(problem: Problem) -> None:
     if problem.follows_gradient:
         find_optima(sampler, NO_ROWS, np.empty(0), np.empty((2, 0, 0)), counts)
     run_lagged_pairs(sampler, NO_ROWS, 0, 1, 1, 1, NO_ROWS, counts, counts)
-
-
-def idle_sampler(
-    problem: Problem, transport: Transport = IDENTITY, rng: np.random.Generator | None = None
-) -> Sampler:
-    """Return a sampler with no moves, which serves to evaluate states."""
-    unit = Gaussian.standard(problem.continuous)
-    spec = KernelSpec.build([], problem.sites, [unit], transport=transport)
-    return Sampler(problem.target, spec, np.random.default_rng(0) if rng is None else rng)
 
 
 def _run_one(

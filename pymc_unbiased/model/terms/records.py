@@ -1,6 +1,6 @@
 """Rewriting a frozen graph so that each Python function's results are kept in the state."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +19,13 @@ from pymc_unbiased.model.terms.brackets import BracketTerm
 from pymc_unbiased.model.terms.foreign import ForeignTerm, is_black_box
 from pymc_unbiased.model.terms.function import Place
 from pymc_unbiased.model.terms.refinement import (
+    DEFERRED,
     FAILED,
+    GIVEN,
     INPUTS,
     SKIP,
+    SOLVED,
+    WAITING,
     Counts,
     Recorded,
     Refinement,
@@ -73,6 +77,7 @@ class Records:
         self.inputs = {entry.stored: entry.span.start for entry in self.entries}
         if self.brackets:
             self.inputs[self.level] = LEVEL
+        self.batched = [x for x in self.entries if getattr(x.call.term, "batched", False)]
         self._own = [entry for entry in self.entries if isinstance(entry.call.term, Term)]
 
     def _add(self, node: Apply, at: Mapping[Variable, np.ndarray]) -> None:
@@ -217,6 +222,28 @@ class Records:
             results = states[..., entry.span][..., entry.call.results]
             parts.append(np.mean(np.split(results, 2, -1), 0) if entry.is_bracket else results)
         return np.concatenate(parts, axis=-1)
+
+    def give(self, states: np.ndarray, outputs: np.ndarray) -> None:
+        """Make rows of `outputs` stand for the functions' results when the states are evaluated."""
+        for entry in self.entries:
+            record, copies = states[:, entry.span], 1 + entry.is_bracket
+            own, outputs = np.hsplit(outputs, [record[:, entry.call.results].shape[1] // copies])
+            record[:, :INPUTS] = 0
+            record[:, SOLVED], record[:, entry.call.results] = GIVEN, np.tile(own, copies)
+
+    def solve_batches(self, states: np.ndarray, evaluate: Callable[[], None]) -> None:
+        """Fill the records of batched solvers, whose arguments `evaluate` writes to the states."""
+        for entry in self.batched if len(states) > 1 else ():
+            call, records = entry.call, states[:, entry.span]
+            records[:, SOLVED] = DEFERRED
+            evaluate()
+            (waiting,) = np.nonzero(records[:, SOLVED] == WAITING)
+            records[:, SOLVED], solved = 0, records[waiting]
+            self.counts.solves += len(waiting)
+            if len(waiting) and call.term.solve_batch(solved, call.inputs, call.outputs):
+                solved[:, SOLVED] = 1
+                solved[:, FAILED] = np.where(np.isfinite(solved[:, call.results]).all(1), 0, np.nan)
+                records[waiting] = solved
 
     def given_outputs(self, outputs: Sequence[Variable]) -> tuple[list[Variable], Variable]:
         """Return the outputs as functions of a new input, laid out as `self.outputs` has it."""

@@ -22,6 +22,9 @@ from pymc_unbiased.model.terms.function import Place, Shape, places, unpack
 # last halved, at level HALVED. A solver's record has its failure in place of WIDTH.
 SOLVED, HALVED, WIDTH, INPUTS = range(4)
 FAILED = WIDTH
+# Marks in place of SOLVED. The results of a GIVEN record stand whatever the arguments. A DEFERRED
+# one only takes its arguments, and then is WAITING to be solved with others.
+GIVEN, DEFERRED, WAITING = -1, -2, -3
 # Actions on a record. KEEP solves only for new arguments. TRY is REFINE without an error at the
 # finest level. SKIP is for the functions that follow a failed solve.
 KEEP, REFINE, TRY, SKIP = 0, 1, -1, 2
@@ -166,7 +169,7 @@ def _for_arguments(record: np.ndarray, arguments: np.ndarray) -> np.ndarray:
         was, now = new[INPUTS + index], arguments[index]
         changed |= (was != now) & ((was == was) | (now == now))
         new[INPUTS + index] = now
-    if changed:
+    if changed and new[SOLVED] > 0:
         new[SOLVED] = 0.0
     return new
 
@@ -176,6 +179,8 @@ def _solve(
     settings: np.ndarray, record: np.ndarray, arguments: np.ndarray, action: int
 ) -> np.ndarray:
     new = _for_arguments(record, arguments)
+    if new[SOLVED] == DEFERRED and action != SKIP:
+        new[SOLVED], new[FAILED] = WAITING, np.nan
     if new[SOLVED] == 0 and action != SKIP:
         call_python(settings[0], new)
         new[SOLVED], new[FAILED] = 1.0, 0.0
@@ -204,7 +209,9 @@ def _refine(
     new = _for_arguments(record, arguments)
     level = new[SOLVED]
     fault = TOO_FINE if level > finest else STALLED if level > new[HALVED] + patience else 0
-    if action == SKIP or (level > 0 and (action == KEEP or (action == TRY and fault != 0))):
+    if action == SKIP or level == GIVEN:
+        return new
+    if level > 0 and (action == KEEP or (action == TRY and fault != 0)):
         return new
     new[SOLVED] += 1
     if level > 0 and fault != 0:

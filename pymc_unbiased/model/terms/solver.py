@@ -15,6 +15,7 @@ from pytensor.graph import Variable
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.checks import whole_number
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.model.terms.batches import Batched, split
 from pymc_unbiased.model.terms.function import (
     FLOAT,
     Place,
@@ -72,8 +73,33 @@ class SolverTerm(Term):
             self._solve(buffer, inputs, outputs)
             self._last = _call_key(buffer, inputs)
 
+    @property
+    def batched(self) -> bool:
+        return isinstance(self.user.function, Batched)
+
+    def solve_batch(
+        self, buffers: np.ndarray, inputs: Sequence[Place], outputs: Sequence[Place]
+    ) -> bool:
+        """Solve each row in one call. Return False if that failed, which blames no one point."""
+        function: Any = self.user.function
+        _LAST_CALLER.pop(_solver_id(self.vjp or function), None)
+        values = [np.stack(x) for x in zip(*(unpack(x, inputs) for x in buffers), strict=True)]
+        try:
+            results = split(function.function(*(x.copy() for x in values)), len(buffers))
+        except self.user.failures:
+            return False
+        except Exception as error:
+            raise self.user.error(f"raised {error!r}", values) from error
+        for buffer, result in zip(buffers, results, strict=True):
+            self._store(result, buffer, inputs, outputs)
+        return True
+
     def _solve(self, buffer: np.ndarray, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:
-        result = self.user.run(buffer, inputs)
+        self._store(self.user.run(buffer, inputs), buffer, inputs, outputs)
+
+    def _store(
+        self, result: Any, buffer: np.ndarray, inputs: Sequence[Place], outputs: Sequence[Place]
+    ) -> None:
         span, shape, _, _ = outputs[0]
         # The usual results skip the general checks, which cost more than a small solve.
         if self.keys is None:
@@ -206,6 +232,7 @@ def Solver(
     shape: Any = None,
     dims: Any = None,
     vjp: Callable[..., Any] | None = None,
+    batched: bool = False,
     failures: type[Exception] | Sequence[type[Exception]] = (),
 ) -> Any:
     """Add a plain Python function to the model, and return its result as a recorded tensor.
@@ -230,6 +257,9 @@ def Solver(
         each input, bare if there is one. `weights` has the form of `forward`'s result. It follows
         `forward` at the same values in the same process, so a solver may keep its factorisation.
         It is checked now against finite differences, which takes about 8 solves for one input.
+    batched : bool, default False
+        Whether every function given here takes and returns arrays with a leading axis of points.
+        Constant inputs get that axis too. Independent points then go out in one call.
     failures : exception type or sequence of them, optional
         The exceptions that mean a failed solve, such as `subprocess.TimeoutExpired`.
 
@@ -249,6 +279,8 @@ def Solver(
     ...     y = pm.Normal("y", amount, 0.05, observed=[0.62, 0.35, 0.15])
     """
     model, tensors = current_model("Solver"), as_tensors(name, inputs)
+    if batched:
+        forward, vjp = (Batched(x) if callable(x) else x for x in (forward, vjp))  # type: ignore[assignment]
     user = UserFunction(name, forward, tensors, _read_failures(failures))
     if not (vjp is None or callable(vjp)):
         raise InvalidInputError(f"`vjp` must be a function, not {type(vjp).__name__}.")

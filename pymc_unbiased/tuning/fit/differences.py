@@ -1,24 +1,17 @@
 """Evaluating many nearby points for finite differences, on a run's workers."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from pymc_unbiased.core.correlation import INDEPENDENT
 from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.prior_structure import PriorStructure
-from pymc_unbiased.core.target import LOWER, POINT, UPPER, Problem, log_densities, points
-from pymc_unbiased.kernels.chains import evaluate_states, refine_states
-from pymc_unbiased.tuning.pilots import MOST_REFINEMENTS, NARROW, NO_ROWS, Pilots, idle_sampler
+from pymc_unbiased.core.target import LOWER, POINT, UPPER, log_densities, points
+from pymc_unbiased.core.transport import IDENTITY
+from pymc_unbiased.tuning.evaluation import BATCH, evaluate_widely
+from pymc_unbiased.tuning.pilots import MOST_REFINEMENTS, NARROW, Pilots
 
-TASKS, BATCH = 16, 256  # the shares of a batch of points for workers, and its size
 # A difference spans this share of the fit's spread, to rise above a solver's own noise.
 DIFFERENCE, FIRST_DIFFERENCE = 1e-2, 1e-3
-
-
-class Evaluated(NamedTuple):
-    states: np.ndarray
-    tally: np.ndarray
 
 
 class Probes:
@@ -45,14 +38,11 @@ class Probes:
             self._template[POINT + problem.layout.size :] = 0
 
     def states(self, positions: np.ndarray) -> np.ndarray:
-        pilots, common = self.pilots, (self._template, self.refinements)
-        if len(positions) == 1 or not pilots.problem.calls_python:
-            parts = [_evaluate(pilots.problem, *common, positions)]
-        else:
-            tasks = [(part,) for part in np.array_split(positions, min(TASKS, len(positions)))]
-            parts = pilots.run.map(pilots.phase, _evaluate, tasks, common=common)
-        pilots.charge(np.sum([part.tally for part in parts], axis=0))
-        return np.concatenate([part.states for part in parts])
+        pilots, states = self.pilots, np.tile(self._template, (len(positions), 1))
+        points(states, self.size)[:] = positions
+        found = evaluate_widely(pilots.run, pilots.phase, states, IDENTITY, self.refinements, 0.0)
+        pilots.charge(found.tally)
+        return found.states
 
     def sharpen(self, state: np.ndarray, width: float = NARROW) -> np.ndarray | None:
         """Refine from now on until the state's bracket is narrow; return it if that changed it."""
@@ -94,14 +84,3 @@ class Probes:
             parts.append(self.derivatives(state, directions * gaussian.scale) / own)
         grads = np.concatenate(parts).T
         return gaussian.correlation.apply(grads, inverse=True, transposed=True) / gaussian.scale
-
-
-def _evaluate(
-    problem: Problem, template: np.ndarray, refinements: int, positions: np.ndarray
-) -> Evaluated:
-    states, sampler = np.tile(template, (len(positions), 1)), idle_sampler(problem)
-    points(states, problem.continuous)[:] = positions
-    evaluate_states(sampler, states, NO_ROWS)
-    if refinements:
-        refine_states(sampler, states, refinements, 0.0)
-    return Evaluated(states, sampler.tally)
