@@ -1,24 +1,39 @@
-"""A random function on the unit interval, given by its Karhunen-Loève series.
+"""A random function on the unit interval or square, given by its Karhunen-Loève series.
 
 For such priors see Dashti and Stuart (2017), "The Bayesian approach to inverse problems".
 """
 
 import functools
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
-import numba
 import numpy as np
 import pymc as pm
-import scipy.fft
+import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 from pytensor.graph import Variable
+from scipy.special import zeta
 
-from pymc_unbiased.core.checks import one_of, positive_number, whole_number
+from pymc_unbiased.core.checks import as_reals, one_of, positive_number, whole_number
 from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.model.terms.function import UserFunction
+from pymc_unbiased.model.terms.solver import SolverTerm
+from pymc_unbiased.problems.cosines import at_midpoints, sum_cosines
 
-MOST_MODES, MOST_ELEMENTS, LARGEST_BASIS = 2**20, 2**24, 10**8
-# Up to this many modes, or products of modes and cells, a direct sum beats a transform.
-FEW_MODES, FEW_PRODUCTS = 24, 40_000
+MOST_MODES, MOST_CELLS, LARGEST_BASIS = 2**20, 2**24, 10**8
+LEADING, SEEDS = 16, 2**48
+# A value of the whole series always sums the terms that hold all but this share of its variance.
+NEGLIGIBLE, MOST_SUMMED = 1e-12, 2**16
+# Each further doubling of the terms is made with this chance: under 1/2, for a finite cost.
+ONWARD = 0.3
+
+
+class Series(NamedTuple):
+    """The amplitudes of a field's first modes, and bounds on the sum of all the others."""
+
+    terms: np.ndarray
+    largest_tail: float = 0.0
+    rms_tail: float = 0.0
 
 
 class KarhunenLoeve:
@@ -26,18 +41,24 @@ class KarhunenLoeve:
 
     Parameters
     ----------
-    modes : int
-        The number of terms, at most 1,048,576.
+    modes : int or math.inf
+        The number of terms, at most 1,048,576; or all of them, under the uniform law.
     decay : float, default 2
         Larger is smoother. The infinite series converges in mean square above 1/2.
     amplitude : float, default 1
     law : {"gaussian", "uniform"}, default "gaussian"
         The coefficients `u` are independent, and standard normal or uniform on [-1, 1].
+    dimensions : {1, 2}, default 1
+        On the unit square, the k-th mode is ``cos(i*pi*x) * cos(j*pi*y)``. The pairs (i, j) leave
+        out (0, 0), and are in order of ``i**2 + j**2``, and then of j.
+    leading : int, default 16
+        How many of infinitely many coefficients are variables of their own. The rest are drawn
+        from one seed, so they move slowly if the data say much about them.
 
     Attributes
     ----------
     weights : numpy.ndarray
-        What multiplies each coefficient: ``amplitude * k**-decay``.
+        What multiplies each coefficient, or each leading one: ``amplitude * k**-decay``.
 
     Examples
     --------
@@ -50,120 +71,197 @@ class KarhunenLoeve:
     """
 
     def __init__(
-        self, modes: int, *, decay: float = 2.0, amplitude: float = 1.0, law: str = "gaussian"
+        self,
+        modes: float,
+        *,
+        decay: float = 2.0,
+        amplitude: float = 1.0,
+        law: str = "gaussian",
+        dimensions: int = 1,
+        leading: int | None = None,
     ) -> None:
-        self.modes = whole_number("modes", modes, 1, MOST_MODES)
         self.law = one_of("law", law, ("gaussian", "uniform"))
-        self._numbers = np.arange(1.0, self.modes + 1)
-        shrinkage = self._numbers ** -positive_number("decay", decay)
-        self.weights = positive_number("amplitude", amplitude) * shrinkage
+        self.dimensions = whole_number("dimensions", dimensions, 1, 2)
+        self.decay = positive_number("decay", decay)
+        self.amplitude = positive_number("amplitude", amplitude)
+        self.is_infinite = isinstance(modes, float) and modes == math.inf
+        if not self.is_infinite:
+            if leading is not None:
+                raise InvalidInputError("`leading` is only for `modes=math.inf`.")
+            self.leading = whole_number("modes", modes, 1, MOST_MODES)
+        elif law == "uniform" and self.decay > 1:
+            given = LEADING if leading is None else leading
+            self.leading = whole_number("leading", given, 1, MOST_MODES)
+        else:
+            raise InvalidInputError(
+                "Nothing bounds the tail of infinitely many `modes` unless `law` is 'uniform' and "
+                "`decay` is above 1. For another field, let `pmu.estimate_multilevel` add modes."
+            )
+        self.modes = math.inf if self.is_infinite else self.leading
+        self.weights = self.amplitude * _shrinkage(self.decay, self.leading)[0]
+        # The most that the field can be, if no coefficient exceeds 1.
+        self.reach = float(
+            self.amplitude * zeta(self.decay) if self.is_infinite else self.weights.sum()
+        )
 
     def coefficients(self, name: str, *, dims: str | None = None) -> Any:
-        """Add the coefficients to the model on the context stack, as one free variable."""
+        """Add the coefficients to the model on the context stack, as one free variable.
+
+        Of infinitely many, that variable holds the leading ones, and the integer
+        ``f"{name}_seed"`` stands for the rest. The result is then the two end to end.
+        """
         labels = None if dims is None else pm.modelcontext(None).coords.get(dims)
-        if labels is not None and len(labels) != self.modes:
+        if labels is not None and len(labels) != self.leading:
             raise InvalidInputError(
-                f"`dims`={dims!r} has {len(labels):,} labels, and the field {self.modes:,} modes."
+                f"`dims`={dims!r} has {len(labels):,} labels, and the field {self.leading:,} modes."
             )
         if self.law == "gaussian":
-            return pm.Normal(name, 0.0, 1.0, shape=self.modes, dims=dims)
-        return pm.Uniform(name, -1.0, 1.0, shape=self.modes, dims=dims)
+            return pm.Normal(name, 0.0, 1.0, shape=self.leading, dims=dims)
+        u = pm.Uniform(name, -1.0, 1.0, shape=self.leading, dims=dims)
+        if not self.is_infinite:
+            return u
+        seed = pm.DiscreteUniform(f"{name}_seed", 0, SEEDS - 1)
+        return pt.concatenate([u.astype("float64"), seed.astype("float64")[None]])
 
     def at(self, u: Any, points: ArrayLike) -> Any:
         """Return the field at `points`: a tensor if `u` is one, and otherwise an array.
 
         The last axis of `u` holds the modes. The work is their number times that of the points.
+        An infinite series is cut at random, and reweighted so that its mean is the whole sum.
         """
-        places = unit_points(points)
-        if self.modes * len(places) > LARGEST_BASIS:
+        places = unit_points(points, self.dimensions)
+        if self._summed * len(places) > LARGEST_BASIS:
             raise InvalidInputError(
                 f"Modes times `points` may be at most {LARGEST_BASIS:,}. For a regular mesh, call "
                 "`on_mesh` inside a pmu.Solver."
             )
         u = u if isinstance(u, Variable) else np.asarray(u, float)
         shape = u.type.shape if isinstance(u, Variable) else u.shape
-        if shape[-1:] not in ((self.modes,), (None,)):
+        if shape[-1:] not in ((self.leading + self.is_infinite,), (None,)):
             raise self._misfit(shape)
-        return u @ (self.weights[:, None] * np.cos(np.pi * np.outer(self._numbers, places)))
+        if not self.is_infinite:
+            angles = np.pi * frequencies(self.leading, self.dimensions)[..., None]
+            waves = np.cos(angles * places.reshape(len(places), -1).T[:, None]).prod(axis=0)
+            return u @ (self.weights[:, None] * waves)
+        whole = functools.partial(np.apply_along_axis, self._whole_sum, -1, places=places)
+        if not isinstance(u, Variable):
+            return whole(u)
+        term = SolverTerm(UserFunction("field", whole, [u]), [u], [u.ndim], None, None)
+        return term.apply([u], [(*tuple(u.shape)[:-1], len(places))])[0]
 
     def on_mesh(self, u: ArrayLike, elements: int) -> np.ndarray:
-        """Return the field at the midpoints of equal cells, in time n log n. It takes numbers."""
-        return at_midpoints(self.terms(u), whole_number("elements", elements, 1, MOST_ELEMENTS))
+        """Return the field at the middles of equal cells, so many to a side. It takes numbers.
 
-    def terms(self, u: ArrayLike) -> np.ndarray:
-        """Return the amplitude of each cosine, for one vector of coefficients."""
+        In two dimensions the axes are x and y. An infinite series is cut at a mode for each cell.
+        """
+        elements = whole_number("elements", elements, 1, MOST_CELLS ** (1 / self.dimensions) // 1)
+        terms = self.series(u, elements**self.dimensions).terms
+        if self.dimensions == 1:
+            return at_midpoints(terms, elements)
+        return on_grid(terms, (np.arange(elements) + 0.5) / elements)
+
+    def series(self, u: ArrayLike, count: int) -> Series:
+        """Return the series for one vector `u`. An infinite one is drawn up to `count` modes."""
         if isinstance(u, Variable):
             raise InvalidInputError(
                 "This function takes numbers, and `u` is a tensor. Pass the function itself to "
                 "pmu.Solver or pmu.BracketedNormal, with `u` after it."
             )
         values = np.asarray(u, float)
-        if values.shape != self.weights.shape:
+        if values.shape != (self.leading + self.is_infinite,):
             raise self._misfit(values.shape)
-        return values * self.weights
+        if not self.is_infinite:
+            return Series(values * self.weights)
+        if not abs(values[-1]) < 2**63:
+            raise self._misfit(values.shape)
+        shrinkage, total, rms = _shrinkage(self.decay, max(count, self.leading))
+        # Mode k takes the k-th number of the seed's stream, however many are drawn.
+        terms = np.random.default_rng(int(abs(values[-1]))).uniform(-1, 1, len(shrinkage))
+        terms[: self.leading] = values[:-1]
+        return Series(
+            self.amplitude * shrinkage * terms, self.amplitude * total, self.amplitude * rms
+        )
+
+    def terms(self, u: ArrayLike) -> np.ndarray:
+        """Return the amplitude of each cosine, for one vector of coefficients."""
+        return self.series(u, self._summed).terms
+
+    @functools.cached_property
+    def _summed(self) -> int:
+        if not self.is_infinite:
+            return self.leading
+        doublings = min(math.log2(NEGLIGIBLE) / (1 - 2 * self.decay), math.log2(MOST_SUMMED))
+        return max(2 ** math.ceil(doublings), self.leading)
+
+    def _whole_sum(self, u: np.ndarray, places: np.ndarray) -> np.ndarray:
+        # No likelihood of the coefficients depends on this second stream of the seed.
+        chance = np.random.default_rng([int(abs(u[-1])), 1])
+        doublings = chance.geometric(1 - ONWARD) - 1
+        terms = self.series(u, self._summed << doublings).terms
+        for doubling in range(doublings):
+            terms[self._summed << doubling :] /= ONWARD
+        if self.dimensions == 1:
+            return sum_cosines(terms, np.cos(np.pi * places))
+        table = _table(terms)
+        across, along = (_waves(axis, len(table)) for axis in places.T)
+        return (across @ table * along).sum(axis=1)
 
     def _misfit(self, shape: tuple[int | None, ...]) -> InvalidInputError:
         return InvalidInputError(
-            f"`u` must hold one coefficient for each of the {self.modes:,} modes, but has the "
-            f"shape {shape}."
+            f"`u` must hold one coefficient for each of the {self.leading:,} "
+            + ("leading modes, and then a seed" if self.is_infinite else "modes")
+            + f", but has the shape {shape}."
         )
 
 
-def unit_points(points: ArrayLike) -> np.ndarray:
-    """Return one or more points of the unit interval, as a vector."""
-    try:
-        places = np.array(points, float, ndmin=1)
-    except (TypeError, ValueError):
-        places = np.empty(0)
-    if places.ndim != 1 or not len(places) or not np.all((places >= 0) & (places <= 1)):
-        raise InvalidInputError("`points` must be a list of one or more numbers from 0 to 1.")
+def unit_points(points: ArrayLike, dimensions: int) -> np.ndarray:
+    """Return one or more points: a vector on the unit interval, or rows (x, y) on the square."""
+    given = as_reals(points)
+    places = np.array([] if given is None else given, float, ndmin=dimensions)
+    fits = places.shape[1:] == (2,) * (dimensions - 1) and len(places)
+    if not (fits and np.all((places >= 0) & (places <= 1))):
+        what = "numbers" if dimensions == 1 else "pairs (x, y) of numbers"
+        raise InvalidInputError(f"`points` must be a list of one or more {what} from 0 to 1.")
     return places
 
 
-def at_midpoints(terms: np.ndarray, elements: int) -> np.ndarray:
-    """Sum the cosine series at the midpoints of equal cells."""
-    if len(terms) <= FEW_MODES or len(terms) * elements <= FEW_PRODUCTS:
-        return sum_cosines(terms, _midpoint_cosines(elements))
-    return scipy.fft.dct(_fold(terms, elements), type=3, overwrite_x=True)
+@functools.lru_cache(maxsize=32)
+def frequencies(modes: int, dimensions: int) -> np.ndarray:
+    """Return each mode's number of half waves, in a row for each axis."""
+    if dimensions == 1:
+        return np.arange(1, modes + 1)[None]
+    j, i = np.indices([math.isqrt(2 * modes) + 2] * 2).reshape(2, -1)
+    order = np.argsort(i**2 + j**2, kind="stable")[1 : modes + 1]
+    return np.array([i[order], j[order]])
 
 
-def in_cells(terms: np.ndarray, cells: int, shares: np.ndarray) -> np.ndarray:
-    """Sum the series at the same shares of each of more equal cells than it has terms."""
-    phases = np.exp(1j * np.pi / cells * np.outer(np.arange(len(terms) + 1), shares))
-    waves = np.append(0.0, terms)[:, None] * phases
-    return cells * scipy.fft.irfft(waves, 2 * cells, axis=0)[:cells]
+def on_grid(terms: np.ndarray, axis: np.ndarray) -> np.ndarray:
+    """Sum a series on the square, at every x and every y in `axis`."""
+    table = _table(terms)
+    waves = _waves(axis, len(table))
+    return waves @ table @ waves.T
+
+
+def from_grid(values: np.ndarray, axis: np.ndarray, modes: int) -> np.ndarray:
+    """Return each mode's sum against values on the grid: `on_grid` transposed."""
+    i, j = frequencies(modes, 2)
+    waves = _waves(axis, i.max() + 1)
+    return (waves.T @ values @ waves)[i, j]
+
+
+def _table(terms: np.ndarray) -> np.ndarray:
+    i, j = frequencies(len(terms), 2)
+    table = np.zeros([i.max() + 1] * 2)
+    table[i, j] = terms
+    return table
+
+
+def _waves(axis: np.ndarray, count: int) -> np.ndarray:
+    return np.cos(np.pi * axis[:, None] * np.arange(count))
 
 
 @functools.lru_cache(maxsize=32)
-def _midpoint_cosines(elements: int) -> np.ndarray:
-    return np.cos(np.pi * (np.arange(elements) + 0.5) / elements)
-
-
-@numba.njit(cache=True)
-def sum_cosines(terms: np.ndarray, cosines: np.ndarray) -> np.ndarray:
-    """Sum ``terms[k-1] * cos(k*t)`` given each cos(t), by Clenshaw's recurrence."""
-    near, far = np.zeros(len(cosines)), np.zeros(len(cosines))
-    for term in terms[::-1]:
-        for place in range(len(cosines)):
-            far[place] = term + 2 * cosines[place] * near[place] - far[place]
-        near, far = far, near
-    for place in range(len(cosines)):
-        near[place] = cosines[place] * near[place] - far[place]
-    return near
-
-
-@numba.njit(cache=True)
-def _fold(terms: np.ndarray, elements: int) -> np.ndarray:
-    """Return the input of the cosine transform, adding each mode to the one that it aliases."""
-    folded = np.zeros(elements)
-    phase, sign = 0, 1.0
-    for term in terms:
-        phase += 1
-        if phase == 2 * elements:
-            phase, sign = 0, -sign
-            folded[0] += sign * term
-        elif phase < elements:
-            folded[phase] += sign * term / 2
-        elif phase > elements:
-            folded[2 * elements - phase] -= sign * term / 2
-    return folded
+def _shrinkage(decay: float, count: int) -> tuple[np.ndarray, float, float]:
+    """Return the first powers k**-decay, and bounds on the size and the rms of all later modes."""
+    powers = np.arange(1.0, count + 1) ** -decay
+    return powers, zeta(decay, count + 1), math.sqrt(zeta(2 * decay, count + 1) / 2)

@@ -1,49 +1,58 @@
-"""Steady groundwater flow in one dimension, through a random medium.
+"""Steady groundwater flow through a random medium, in one dimension or two.
 
 The inverse problem is a standard example in Stuart (2010), "Inverse problems: a Bayesian
 perspective".
 """
 
 import functools
+import importlib.util
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.polynomial.legendre import leggauss
 from numpy.typing import ArrayLike
 
-from pymc_unbiased.core.checks import non_negative_number, whole_number
+from pymc_unbiased.core.checks import non_negative_number, positive_number, whole_number
 from pymc_unbiased.core.errors import InvalidInputError
-from pymc_unbiased.problems.elements import solve, solve_with_bound
-from pymc_unbiased.problems.field import (
-    MOST_ELEMENTS,
-    KarhunenLoeve,
-    at_midpoints,
-    in_cells,
-    sum_cosines,
-    unit_points,
-)
+from pymc_unbiased.problems.cosines import in_cells, sum_cosines
+from pymc_unbiased.problems.field import KarhunenLoeve, unit_points
+from pymc_unbiased.problems.line import Line
+from pymc_unbiased.problems.square import Square
 
-GAUSS_NODES, FEWEST_PANELS = 12, 32
+# By the number of dimensions: elements along a side, the orders of the source's derivatives that a
+# bound needs, and the decay at which it falls only as fast as a solve's cost grows.
+COARSEST, MOST_ELEMENTS = {1: 8, 2: 4}, {1: 2**24, 2: 256}
+SOURCE_ORDERS, SLOWEST_DECAY = {1: 3, 2: 7}, {1: 1.5, 2: 2.5}
+RADIUS = 0.1
+# What `exact` uses.
+GAUSS_NODES, FEWEST_PANELS, CHECKED_MODES, CHECKED_ELEMENTS = 12, 32, 2**14, 64
 
 
 class Groundwater:
-    """The head p that solves ``-(a p')' = f`` with ``p(0) = p(1) = 0``, seen at some points.
+    """The head p that solves ``-div(a grad p) = f`` with p = 0 on the boundary, seen by sensors.
 
     The conductivity is ``a = exp(field)`` for a Gaussian field, and ``a = 1 + field`` for a
     uniform one, whose weights must then sum to less than 1. Every solver takes the field's
-    coefficients `u` as numbers, and is a plain callable that pickles.
+    coefficients `u` as numbers, and is a plain callable that pickles. The unit interval has linear
+    elements. The unit square has bicubic ones, and needs scikit-fem.
 
     Parameters
     ----------
     field : KarhunenLoeve
+        If it has infinitely many modes, its `decay` must be above 1.5, or 2.5 on the square.
     points : array_like
-        Where p is observed: any points from 0 to 1.
+        Where the sensors are: numbers from 0 to 1, or pairs (x, y) of them.
     source : float or callable, default 1
-        The recharge f: a constant, or a function of an array of positions.
-    source_bounds : three floats, optional
-        Proved bounds on the sizes of f, f' and f''. `bracketed` needs them if f is a function.
-    coarsest : int, default 8
-        The number of elements at level 0 of `bracketed`. Each level doubles it.
+        The recharge f: a constant, or a function of arrays, ``f(x)`` or ``f(x, y)``.
+    source_bounds : floats, optional
+        Proved bounds on the sizes of f, f' and f''; on the square, of f and at least its first six
+        derivatives along either axis. `bracketed` needs them if f is a function.
+    coarsest : int, default 8, or 4 on the square
+        The number of elements along a side at level 0 of `bracketed`. Each level doubles it.
+    radius : float, default 0.1
+        On the square, a sensor reads the mean of p under Gaussian weights around its point, with
+        this standard deviation. On the interval it reads p at the point.
 
     Examples
     --------
@@ -60,86 +69,92 @@ class Groundwater:
         field: KarhunenLoeve,
         points: ArrayLike,
         *,
-        source: float | Callable[[np.ndarray], ArrayLike] = 1.0,
+        source: float | Callable[..., ArrayLike] = 1.0,
         source_bounds: Sequence[float] | None = None,
-        coarsest: int = 8,
+        coarsest: int | None = None,
+        radius: float | None = None,
     ) -> None:
-        if not isinstance(field, KarhunenLoeve):
-            raise InvalidInputError("`field` must be a pmu.problems.KarhunenLoeve.")
-        self._reach = float(field.weights.sum())
-        if field.law == "uniform" and self._reach >= 1:
-            raise InvalidInputError(
-                f"The uniform field's weights sum to {self._reach:.3g}, so the "
-                "conductivity 1 + field can reach zero. Lower its `amplitude` until they sum to "
-                "less than 1."
-            )
-        self.field, self.points, self.source = field, unit_points(points), source
-        self.coarsest = whole_number("coarsest", coarsest, 1, MOST_ELEMENTS)
-        self._lognormal = field.law == "gaussian"
-        self._inflows: dict[int, np.ndarray] = {}
-        largest = float(abs(self._source_at(np.linspace(0, 1, 257))).max())
+        _check_field(field)
+        dimensions = field.dimensions
+        if dimensions == 1 and radius is not None:
+            raise InvalidInputError("`radius` is for two dimensions. In one, sensors read points.")
+        self.field, self.points, self.source = field, unit_points(points, dimensions), source
+        self.radius = positive_number("radius", RADIUS if radius is None else radius)
+        self._most, self._checked_modes = MOST_ELEMENTS[dimensions], field.leading
+        if field.is_infinite:
+            self._checked_modes = max(CHECKED_MODES, field.leading)
+        coarsest = COARSEST[dimensions] if coarsest is None else coarsest
+        self.coarsest = whole_number("coarsest", coarsest, 1, self._most)
+        self._meshes: dict[int, Line | Square] = {}
+        grid = np.meshgrid(*[np.linspace(0, 1, 257)] * dimensions)
+        largest, orders = float(abs(self._source_at(*grid)).max()), SOURCE_ORDERS[dimensions]
         if source_bounds is None and not callable(source):
-            source_bounds = (largest, 0, 0)
-        self._source_bounds = None if source_bounds is None else _check(source_bounds, largest)
+            source_bounds = [largest] + [0] * (orders - 1)
+        self._source_bounds = np.empty(0)
+        if source_bounds is not None:
+            self._source_bounds = _checked_bounds(source_bounds, orders, largest)
 
-    def on_mesh(self, elements: int) -> Callable[[ArrayLike], np.ndarray]:
-        """Return ``forward(u)`` on this many equal elements, for `pmu.Solver`."""
-        return functools.partial(self._solve, whole_number("elements", elements, 1, MOST_ELEMENTS))
+    def on_mesh(self, elements: int) -> "Forward":
+        """Return ``forward(u)`` on so many equal elements along a side, for `pmu.Solver`.
+
+        Its adjoint is ``forward.vjp``. An infinite series is cut at a mode for each element.
+        """
+        return Forward(self, whole_number("elements", elements, 1, self._most))
 
     def bracketed(self, u: ArrayLike, level: int) -> tuple[np.ndarray, np.ndarray]:
-        """Return p on ``coarsest * 2**level`` elements, and a proved bound on each error.
+        """Return the readings on ``coarsest * 2**level`` elements, and proved error bounds.
 
-        This is a `forward` for `pmu.BracketedNormal`. The bound falls by 4 with each level.
+        This is a `forward` for `pmu.BracketedNormal`. An infinite series is drawn up to a mode for
+        each element, and the bound covers all the others.
         """
-        if self._source_bounds is None:
+        if not len(self._source_bounds):
             raise InvalidInputError(
                 "An error bound for a `source` that is a function needs `source_bounds`: proved "
-                "bounds on the sizes of f, f' and f''."
+                "bounds on the sizes of f and its derivatives."
             )
         if type(level) is not int or not 0 <= level < 64:
             level = whole_number("level", level, 0, 63)
-        terms, inflow = self.field.terms(u), self._inflow(self.coarsest << level)
-        field = at_midpoints(terms, len(inflow))
-        return solve_with_bound(
-            field, self._lognormal, inflow, self.points, terms, self._reach, self._source_bounds
-        )
+        mesh = self._mesh(self.coarsest << level)
+        return mesh.bracket(self.field.series(u, mesh.cells))
 
     def exact(self, u: ArrayLike) -> np.ndarray:
-        """Return p with no mesh, from Gauss quadrature of its closed form. It is for checks."""
+        """Return the readings to about ten digits, for checks.
+
+        On the interval this is Gauss quadrature of the closed form; on the square, a fine mesh.
+        """
+        if self.field.dimensions == 2:
+            terms = self.field.series(u, self._checked_modes).terms
+            return self._mesh(CHECKED_ELEMENTS).solve(terms)[0]
         places, weights, inflow, panels = self._quadrature
-        terms, count = self.field.terms(u), len(places) - len(panels)
+        terms, count = self.field.series(u, self._checked_modes).terms, len(places) - len(panels)
         parts = sum_cosines(terms, np.cos(np.pi * places[count:]).ravel()).reshape(len(panels), -1)
         field = np.vstack([in_cells(terms, count, count * places[0]), parts])
-        resistance = weights * (np.exp(-field) if self._lognormal else 1 / (1 + field))
+        resistance = weights * (np.exp(-field) if self.field.law == "gaussian" else 1 / (1 + field))
         flux = (resistance * inflow)[:count].sum() / resistance[:count].sum()
         rises = ((flux - inflow) * resistance).sum(axis=1)
         return np.append(0.0, rises[:count].cumsum())[panels] + rises[count:]
 
-    def _solve(self, elements: int, u: ArrayLike) -> np.ndarray:
-        field = at_midpoints(self.field.terms(u), elements)
-        return solve(field, self._lognormal, self._inflow(elements), self.points)
-
-    def _inflow(self, elements: int) -> np.ndarray:
-        if elements not in self._inflows:
-            if elements > MOST_ELEMENTS:
+    def _mesh(self, elements: int) -> Line | Square:
+        if elements not in self._meshes:
+            if elements > self._most:
                 raise InvalidInputError(
-                    f"That `level` needs {elements:,} elements, and the limit is "
-                    f"{MOST_ELEMENTS:,}. Use a smoother field or a larger noise scale."
+                    f"That `level` needs {elements:,} elements along a side, and the limit is "
+                    f"{self._most:,}. Use a smoother field or a larger noise scale."
                 )
-            loads = self._source_at(np.arange(1, elements) / elements) / elements
-            self._inflows[elements] = np.append(0.0, loads.cumsum())
-        return self._inflows[elements]
+            problem = self.field, self.points, self._source_at, self._source_bounds, elements
+            is_line = self.field.dimensions == 1
+            self._meshes[elements] = Line(*problem) if is_line else Square(*problem, self.radius)
+        return self._meshes[elements]
 
-    def _source_at(self, places: np.ndarray) -> np.ndarray:
-        given = self.source(places) if callable(self.source) else self.source
-        values = np.asarray(given)
-        fits = values.dtype.kind in "iuf" and values.shape in ((), places.shape)
+    def _source_at(self, *places: np.ndarray) -> np.ndarray:
+        values = np.asarray(self.source(*places) if callable(self.source) else self.source)
+        fits = values.dtype.kind in "iuf" and values.shape in ((), places[0].shape)
         if not (fits and np.isfinite(values).all()):
             raise InvalidInputError(
                 "`source` must be a finite number, or a function that returns one for each "
                 "position in an array."
             )
-        return np.broadcast_to(values.astype(float), places.shape)
+        return np.broadcast_to(values.astype(float), places[0].shape)
 
     @functools.cached_property
     def _quadrature(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
@@ -147,7 +162,7 @@ class Groundwater:
 
         The rows are equal panels, and then for each point the part of its panel to its left.
         """
-        count = FEWEST_PANELS + self.field.modes
+        count = FEWEST_PANELS + self._checked_modes
         panels = (self.points * count).astype(int)
         starts = np.append(np.arange(count), panels)[:, None] / count
         widths = np.append(np.full(count, 1 / count), self.points - panels / count)[:, None]
@@ -163,12 +178,60 @@ class Groundwater:
         return starts + widths * shares, widths * weights, inflow, panels
 
     def __getstate__(self) -> dict[str, object]:
-        return {k: v for k, v in self.__dict__.items() if k != "_quadrature"} | {"_inflows": {}}
+        return {k: v for k, v in self.__dict__.items() if k != "_quadrature"} | {"_meshes": {}}
 
 
-def _check(source_bounds: Sequence[float], largest: float) -> np.ndarray:
-    if np.shape(source_bounds) != (3,):
-        raise InvalidInputError("`source_bounds` must be three numbers, for f, f' and f''.")
+class Forward:
+    """A flow's readings on one mesh as a function of `u`, and the adjoint of that function."""
+
+    def __init__(self, flow: Groundwater, elements: int) -> None:
+        self.flow, self.elements = flow, elements
+        self._last: tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]] | None = None
+
+    def __call__(self, u: ArrayLike) -> np.ndarray:
+        mesh = self.flow._mesh(self.elements)
+        terms = self.flow.field.series(u, mesh.cells).terms
+        heads, pull_back = mesh.solve(terms)
+        self._last = terms, pull_back
+        return heads
+
+    def vjp(self, u: ArrayLike, weights: ArrayLike) -> np.ndarray:
+        """Return the gradient of the weighted sum of the readings, reusing a last solve at `u`."""
+        field, mesh, last = self.flow.field, self.flow._mesh(self.elements), self._last
+        terms, weights = field.series(u, mesh.cells).terms, np.asarray(weights, float)
+        if weights.shape != (len(self.flow.points),):
+            raise InvalidInputError("`weights` must hold one number for each sensor.")
+        pull_back = last[1] if last and np.array_equal(last[0], terms) else mesh.solve(terms)[1]
+        gradient = pull_back(weights)[: field.leading] * field.weights
+        return np.append(gradient, 0.0) if field.is_infinite else gradient
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self.__dict__ | {"_last": None}
+
+
+def _check_field(field: KarhunenLoeve) -> None:
+    if not isinstance(field, KarhunenLoeve):
+        raise InvalidInputError("`field` must be a pmu.problems.KarhunenLoeve.")
+    if field.dimensions == 2 and not importlib.util.find_spec("skfem"):
+        raise ImportError("Flow in two dimensions needs `pip install 'pymc-unbiased[fem]'`.")
+    if field.is_infinite and field.decay <= (slowest := SLOWEST_DECAY[field.dimensions]):
+        raise InvalidInputError(
+            f"With a `decay` of {field.decay:g}, the bound on the modes not yet drawn falls no "
+            "faster than their cost grows, so the expected cost of a decision is infinite. Use a "
+            f"`decay` above {slowest:g}, or finitely many `modes`."
+        )
+    if field.law == "uniform" and field.reach >= 1:
+        raise InvalidInputError(
+            f"The uniform field's weights sum to {field.reach:.3g}, so the conductivity 1 + field "
+            "can reach zero. Lower its `amplitude` until they sum to less than 1."
+        )
+
+
+def _checked_bounds(source_bounds: Sequence[float], orders: int, largest: float) -> np.ndarray:
+    if np.ndim(source_bounds) != 1 or len(source_bounds) < orders:
+        raise InvalidInputError(
+            f"`source_bounds` must be {orders} numbers, for f and {orders - 1} derivatives."
+        )
     bounds = np.array([non_negative_number("source_bounds", x) for x in source_bounds])
     if bounds[0] < largest * (1 - 1e-12):
         raise InvalidInputError(

@@ -25,7 +25,7 @@ def test_known_solution_and_bound():
     head, bound = flow.bracketed(U, 0)
     np.testing.assert_allclose(flow.exact(U), 0.13096732, rtol=1e-7)
     np.testing.assert_allclose(head, 0.13082308, rtol=1e-7)
-    np.testing.assert_allclose(bound, 0.005834307, rtol=1e-7)
+    np.testing.assert_allclose(bound, 0.005228828, rtol=1e-7)
     np.testing.assert_array_equal(flow.on_mesh(8)(U), head)
 
 
