@@ -35,6 +35,8 @@ DIFFERENCE_STEP = 1e-4
 LARGEST_DIFFERENCED = 1e11
 # A proposal less likely than this may be anywhere, even where quantities overflow.
 NEGLIGIBLE = 1e-8
+# Brackets within this share of the log densities say all that floating-point numbers could.
+ROUNDING = 8 * np.finfo(float).eps
 
 
 @inner
@@ -139,6 +141,9 @@ def _probability(
             return 1.0
         if needed >= new[UPPER] - old[LOWER]:
             return 0.0
+        size = abs(old[LOG_PRIOR]) + abs(new[LOG_PRIOR]) + abs(old[UPPER]) + abs(new[UPPER])
+        if (old[UPPER] - old[LOWER]) + (new[UPPER] - new[LOWER]) < ROUNDING * size:
+            return 1.0 * (needed < (new[LOWER] + new[UPPER]) / 2 - (old[LOWER] + old[UPPER]) / 2)
         wider = old if old[UPPER] - old[LOWER] > new[UPPER] - new[LOWER] else new
         _run(sampler, sampler.density, wider, wider[LEVEL] + 1)
         sampler.tally[FINEST_LEVEL] = max(sampler.tally[FINEST_LEVEL], int(wider[LEVEL]))

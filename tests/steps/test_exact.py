@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
@@ -96,7 +97,7 @@ def test_few_elements_are_solved_and_none_twice(flow):
         (lambda u, level: (HEADS + level, 0.1), r"at level 1, which contradict \[.*from level 0"),
         (lambda u, level: (HEADS, -0.1), "reversed bounds .* at level 0"),
         (lambda u, level: (HEADS, np.nan if level else 1.0), "at level 1, which hold no number"),
-        (lambda u, level: (HEADS * np.nan, 1.0), "at level 0, which hold no number"),
+        (lambda u, level: np.nan if level else (HEADS, 1.0), "failed from level 1 to level 3"),
         (lambda u, level: (HEADS, 0.1), "not halved its bracket from level 0 to level 16"),
         (lambda u, level: (HEADS[:2], 0.1), r"shape \(2,\) in place of \(3,\) at level 0"),
         (lambda u, level: HEADS, "returned 3 values"),
@@ -117,6 +118,50 @@ def test_the_finest_level_raises_rather_than_guess():
             sample(pmu.ExactMH())
         with pytest.raises(pmu.ModelError, match="finest level, 3"):
             pmu.estimate(**QUIET)
+
+
+def fragile(rate, level):
+    """Fail everywhere above 1.4, each way in turn, and on coarse meshes above 1.25."""
+    path, bound = tilt(rate, level)
+    if rate < 1.25 or (rate < 1.4 and level > 1):
+        return path, bound
+    if level % 4 == 3:
+        raise TimeoutError
+    return [np.nan, (path * [1, np.inf], bound), (np.nan, np.inf)][level % 4]
+
+
+def test_a_point_has_no_density_only_if_finer_levels_fail_too():
+    rates = np.linspace(0, 1.4, 4001)
+    mean = np.average(rates, weights=stats.norm.pdf(ANGLES, exact_tilt(rates), 0.05).prod(axis=1))
+    options = {"sigma": 0.05, "observed": ANGLES, "failures": TimeoutError}
+    with pm.Model():
+        pmu.BracketedNormal("y", fragile, pm.Uniform("rate", 0, 2), **options)
+        result, fit = sample(pmu.ExactMH(), 3000), pmu.estimate(**QUIET)
+        prior = pm.sample_prior_predictive(100, random_seed=1)
+        with pytest.raises(pmu.ModelError, match="a solver fails"):
+            sample(pmu.ExactMH(), initvals={"rate": 1.5})
+    assert abs(errors_in_mcse(result.posterior["rate"], mean)).max() < 4
+    assert abs(fit.estimate["rate"] - mean) < 4 * fit.mcse["rate"]
+    assert total(result, "n_failures") > 0 < fit.attrs["failure_rate"]
+    failed = prior.prior_predictive["y"].isnull().values
+    np.testing.assert_array_equal(failed[..., 0], prior.prior["rate"] > 1.4)
+
+
+@pytest.mark.parametrize("own", [True, False])
+def test_a_bracket_as_narrow_as_rounding_is_decided(own):
+    """The bounds stop at 0.001, which is a few roundings of a log density of 1e12."""
+
+    def bounds(x, level):
+        middle, slack = -1e12 * own - (x - 1) ** 2 / 2, max(4.0**-level, 5e-4)
+        return middle - slack, middle + slack
+
+    with pm.Model():
+        x = pm.Normal("x")
+        pmu.BracketedPotential("near", bounds, x)
+        pm.Potential("far", pt.constant(0.0 if own else -1e12))
+        result = sample(pmu.ExactMH(), 5000)
+    assert result.sample_stats["solver_level"].max() >= 6
+    assert abs(errors_in_mcse(result.posterior["x"], 0.5, 0.5**0.5)).max() < 4
 
 
 def series(x, level):

@@ -25,7 +25,7 @@ from pymc_unbiased.model.terms.function import (
     unpack,
 )
 from pymc_unbiased.model.terms.predictive import Predictive
-from pymc_unbiased.model.terms.solver import current_model
+from pymc_unbiased.model.terms.solver import _is_failure, _read_failures, current_model
 from pymc_unbiased.model.terms.term import Record, Term
 
 # Unless a finest level is stated, refinement stops here, or after so many levels in which the
@@ -69,6 +69,9 @@ class BracketTerm(Term):
                     return result
             elif not shape and isinstance(first, float) and isinstance(second, float):
                 return result
+        prediction = result[0] if type(result) is tuple and len(result) == 2 else result
+        if self.is_normal and _is_failure(prediction):
+            return np.full(shape, np.nan), np.zeros(shape)
         wanted = "(prediction, error_bound)" if self.is_normal else "(lower, upper)"
         try:
             if not isinstance(result, tuple | list | np.ndarray) or not getattr(result, "ndim", 1):
@@ -145,6 +148,7 @@ def BracketedNormal(
     observed: Any,
     dims: Any = None,
     finest_level: int | None = None,
+    failures: type[Exception] | Sequence[type[Exception]] = (),
 ) -> Any:
     """Observe a prediction that can only be approximated, with independent normal noise.
 
@@ -166,6 +170,9 @@ def BracketedNormal(
     finest_level : int, optional
         A decision that needs more raises an error, as a guess would bias the result. By default
         that happens past level 60, or once 16 levels have failed to halve a bracket.
+    failures : exception type or sequence of them, optional
+        The exceptions that mean a failed solve, as a NaN or an infinity in the prediction does.
+        The next two levels are tried, and if they fail too the point has zero density.
 
     Examples
     --------
@@ -179,7 +186,7 @@ def BracketedNormal(
     """
     current_model("BracketedNormal")
     tensors = as_tensors(name, inputs)
-    user = UserFunction(name, forward, tensors)
+    user = UserFunction(name, forward, tensors, _read_failures(failures))
     data, scale = _read_data(name, observed, sigma)
     term = BracketTerm(user, [*tensors, data, scale], finest_level)
     predictive = Predictive(term, [*tensors, scale, pt.dvector()])

@@ -8,7 +8,7 @@ from pytensor.graph import Variable
 
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.model.terms.function import Place, unpack
-from pymc_unbiased.model.terms.refinement import Refinement
+from pymc_unbiased.model.terms.refinement import FAILED, Refinement
 from pymc_unbiased.model.terms.term import Term
 
 
@@ -31,7 +31,8 @@ class Predictive(Term):
         record = refinement.first()
         while (np.subtract(*refinement.bounds(record)) < -sigma).any():
             record = refinement.next(record)
-        draws, pending = buffer[outputs[0].span], np.ones(len(sigma), bool)
+        draws, pending = buffer[outputs[0].span], np.full(len(sigma), not np.isnan(record[FAILED]))
+        draws[:] = np.nan
         while pending.any():
             # The envelope is flat over the bracket, with half a normal curve on either side.
             low, high = refinement.bounds(record)

@@ -19,7 +19,7 @@ from pymc_unbiased.model.terms.adjoint import Adjoint
 from pymc_unbiased.model.terms.function import Place, Shape, places, unpack
 
 # SOLVED is the number of levels solved, so 0 for an empty record. WIDTH is the bracket's when it
-# last halved, at level HALVED. A solver's record has its failure in place of WIDTH.
+# last halved, at level HALVED. In any record, it is NaN after a failed solve.
 SOLVED, HALVED, WIDTH, INPUTS = range(4)
 FAILED = WIDTH
 # Marks in place of SOLVED. The results of a GIVEN record stand whatever the arguments. A DEFERRED
@@ -28,9 +28,11 @@ GIVEN, DEFERRED, WAITING = -1, -2, -3
 # Actions on a record. KEEP solves only for new arguments. TRY is REFINE without an error at the
 # finest level. SKIP is for the functions that follow a failed solve.
 KEEP, REFINE, TRY, SKIP = 0, 1, -1, 2
-NOT_A_NUMBER, REVERSED, CONTRADICTED, TOO_FINE, STALLED = range(1, 6)
-# Bounds may miss each other by this share of their size, as rounding would make them.
+NOT_A_NUMBER, REVERSED, CONTRADICTED, TOO_FINE, STALLED, FAILED_LATE = range(1, 7)
+# Rounding may make bounds miss each other, or stop narrowing, by this share of their size.
 SLACK = 1e-12
+# A coarse mesh can be unstable where the solution is not, so one failed level proves nothing.
+TRIES = 3
 
 
 class Counts:
@@ -139,6 +141,12 @@ class Refinement(Recorded):
                 "Bounds may not be NaN. Give the point zero prior density, or use an infinite "
                 "error bound at a level that cannot solve it.",
             ),
+            FAILED_LATE: (
+                f"failed from level {int(old[SOLVED])} to level {level}, after a coarser level had "
+                "solved",
+                "That bracket shows that the point has density, so to reject it would bias the "
+                "result. Let the finer levels succeed, as with a longer time limit.",
+            ),
             REVERSED: (f"gave the reversed bounds {found}{where} at level {level}", mend),
             CONTRADICTED: (
                 f"gave the bounds {found}{where} at level {level}, which contradict {was} from "
@@ -201,6 +209,21 @@ def _raise_fault(slot: int, old: np.ndarray, new: np.ndarray, fault: int, elemen
 
 
 @compiled
+def _solve_a_level(settings: np.ndarray, record: np.ndarray, start: int, count: int) -> bool:
+    """Solve at the record's level or, if its prediction fails, a finer one. Say if any worked."""
+    slot, centred, finest, _ = settings
+    for tried in range(TRIES):
+        record[SOLVED] += tried > 0
+        call_python(slot, record)
+        works = True
+        for index in range(start, start + count * centred):
+            works &= math.isfinite(record[index])
+        if works or record[SOLVED] > finest:
+            break
+    return works
+
+
+@compiled
 def _refine(
     settings: np.ndarray, record: np.ndarray, arguments: np.ndarray, action: int
 ) -> np.ndarray:
@@ -211,14 +234,21 @@ def _refine(
     fault = TOO_FINE if level > finest else STALLED if level > new[HALVED] + patience else 0
     if action == SKIP or level == GIVEN:
         return new
-    if level > 0 and (action == KEEP or (action == TRY and fault != 0)):
+    if level > 0 and (action == KEEP or math.isnan(new[FAILED]) or (action == TRY and fault != 0)):
         return new
     new[SOLVED] += 1
     if level > 0 and fault != 0:
         _raise_fault(slot, record, new, fault, np.int64(0))
-    call_python(slot, new)
     start = INPUTS + len(arguments)
     count = (len(new) - start) // 2
+    if not _solve_a_level(settings, new, start, count):
+        if level > 0 and record[WIDTH] < np.inf:
+            if action == TRY:
+                return _for_arguments(record, arguments)
+            _raise_fault(slot, record, new, FAILED_LATE, np.int64(0))
+        for index in range(start, len(new)):
+            new[index] = new[FAILED] = np.nan
+        return new
     size = width = 0.0
     for low in range(start, start + count):
         high = low + count
@@ -238,6 +268,9 @@ def _refine(
             _raise_fault(slot, record, new, fault, low - start)
         if level > 0:
             new[low], new[high] = max(new[low], record[low]), min(new[high], record[high])
+            # Where only rounding is left, the bracket is as good as any floating-point number.
+            if (record[high] - record[low]) / 2 < new[high] - new[low] < SLACK * abs(new[low]):
+                new[low] = new[high] = (new[low] + new[high]) / 2
         new[low] = min(new[low], new[high])
         width += new[high] - new[low]
     if level == 0 or width < new[WIDTH] / 2:
