@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from pymc_unbiased.core.correction import NO_CORRECTION
 from pymc_unbiased.core.correlation import INDEPENDENT, Correlation
 from pymc_unbiased.core.transport import IDENTITY, Transport
 
@@ -21,6 +22,8 @@ LINKED, COORDINATES = 9, 10
 LANGEVIN, RANDOMIZED_HMC, BOUNCY_PARTICLE, ZIG_ZAG = range(11, 15)
 # A path of tempered moves from the fitted mixture, in all coordinates; see `kernels.annealing`.
 ANNEALED = 15
+# A subchain of `first` sweeps through all later moves, on coarse solvers; see `kernels.delayed`.
+DELAYED = 16
 # A linked site with up to this many values has a row of shifts for each.
 TABLED_VALUES = 16
 
@@ -123,9 +126,9 @@ NO_ANNEALING = Annealing(np.empty(0), np.empty((0, 0, 0)), np.empty((0, 0, 2)), 
 class KernelSpec(NamedTuple):
     """One iteration of a chain makes `moves` in order; the last is the main one.
 
-    `layers` and `elements` are a `Transport`, and the last four arrays an `Annealing`. The others
-    stack one `Gaussian` for each mode of the posterior, mixed by `weight`. All share one
-    `Correlation`, as `rows` and `links`.
+    `layers` and `elements` are a `Transport`, and the four from `temperatures` an `Annealing`.
+    Those between stack one `Gaussian` for each mode of the posterior, mixed by `weight`. All share
+    one `Correlation`, as `rows` and `links`.
     """
 
     moves: np.ndarray
@@ -146,6 +149,7 @@ class KernelSpec(NamedTuple):
     histograms: np.ndarray
     bins: np.ndarray
     totals: np.ndarray
+    correction: np.ndarray = NO_CORRECTION  # see `core.correction`
 
     @property
     def transport(self) -> Transport:

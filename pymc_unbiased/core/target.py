@@ -79,6 +79,9 @@ class Problem(Protocol):
     effects: list[np.ndarray]  # the coordinates of each variable that can be recentred
     angles: np.ndarray
     follows_gradient: bool
+    follows_coarse_gradient: bool
+    # For each coarse solver: where a state holds its inputs and results, and the latter.
+    coarse_records: list[tuple[slice, slice]]
     calls_python: bool
     bracketed: bool
     flat_priors: dict[str, str]  # the variables that have one, by their values' names

@@ -14,7 +14,7 @@ from pymc_unbiased.estimators.planning import Surveyor, make_plan
 from pymc_unbiased.estimators.posterior_draws import Draws, extend_draws
 from pymc_unbiased.estimators.sizing import FEWEST_REPLICATES, Sizing, count_replicates
 from pymc_unbiased.execution.run import Arrays, Run
-from pymc_unbiased.kernels.sampler import FAILURES
+from pymc_unbiased.kernels.sampler import COARSE_EVALUATIONS, FAILURES
 from pymc_unbiased.tuning.pilots import Pilots
 
 
@@ -74,6 +74,8 @@ class LaggedEstimator:
             "tuning_evaluations": sizing.spent,
             "failure_rate": (sizing.failures + int(found["tally"][FAILURES])) / evaluations,
         }
+        if self.shared.coarse_records:
+            attrs["coarse_evaluations"] = sizing.coarse + int(found["tally"][COARSE_EVALUATIONS])
         stats = {name: found[name] for name in ("meeting_time", "cost")}
         refusal = trapped_chains(sizing, found["meeting_time"])
         return Outcome(found["values"], mcse, stats, {}, attrs, refusal, wanted)

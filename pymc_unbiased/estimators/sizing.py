@@ -10,7 +10,7 @@ from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.rare_values import find_jumps, hidden_contributions
 from pymc_unbiased.execution.run import Arrays
-from pymc_unbiased.kernels.sampler import FAILURES
+from pymc_unbiased.kernels.sampler import COARSE_EVALUATIONS, FAILURES
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.survey import Survey
 
@@ -50,6 +50,7 @@ class Sizing(NamedTuple):
     spent: int  # evaluations so far
     failures: int  # those that gave NaN
     starts: int = 0  # from which modes were sought
+    coarse: int = 0  # evaluations so far by coarse solvers
 
     @classmethod
     def of(cls, pilots: Pilots, found: Survey, **replicates: Any) -> Self:
@@ -65,6 +66,7 @@ class Sizing(NamedTuple):
             spent=pilots.spent,
             failures=int(pilots.tally[FAILURES]),
             starts=pilots.starts,
+            coarse=int(pilots.tally[COARSE_EVALUATIONS]),
             **replicates,
         )
 

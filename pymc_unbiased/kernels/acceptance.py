@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from pymc_unbiased.core.correction import COARSE
 from pymc_unbiased.core.jit.functions import call, inner
 from pymc_unbiased.core.target import (
     HAS_GRADIENT,
@@ -15,6 +16,7 @@ from pymc_unbiased.core.target import (
 )
 from pymc_unbiased.kernels.angles import wrap
 from pymc_unbiased.kernels.sampler import (
+    COARSE_EVALUATIONS,
     EVALUATIONS,
     FAILURES,
     FINEST_LEVEL,
@@ -54,7 +56,7 @@ def _run(sampler: Sampler, routine: int, state: np.ndarray, level: float) -> Non
 @inner
 def evaluate_point(sampler: Sampler, routine: int, state: np.ndarray, level: float) -> None:
     """Evaluate a state's point. Anything but a finite density, such as NaN, counts as zero."""
-    sampler.tally[EVALUATIONS] += 1
+    sampler.tally[EVALUATIONS if level > COARSE else COARSE_EVALUATIONS] += 1
     state[LEVEL] = level
     state[HAS_GRADIENT] = 0.0
     state[LOG_PRIOR] = state[LOWER] = state[UPPER] = 0.0
@@ -64,14 +66,14 @@ def evaluate_point(sampler: Sampler, routine: int, state: np.ndarray, level: flo
         call(routine, state, state)
     possible = state[UPPER] > -np.inf and state[LOWER] < np.inf
     if not (possible and math.isfinite(state[LOG_PRIOR] + state[LOG_JACOBIAN])):
-        sampler.tally[FAILURES] += math.isnan(state[UPPER])
+        sampler.tally[FAILURES] += math.isnan(state[UPPER]) and level > COARSE
         state[LOG_PRIOR] = -np.inf
         state[LOWER] = state[UPPER] = state[LOG_JACOBIAN] = 0.0
 
 
 @inner
 def evaluate(sampler: Sampler, state: np.ndarray) -> None:
-    _run(sampler, sampler.density, state, 0.0)
+    _run(sampler, sampler.density, state, sampler.level[0])
 
 
 @inner
@@ -87,7 +89,7 @@ def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
 
     Differences fill in where the model has none or gives NaN, as for a power of zero.
     """
-    _run(sampler, sampler.gradient, state, 0.0)
+    _run(sampler, sampler.gradient, state, sampler.level[0])
     if state[LOG_PRIOR] == -np.inf:
         return
     gradient, shifted = force(sampler, state), sampler.states[SHIFTED]
@@ -104,7 +106,7 @@ def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
             step = DIFFERENCE_STEP * sampler.scale[0, index]
             copy(state, shifted)
             position(sampler, shifted)[index] += step
-            _run(sampler, sampler.density, shifted, 0.0)
+            _run(sampler, sampler.density, shifted, sampler.level[0])
             gradient[index] = (log_density(shifted) - log_density(state)) / step
             sampler.last_differenced[0] = index
         if not math.isfinite(gradient[index]):

@@ -25,6 +25,7 @@ from pymc_unbiased.core.kernel_spec import (
 )
 from pymc_unbiased.kernels.acceptance import decide
 from pymc_unbiased.kernels.annealing import propose_annealed
+from pymc_unbiased.kernels.delayed import begin_subchain, end_subchain
 from pymc_unbiased.kernels.discrete import gibbs, relabel, step_integer, transfer
 from pymc_unbiased.kernels.hamiltonian import follow_dynamics
 from pymc_unbiased.kernels.mixture import choose_components, correct_for_choice
@@ -66,14 +67,42 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
     With `meet`, proposals are coupled to coincide; without, they share their noise. A nonzero
     `adaptation` is the rate at which steps are tuned, and is not for chains that are reported.
     """
+    delayed, count = sampler.delayed, len(sampler.moves)
+    _sweep(sampler, np.int64(0), delayed, np.bool_(False), chains, meet, adaptation)
+    if delayed < count:
+        move = sampler.moves[delayed]
+        begin_subchain(sampler, chains, sampler.moves[count - 1].kind == TRAJECTORY)
+        # Each move is reversible, so their sequence is too if it is as likely to run backward.
+        backward = sampler.rng.random() < 0.5
+        can_move = max(sampler.coarse_density[0], sampler.coarse_density[chains - 1]) > -np.inf
+        for _ in range(move.first * can_move):
+            _sweep(sampler, delayed + 1, count, backward, chains, meet, adaptation)
+        end_subchain(sampler, chains, move.optimises > 0)
+        sampler.tries[delayed] += 1
+        sampler.successes[delayed] += sampler.acceptance[0]
+
+
+@inner
+def _sweep(
+    sampler: Sampler,
+    start: int,
+    stop: int,
+    backward: bool,
+    chains: int,
+    meet: bool,
+    adaptation: float,
+) -> None:
+    """Make the moves from `start` to before `stop`, each with its probability."""
     heed_interrupt()
     lot = sampler.rng.random()
-    for index in range(len(sampler.moves)):
+    for turn in range(stop - start):
+        index = stop - 1 - turn if backward else start + turn
         move = sampler.moves[index]
         if move.exclusive:
-            if lot >= move.probability and index + 1 < len(sampler.moves):
-                lot -= move.probability
+            lot -= move.probability
+            if lot >= 0:
                 continue
+            lot = np.inf
         elif move.probability < 1 and sampler.rng.random() >= move.probability:
             continue
         verdict = np.nan
@@ -88,7 +117,8 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
             size = sampler.center.shape[1]
             first = int(sampler.rng.random() * size) if move.exclusive else 0
             for coordinate in range(first, first + 1 if move.exclusive else size):
-                propose_coordinate(sampler, move, coordinate, chains)
+                place = size - 1 - coordinate if backward else coordinate
+                propose_coordinate(sampler, move, place, chains)
                 decide(sampler, chains)
         elif move.kind == LABELS:
             relabel(sampler, move, chains)
@@ -118,8 +148,6 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
             _adapt_step(move, adaptation, verdict)
             if move.exclusive:
                 sampler.distances[index] += _distance(sampler)
-        if move.exclusive:
-            break
 
 
 @inner

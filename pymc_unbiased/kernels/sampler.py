@@ -5,16 +5,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pymc_unbiased.core.correction import register
 from pymc_unbiased.core.jit.functions import inner, view
 from pymc_unbiased.core.jit.packed_struct import PackedStruct
-from pymc_unbiased.core.kernel_spec import GIBBS, LABELS, KernelSpec
+from pymc_unbiased.core.kernel_spec import DELAYED, GIBBS, LABELS, KernelSpec
 from pymc_unbiased.core.target import POINT, Target
 
-# Entries of `tally`: evaluations, those that gave NaN, the finest level asked for, and
-# trajectories that were unstable at the finest step.
-EVALUATIONS, FAILURES, FINEST_LEVEL, UNSTABLE, TALLY_SIZE = range(5)
+# Entries of `tally`: evaluations, those that gave NaN, the finest level asked for, trajectories
+# that were unstable at the finest step, and evaluations by coarse solvers, which count apart.
+EVALUATIONS, FAILURES, FINEST_LEVEL, UNSTABLE, COARSE_EVALUATIONS, TALLY_SIZE = range(6)
 # Rows of `states` after each chain's two, and of `vectors`.
-REVERSED, SHIFTED, PATH, STATE_COUNT = 4, 5, 6, 8
+REVERSED, SHIFTED, PATH, ORIGIN, STATE_COUNT = 4, 5, 6, 8, 10
 NOISE, COLOURED, VELOCITY, ACCELERATION, OFFSET, WHITENED, VECTOR_COUNT = 0, 2, 4, 5, 6, 7, 8
 
 
@@ -47,6 +48,10 @@ class Workspace(NamedTuple):
     distances: np.ndarray  # and of the squared whitened distances expected, while adapting
     uniform: np.ndarray  # of the last decision
     velocity: np.ndarray  # of a move that keeps one
+    delayed: int  # the index of that move, or the number of moves
+    level: np.ndarray  # at which states are now evaluated: 0 or, in a subchain, the next
+    coarse_level: float
+    coarse_density: np.ndarray  # its log, where each chain's subchain began
 
 
 _NAMES = Target._fields + KernelSpec._fields + Workspace._fields
@@ -58,6 +63,7 @@ class Sampler(PackedStruct):
 
     def __init__(self, target: Target, spec: KernelSpec, rng: np.random.Generator) -> None:
         size = spec.center.shape[1]
+        coarse_level, correction = register(spec.correction)
         workspace = Workspace(
             rng=rng,
             states=np.zeros((STATE_COUNT, target.state_size)),
@@ -87,9 +93,13 @@ class Sampler(PackedStruct):
             distances=np.zeros(len(spec.moves)),
             uniform=np.zeros(1),
             velocity=np.zeros(size),
+            delayed=[*spec.moves["kind"].tolist(), DELAYED].index(DELAYED),
+            level=np.zeros(1),
+            coarse_level=float(coarse_level),
+            coarse_density=np.zeros(2),
         )
         # Adaptation changes the moves, and arrays that came from another process are read-only.
-        spec = spec._replace(moves=spec.moves.copy())
+        spec = spec._replace(moves=spec.moves.copy(), correction=correction)
         arrays = [array if array.flags.writeable else array.copy() for array in spec]
         super().__init__(_Fields._make([*target, *arrays, *workspace]))
 

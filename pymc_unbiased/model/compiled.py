@@ -152,20 +152,25 @@ class CompiledModel:
             [prior, lower], [inputs[x] for x in differentiated], [upper, *records]
         )
         lacking = self.layout.indices(x.name for x in differentiated if inputs[x] not in gradients)
-        self.follows_gradient = (
-            bool(gradients) and len(lacking) <= DIFFERENCED_SHARE * self.continuous
+        has_gradient = bool(gradients) and len(lacking) <= DIFFERENCED_SHARE * self.continuous
+        coarse = [call.term for call in self.records.coarse if call.has_vjp]
+        self.follows_gradient = has_gradient and all(x.vjp is not None for x in coarse)
+        self.follows_coarse_gradient = has_gradient and all(
+            x.coarse.vjp is not None for x in coarse
         )
-        self._differenced = lacking if self.follows_gradient else np.arange(self.continuous)
-        self.lacks_gradient = lacking
+        self.coarse_records = [(call.known, call.found) for call in self.records.coarse]
+        self._differenced = lacking if has_gradient else np.arange(self.continuous)
+        is_coarse_only = has_gradient and not self.follows_gradient
+        self.lacks_gradient = np.arange(self.continuous) if is_coarse_only else lacking
         header = [(prior, LOG_PRIOR, 1), (lower, LOWER, 1), (upper, UPPER, 1)]
         header += self.records.placed(records)
-        if self.follows_gradient:
+        if has_gradient:
             self._outputs["gradient"] = header + [
                 (gradient, self.sources[x] + self.layout.size, self.layout.fields[x.name].size)
                 for x, gradient in gradients.items()
             ]
         # A routine without the gradient is worth compiling only if most evaluations need none.
-        if not self.follows_gradient or len(lacking) or len(self.sites) or self.calls_python:
+        if not has_gradient or len(lacking) or len(self.sites) or self.calls_python:
             self._outputs["density"] = header
 
     def _read_discrete(self, model: Any, discrete: Sequence[Variable], point: graphs.Probe) -> None:

@@ -86,7 +86,7 @@ def read_model(
                 starts.default,
                 estimated,
                 drawn,
-                gradient=False,
+                gradient=problem.follows_coarse_gradient,
                 probit=True,
                 backend=backend,
             )

@@ -10,6 +10,7 @@ from pymc_unbiased.core.target import LOG_PRIOR, points
 from pymc_unbiased.model.compiled import CompiledModel
 from pymc_unbiased.model.reading import read_conditional
 from pymc_unbiased.steps.base import COMMON_STATS, CompiledStep, Stats
+from pymc_unbiased.tuning.coarse import delay_acceptance
 from pymc_unbiased.tuning.fit.conditional import Gauge, with_prior, with_strength
 from pymc_unbiased.tuning.fit.laplace import approximate_prior
 from pymc_unbiased.tuning.modes.newton import FEW_COORDINATES
@@ -77,6 +78,8 @@ class MetropolisStep(CompiledStep):
             self.evaluate(moved[None])
             if moved[LOG_PRIOR] > -np.inf:
                 self.sampler.state()[:] = moved
+        if self.tune:
+            self._delay()
 
     def advance(self) -> dict[str, Any]:
         return {"acceptance_rate": self.iterate(self.steps)}
@@ -84,16 +87,18 @@ class MetropolisStep(CompiledStep):
     def adapt(self, trace: Trace) -> None:
         measured = refit_moves(self.kernel, trace)
         distance = shares(measured) @ measured.distances if measured.distances else 1.0
+        sweeps = measured.subchain.sweeps if measured.subchain else 1
         self.steps = self.steps_per_draw or int(
-            np.clip(round(RENEWAL / (distance + 1e-9)), 1, MOST_STEPS_PER_DRAW)
+            np.clip(round(RENEWAL / (sweeps * distance + 1e-9)), 1, MOST_STEPS_PER_DRAW)
         )
         size, rows = self.problem.continuous, trace.settled_rows()
         if self.has_company and distance < GOOD_DISTANCE and 2 * self.iteration < self.tune_draws:
             # The other variables may have left their start, so fit again at typical values.
             others = points(rows, self.problem.layout.size)[:, size:]
             offsets = (others - others.mean(axis=0)) ** 2 / (others.var(axis=0) + 1e-300)
-            self.kernel = measured
+            self.kernel = measured.but(subchain=None)
             self._fit(rows[offsets.sum(axis=1).argmin()], 1)
+            self._delay()
         elif self._follows_prior or self.gauge is not None:
             # A fit that follows other variables is conditional on them, unlike the draws' moments.
             self.kernel = measured
@@ -115,6 +120,14 @@ class MetropolisStep(CompiledStep):
             self.prior, self.gauge = approximate_prior(self.structure, point), None
             if np.array_equal(self.prior.scale, fit.gaussian.scale):
                 self.gauge = Gauge.of(self.structure, fit, point)
+
+    def _delay(self) -> None:
+        """Let coarse solvers propose, if there are any and they help."""
+        if self.problem.coarse_records:
+            with self.pilots() as pilots:
+                kernel, _ = delay_acceptance(pilots, self.kernel, self.sampler.state()[None])
+            # A fit that follows other variables must stay as Newton's method left it.
+            self.kernel = self.kernel.but(subchain=kernel.subchain) if self.has_company else kernel
 
     def _follow(self) -> None:
         """Shape proposals for the other steps' variables as they now are."""

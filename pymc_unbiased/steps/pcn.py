@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_unbiased.core.checks import one_of, positive_number, whole_number
 from pymc_unbiased.core.choice import Choice
+from pymc_unbiased.kernels.sampler import COARSE_EVALUATIONS
 from pymc_unbiased.model.prior_structure import read_structure
 from pymc_unbiased.steps.metropolis import METROPOLIS_STATS, MetropolisStep
 
@@ -15,7 +16,8 @@ class PCN(MetropolisStep):
     """Preconditioned Crank-Nicolson: Metropolis whose efficiency outlasts mesh refinement.
 
     It proposes ``m + sqrt(1 - β²) (x - m) + β ξ``, where m and the covariance of ξ are those of a
-    reference Gaussian. Each proposal costs one solve, and no gradient is needed.
+    reference Gaussian. Each proposal costs one solve, and no gradient is needed. If a
+    `Solver` has a `coarse` approximation, many such moves on that make up one proposal.
 
     Parameters
     ----------
@@ -33,8 +35,8 @@ class PCN(MetropolisStep):
 
     Notes
     -----
-    The stats are `acceptance_rate`, `step_size`, `n_evaluations`, which counts the solves, and
-    `n_failures`, those that gave NaN.
+    The stats are `acceptance_rate`, `step_size`, `n_evaluations`, which counts the solves,
+    `n_failures`, those that gave NaN, and `n_coarse_evaluations`.
 
     Examples
     --------
@@ -51,7 +53,10 @@ class PCN(MetropolisStep):
     """
 
     name = "pcn"
-    stats_dtypes_shapes = METROPOLIS_STATS | {"step_size": (np.float64, [])}
+    stats_dtypes_shapes = METROPOLIS_STATS | {
+        "step_size": (np.float64, []),
+        "n_coarse_evaluations": (np.int64, []),
+    }
     progress_stats = {  # noqa: RUF012
         "step_size": ("Step size", ".3f"),
         "acceptance_rate": ("Accept Rate", ".2f"),
@@ -86,4 +91,4 @@ class PCN(MetropolisStep):
         stats = super().advance()
         step = self.sampler.moves["step"][-1] if self.tune else self.kernel.step
         stats["step_size"] = self.choice.step_size or math.sin(step)
-        return stats
+        return stats | {"n_coarse_evaluations": self.sampler.tally[COARSE_EVALUATIONS]}

@@ -109,7 +109,7 @@ def _respaced(betas: np.ndarray, ratios: np.ndarray, length: int) -> np.ndarray:
 
 def _adapted(kernel: Kernel, counts: np.ndarray) -> tuple[float, float]:
     """Scale each step by the root of its rejections' ratio to the goal."""
-    goals = np.array([GRADIENT_GOAL if kernel.uses_gradient else PLAIN_GOAL, INTEGER_GOAL])
+    goals = np.array([GRADIENT_GOAL if kernel.direct.uses_gradient else PLAIN_GOAL, INTEGER_GOAL])
     tries, successes = counts.T
     rates = (successes + 4 * goals) / (tries + 4)
     step, share = kernel.path_steps * np.sqrt((1 - goals) / (1 - rates) * rates / goals).clip(

@@ -7,6 +7,7 @@ import numpy as np
 from pymc_unbiased.core.correlation import Correlation
 from pymc_unbiased.core.kernel_spec import (
     ANNEALED,
+    DELAYED,
     INDEPENDENCE,
     LINKED,
     NO_ANNEALING,
@@ -45,7 +46,7 @@ def inherit(spec: KernelSpec, shared: np.ndarray, prior: Gaussian, sites: np.nda
     moves["first"][discrete] = np.searchsorted(sites["variable"], variables)
     moves["last"][discrete] = np.searchsorted(sites["variable"], variables, side="right")
     return KernelSpec.build(
-        moves[~np.isin(moves["kind"], [LINKED] + [ANNEALED] * bool(len(sites)))].tolist(),
+        moves[~np.isin(moves["kind"], [LINKED, DELAYED] + [ANNEALED] * bool(len(sites)))].tolist(),
         sites,
         gaussians,
         spec.weight,

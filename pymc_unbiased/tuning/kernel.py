@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,15 @@ from pymc_unbiased.core.transport import IDENTITY, Transport
 from pymc_unbiased.tuning.fit.gauss_newton import Fit
 
 QUARTER_TURN = math.pi / 2
+
+
+class Subchain(NamedTuple):
+    """The settings of delayed acceptance, under which a kernel's moves run on coarse solvers."""
+
+    correction: np.ndarray  # see `core.correction`
+    sweeps: int
+    true_gradient: bool  # whether moves on the true solvers may use theirs
+    forced: bool = False  # whether every proposal is taken, which is for tuning only
 
 
 @dataclass(frozen=True)
@@ -40,6 +49,8 @@ class Kernel:
     path_steps: tuple[float, float] = (0.5, 0.5)  # its angle, and the share of integers it redraws
 
     meeting_cost: float = 0.0  # the mean evaluations that each of a pair needs, if measured
+
+    subchain: Subchain | None = None
 
     # With a gradient.
     jumps: float = 0.25  # the probability of a heavy-tailed independence move
@@ -74,6 +85,13 @@ class Kernel:
         if not self.uses_gradient:
             return 1
         return min(MAX_STEPS, math.ceil(self.angle / self.step - 0.1)) or 1
+
+    @property
+    def direct(self) -> Self:
+        """The kernel whose moves run on the true solvers."""
+        if self.subchain is None:
+            return self
+        return self.but(subchain=None, uses_gradient=self.subchain.true_gradient)
 
     def but(self, **changes: Any) -> Self:
         return replace(self, **changes)

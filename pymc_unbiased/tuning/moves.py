@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pymc_unbiased.core import kernel_spec as kinds
-from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec, move
+from pymc_unbiased.core.kernel_spec import MOVE, Gaussian, KernelSpec, move
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 
 type Move = tuple[float, ...]
@@ -35,6 +35,9 @@ WIDER_PROPOSALS, MOST_MISFIT = ((0.25, 16.0), (0.25, 6.0), (0.4, 2.5)), 0.4
 # A site with up to FEW_VALUES is always drawn from its full conditional; one with up to
 # MANY_VALUES, now and then.
 FEW_VALUES, MANY_VALUES = 4, 4096
+# Beside a subchain, about so many true solves an iteration go to moves that use no coarse solver.
+# They free a chain from where the coarse posterior is far too thin.
+DIRECT_SOLVES = 0.15
 
 
 def specify(kernel: Kernel, *, adapting: bool = False) -> KernelSpec:
@@ -46,18 +49,12 @@ def specify(kernel: Kernel, *, adapting: bool = False) -> KernelSpec:
         rows = np.cumsum([0, *map(len, kernel.links.values())])
         links = zip(kernel.links, rows, strict=False)
         moves += [move(kinds.LINKED, first=site, last=row) for site, row in links]
-        if kernel.choice.dynamics is not None:
-            moves += _dynamics(kernel, kernel.choice.dynamics)
-        elif kernel.uses_gradient:
-            moves += _trajectories(kernel, adapting)
-        elif kernel.choice.from_prior:
-            moves += [move(kinds.PRIOR) if kernel.choice.independent else _rotation(kernel)]
-        elif kernel.choice.independent and not adapting:
-            moves += _independent_draws(kernel)
-        else:
-            moves += _gradient_free(kernel)
+        if subchain := kernel.subchain:
+            moves += _direct_moves(kernel.direct)
+            moves += [move(kinds.DELAYED, first=subchain.sweeps, optimises=subchain.forced)]
+        moves += _continuous_moves(kernel, adapting)
     shifts = list(kernel.links.values())
-    return KernelSpec.build(
+    spec = KernelSpec.build(
         moves,
         kernel.sites,
         kernel.gaussians,
@@ -66,11 +63,35 @@ def specify(kernel: Kernel, *, adapting: bool = False) -> KernelSpec:
         shifts,
         kernel.annealing,
     )
+    return spec._replace(correction=kernel.subchain.correction) if kernel.subchain else spec
+
+
+def _continuous_moves(kernel: Kernel, adapting: bool) -> list[Move]:
+    if kernel.choice.dynamics is not None:
+        return _dynamics(kernel, kernel.choice.dynamics)
+    if kernel.uses_gradient:
+        return _trajectories(kernel, adapting)
+    if kernel.choice.from_prior:
+        return [move(kinds.PRIOR) if kernel.choice.independent else _rotation(kernel)]
+    if kernel.choice.independent and not adapting:
+        return _independent_draws(kernel)
+    return _gradient_free(kernel)
+
+
+def _direct_moves(kernel: Kernel) -> list[Move]:
+    """Make a kernel's own moves rare, but not jumps between modes that coarse solvers misweigh."""
+    moves = np.array(_continuous_moves(kernel, adapting=True), MOVE)
+    sweeps = np.where(moves["kind"] == kinds.COORDINATES, len(kernel.gaussians[0].center), 1)
+    is_kept = (moves["kind"] == kinds.INDEPENDENCE) & (len(kernel.gaussians) > 1)
+    moves["probability"] *= np.where(is_kept, 1.0, DIRECT_SOLVES / kernel.steps / sweeps)
+    moves["exclusive"] = moves["goal"] = 0
+    return moves.tolist()
 
 
 def annealed_jump(kernel: Kernel) -> Move:
     # Without a gradient, a lasting velocity would only be turned round.
-    (step, share), rate = kernel.path_steps, PATH_FRICTION if kernel.uses_gradient else math.inf
+    step, share = kernel.path_steps
+    rate = PATH_FRICTION if kernel.direct.uses_gradient else math.inf
     return move(kinds.ANNEALED, kernel.annealed, step=step, angle=share, rate=rate)
 
 

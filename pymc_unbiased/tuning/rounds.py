@@ -3,6 +3,7 @@
 import numpy as np
 
 from pymc_unbiased.core.kernel_spec import (
+    DELAYED,
     INDEPENDENCE,
     LABELS,
     MAX_STEPS,
@@ -24,6 +25,7 @@ FIRST_ROUND, MOST_ROWS = 32, 256
 FEWEST_DRAWS = 20
 # Above this dimension, moving one coordinate at a time costs more than walls do.
 MOST_WALLED = 1000
+LEAST_DELAYED = 0.15  # A subchain whose proposals are accepted less often is shortened.
 MOST_WIDTH = 16.0  # how far a posterior that is wider than its fit may lengthen a step's draw
 
 
@@ -86,6 +88,8 @@ def refit_moves(kernel: Kernel, trace: Trace) -> Kernel:
     steps = np.exp(np.log(np.maximum(trace.moves["step"], 1e-300)).mean(axis=0))
     if moves[-1]["goal"]:
         kernel = kernel.but(step=float(steps[-1]))
+    if (subchain := kernel.subchain) and trace.acceptance(delayed_move(trace)) < LEAST_DELAYED:
+        kernel = kernel.but(subchain=subchain._replace(sweeps=-(-subchain.sweeps // 3)))
     (walks,) = np.nonzero((moves["kind"] == RANDOM_WALK) & (moves["goal"] > 0))
     if not len(walks):
         return kernel
@@ -101,6 +105,10 @@ def refit_moves(kernel: Kernel, trace: Trace) -> Kernel:
     )
 
 
+def delayed_move(trace: Trace) -> int:
+    return int(np.argmax(trace.moves[0]["kind"] == DELAYED))
+
+
 def _refit_trajectory(problem: Problem, kernel: Kernel, trace: Trace, angle: float) -> Kernel:
     acceptance, step = trace.acceptance(-1), max(kernel.step, 1e-3)
     if acceptance < 0.95:
@@ -113,7 +121,7 @@ def _refit_trajectory(problem: Problem, kernel: Kernel, trace: Trace, angle: flo
     kernel = kernel.but(walled=hemmed and 2 < problem.continuous <= MOST_WALLED)
     (jumps,) = np.nonzero(trace.moves[0]["kind"] == INDEPENDENCE)
     if len(jumps) and len(kernel.gaussians) == 1:
-        kernel = kernel.but(jumps=_jump_rate(kernel, trace.acceptance(jumps[0])))
+        kernel = kernel.but(jumps=_jump_rate(kernel, trace.acceptance(jumps[-1])))
     return kernel.but(step=step, angle=min(max(angle, step), 2 * kernel.angle, 256 * step))
 
 

@@ -37,7 +37,9 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
         )
     )
     trial_rows = min(rows, TRIAL_ROWS)
-    if request.ambition * found.price > WORTH_A_SEARCH * CHAINS * trial_rows * thin * found.cost:
+    if kernel.subchain:
+        pass  # The trajectory costs no true solves.
+    elif request.ambition * found.price > WORTH_A_SEARCH * CHAINS * trial_rows * thin * found.cost:
         found = survey(pilots, kernel, found.states[:, -1], trial_rows, thin)
         kernel = search(pilots, found, request.ambition)
     elif problem.costly and request.replicates is None:

@@ -10,6 +10,7 @@ from pymc_unbiased.core.choice import Choice
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.tuning.agreement import reach_agreement
 from pymc_unbiased.tuning.annealing import fit_reference
+from pymc_unbiased.tuning.coarse import delay_acceptance
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.modes.geometry import (
     middle_of_turn,
@@ -32,6 +33,7 @@ def tune(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, request: Requ
     """Return a frozen kernel, with ordinary chains that measure it."""
     count = PILOTS if pilots.budget > TIGHT_BUDGET else PILOTS // 2
     kernel, states = initialise(pilots, kernel, find_starts, count)
+    kernel, states = delay_acceptance(pilots, kernel, states)
     patience = max(request.limit, 10_000)
     kernel, states = reach_agreement(pilots, kernel, states, patience, request.ambition)
     return survey_kernel(pilots, kernel, states, request)

@@ -16,6 +16,7 @@ from pymc_unbiased.compiler.callback import Settings
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.target import LEVEL
 from pymc_unbiased.model.terms.brackets import BracketTerm
+from pymc_unbiased.model.terms.coarse import CoarseRecorded
 from pymc_unbiased.model.terms.foreign import ForeignTerm, is_black_box
 from pymc_unbiased.model.terms.function import Place
 from pymc_unbiased.model.terms.refinement import (
@@ -75,7 +76,10 @@ class Records:
                 raise ModelError("A bracketed term cannot lie inside a scan or a marginalisation.")
         self.brackets = [entry for entry in self.entries if entry.is_bracket]
         self.inputs = {entry.stored: entry.span.start for entry in self.entries}
-        if self.brackets:
+        # Brackets have their own use for LEVEL, so beside them only true solvers run.
+        calls = [] if self.brackets else [entry.call for entry in self.entries]
+        self.coarse = [call for call in calls if isinstance(call, CoarseRecorded)]
+        if self.brackets or self.coarse:
             self.inputs[self.level] = LEVEL
         self.batched = [x for x in self.entries if getattr(x.call.term, "batched", False)]
         self._own = [entry for entry in self.entries if isinstance(entry.call.term, Term)]
@@ -99,6 +103,8 @@ class Records:
         if isinstance(term, BracketTerm):
             shape = shapes[len(given)] if term.is_normal else ()
             call: Recorded = Refinement(term, inputs, shape, self.counts)
+        elif isinstance(term, Term) and term.coarse:
+            call = CoarseRecorded(self.span.stop, term, inputs, shapes[len(given) :], self.counts)
         else:
             call = Recorded(term, inputs, shapes[len(given) :], self.counts)
         span = slice(self.span.stop, self.span.stop + call.size)
@@ -156,6 +162,8 @@ class Records:
             moving = self.replace([x for x, place in given if place.constant is None], results)
             flat = [x.astype("float64").ravel() for x in moving] or [pt.zeros(0, "float64")]
             action = actions.pop(0) if entry.is_bracket else pt.constant(0, dtype="int64")
+            if entry.call in self.coarse:
+                action = self.level.astype("int64")
             if failures:
                 action = pt.switch(pt.isnan(pt.add(*failures)), SKIP, action)
             settings = Settings(entry.call)()

@@ -19,9 +19,10 @@ from pymc_unbiased.model.terms.adjoint import Adjoint
 from pymc_unbiased.model.terms.function import Place, Shape, places, unpack
 
 # SOLVED is the number of levels solved, so 0 for an empty record. WIDTH is the bracket's when it
-# last halved, at level HALVED. In any record, it is NaN after a failed solve.
+# last halved, at level HALVED. In any record, it is NaN after a failed solve. A solver's record
+# has in place of HALVED the action by which it was solved, which may name a coarse solver.
 SOLVED, HALVED, WIDTH, INPUTS = range(4)
-FAILED = WIDTH
+SOURCE, FAILED = HALVED, WIDTH
 # Marks in place of SOLVED. The results of a GIVEN record stand whatever the arguments. A DEFERRED
 # one only takes its arguments, and then is WAITING to be solved with others.
 GIVEN, DEFERRED, WAITING = -1, -2, -3
@@ -49,7 +50,7 @@ class Recorded(Callback):
         start = max([INPUTS, *(place.span.stop for place in inputs)])
         self.outputs = places(shapes, [float] * len(shapes), start)
         self.results = slice(start, self.outputs[-1].span.stop)
-        self.size = self.results.stop
+        self.size, self.has_vjp = self.results.stop, term.vjp is not None
 
     def __call__(self, record: np.ndarray) -> None:
         if self.term.has_other_steps and self.term.recall(
@@ -189,6 +190,8 @@ def _solve(
     new = _for_arguments(record, arguments)
     if new[SOLVED] == DEFERRED and action != SKIP:
         new[SOLVED], new[FAILED] = WAITING, np.nan
+    if action != SKIP and new[SOURCE] != action:
+        new[SOLVED], new[SOURCE] = 0.0, action
     if new[SOLVED] == 0 and action != SKIP:
         call_python(settings[0], new)
         new[SOLVED], new[FAILED] = 1.0, 0.0
@@ -296,12 +299,10 @@ class UpdateRecord(CallingOp):
         return run, update.__name__
 
     def connection_pattern(self, node: Apply) -> list[list[bool]]:
-        return [
-            [number == 2 or self.recorded.term.vjp is None] for number in range(len(node.inputs))
-        ]
+        return [[number == 2 or not self.recorded.has_vjp] for number in range(len(node.inputs))]
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Variable]:
-        if self.recorded.term.vjp is not None:
+        if self.recorded.has_vjp:
             gradient = Adjoint(self.recorded).apply(outputs[0], cotangents[0], in_routine=True)
             gradients = [DisconnectedType()() for _ in inputs]
             gradients[2] = gradient[INPUTS : self.recorded.results.start]

@@ -27,7 +27,7 @@ from pymc_unbiased.model.terms.function import (
     unpack,
 )
 from pymc_unbiased.model.terms.term import Term
-from pymc_unbiased.model.terms.vjp_check import check_vjp
+from pymc_unbiased.model.terms.vjp_check import check_result, check_vjp
 
 SHAPE_REMEDY = (
     "It must return the same real arrays every time, as `shape` or `dims` state them. If their "
@@ -233,6 +233,8 @@ def Solver(
     dims: Any = None,
     vjp: Callable[..., Any] | None = None,
     batched: bool = False,
+    coarse: Callable[..., Any] | None = None,
+    coarse_vjp: Callable[..., Any] | None = None,
     failures: type[Exception] | Sequence[type[Exception]] = (),
 ) -> Any:
     """Add a plain Python function to the model, and return its result as a recorded tensor.
@@ -260,6 +262,10 @@ def Solver(
     batched : bool, default False
         Whether every function given here takes and returns arrays with a leading axis of points.
         Constant inputs get that axis too. Independent points then go out in one call.
+    coarse, coarse_vjp : callable, optional
+        A much cheaper approximation to `forward`, such as a coarser mesh, and its `vjp`. With its
+        error fitted, it makes the proposals of `estimate` and `PCN`, and `forward` decides on them.
+        So it changes the cost, and never the posterior.
     failures : exception type or sequence of them, optional
         The exceptions that mean a failed solve, such as `subprocess.TimeoutExpired`.
 
@@ -280,10 +286,14 @@ def Solver(
     """
     model, tensors = current_model("Solver"), as_tensors(name, inputs)
     if batched:
-        forward, vjp = (Batched(x) if callable(x) else x for x in (forward, vjp))  # type: ignore[assignment]
+        functions = forward, vjp, coarse, coarse_vjp
+        forward, vjp, coarse, coarse_vjp = (Batched(x) if callable(x) else x for x in functions)  # type: ignore[assignment]
     user = UserFunction(name, forward, tensors, _read_failures(failures))
-    if not (vjp is None or callable(vjp)):
-        raise InvalidInputError(f"`vjp` must be a function, not {type(vjp).__name__}.")
+    for keyword, given in {"vjp": vjp, "coarse": coarse, "coarse_vjp": coarse_vjp}.items():
+        if not (given is None or callable(given)):
+            raise InvalidInputError(f"`{keyword}` must be a function, not {type(given).__name__}.")
+    if coarse is None and coarse_vjp is not None:
+        raise InvalidInputError("`coarse_vjp` is the gradient of `coarse`. Give that too.")
     keyed = [isinstance(x, Mapping) for x in (shape, dims) if x is not None]
     if len(set(keyed)) > 1:
         raise InvalidInputError(f"`shape` and `dims` of {name!r} must both be dicts, or neither.")
@@ -305,8 +315,13 @@ def Solver(
         _check_dims(model, name, named, shapes.get(key))
     keys: list[Any] | None = None if None in shapes else list(shapes)
     term = SolverTerm(user, tensors, [len(x) for x in shapes.values()], keys, vjp)
-    if vjp is not None and any(term.free):
-        check_vjp(model.root, term, tensors, list(shapes.values()))
+    if coarse is not None:
+        cheap = UserFunction(f"{name} (coarse)", coarse, tensors, user.failures)
+        term.coarse = SolverTerm(cheap, tensors, term.ndims[len(tensors) :], keys, coarse_vjp)
+        check_result(model.root, term.coarse, tensors, list(shapes.values()))
+    for each in (term, term.coarse):
+        if each and each.vjp is not None and any(term.free):
+            check_vjp(model.root, each, tensors, list(shapes.values()))
     outputs = {
         key: pm.Deterministic(name if key is None else f"{name}_{key}", x, dims=labels.get(key))
         for key, x in zip(shapes, term.apply(tensors, list(shapes.values())), strict=True)

@@ -23,6 +23,7 @@ class Term(Callback):
     """
 
     vjp: Callable[..., Any] | None = None
+    coarse: "Term | None" = None
 
     def __init__(
         self, user: UserFunction, inputs: Sequence[Variable], output_ndims: Sequence[int]
@@ -73,8 +74,9 @@ class Term(Callback):
         for shape in shapes:
             stops.append(stops[-1] + pt.mul(1, *shape))
         values = pt.concatenate([header, *(x.astype("float64").ravel() for x in inputs)])
-        # A gradient changes the states that a checkpoint saves, so it must show in the digest.
+        # These change the states that a checkpoint saves, so they must show in the digest.
         mark = [] if self.vjp is None else [pt.constant(True)]
+        mark += [] if self.coarse is None else [pt.constant(2 + (self.coarse.vjp is not None))]
         flat = TermOp(self)(values, stops[-1], header, *inputs, *mark)
         return [
             flat[start:stop].reshape(tuple(shape)) if len(shape) else flat[start]

@@ -23,19 +23,37 @@ TOLERANCE = 0.01  # An adjoint need not be discretised exactly as its solver is.
 VOTES = 2  # So many points must find an input's gradient right, or wrong.
 
 
+def _at_start(
+    model: Any, term: Any, inputs: Sequence[Variable], shapes: Sequence[Sequence[Variable]]
+) -> tuple[dict[Variable, np.ndarray], np.ndarray, list[Place], list[Place]]:
+    """Return the initial point, a vector with the inputs there, and its inputs and outputs."""
+    start = graphs.initial_point(model) if model.free_RVs else {}
+    at = {value: start[value.name] for value in model.value_vars}
+    stated = model.replace_rvs_by_values([*inputs, *(x for shape in shapes for x in shape)])
+    found = graphs.evaluate(stated, at)
+    values, lengths = found[: len(inputs)], map(int, found[len(inputs) :])
+    sizes = [x.shape for x in values] + [tuple(next(lengths) for _ in shape) for shape in shapes]
+    layout = places(sizes, term.user.dtypes + [float] * len(shapes), 0)
+    vector = np.zeros(layout[-1].span.stop)
+    for place, value in zip(layout, values, strict=False):
+        vector[place.span] = value.ravel()
+    return at, vector, layout[: len(inputs)], layout[len(inputs) :]
+
+
+def check_result(
+    model: Any, term: Any, inputs: Sequence[Variable], shapes: Sequence[Sequence[Variable]]
+) -> None:
+    """Raise if the term's result at the initial point is not of these shapes."""
+    term.solve(*_at_start(model, term, inputs, shapes)[1:])
+
+
 def check_vjp(
     model: Any, term: Any, inputs: Sequence[Variable], shapes: Sequence[Sequence[Variable]]
 ) -> None:
     """Raise if differences show that the term's `vjp` is wrong. Unclear ones prove nothing."""
-    start, rng = graphs.initial_point(model), np.random.default_rng(0)
-    at = {value: start[value.name] for value in model.value_vars}
-    stated = model.replace_rvs_by_values([*inputs, *(x for shape in shapes for x in shape)])
-    evaluate = graphs.interpret(list(at), stated[: len(inputs)])
-    found = graphs.evaluate(stated, at)
-    lengths = map(int, found[len(inputs) :])
-    given = places([x.shape for x in found[: len(inputs)]], term.user.dtypes, 0)
-    sizes = [tuple(next(lengths) for _ in shape) for shape in shapes]
-    outputs = places(sizes, [float] * len(sizes), given[-1].span.stop)
+    at, _, given, outputs = _at_start(model, term, inputs, shapes)
+    evaluate = graphs.interpret(list(at), model.replace_rvs_by_values(list(inputs)))
+    rng = np.random.default_rng(0)
     # Without a transform, only its own size says how far a variable may move.
     scales = [
         1.0 if model.rvs_to_transforms.get(model.values_to_rvs[value]) else abs(x) + (x == 0)
