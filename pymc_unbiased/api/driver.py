@@ -15,7 +15,6 @@ from pymc_unbiased.core.errors import UnreliableChainsError, UnreliableEstimateE
 from pymc_unbiased.core.kernel_spec import ANNEALED
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.outcome import Outcome
-from pymc_unbiased.core.target import log_densities
 from pymc_unbiased.estimators.error_bars import least_effective_size, standard_errors
 from pymc_unbiased.estimators.multilevel.estimator import MultilevelEstimator
 from pymc_unbiased.estimators.posterior_draws import check_draws
@@ -65,9 +64,12 @@ def drive(call: Call, **execution: Any) -> xr.DataTree:
         "start": start,
     }
     attrs |= {"compile_seconds": loading + levels.compile_seconds, "backend": problem.backend}
-    groups = {} if draws is None else _groups(call, *draws)
-    if draws is not None and call.is_multilevel:
-        attrs["posterior_level"] = draws.level
+    groups = {}
+    if draws is not None:
+        groups = _groups(call, draws.level, draws.values, draws.headers)
+        attrs["evaluations"] = int(outcome.attrs["evaluations"]) + draws.evaluations
+        attrs["target_draw_ess"] = request.draw_ess
+        attrs |= {"posterior_level": draws.level} if call.is_multilevel else {}
     outcome = _with_error_bars(estimator, outcome._replace(attrs=outcome.attrs | attrs))
     declined = estimator.sizing.declined
     result = report_outcome(layout, outcome, declined, coords, groups)
@@ -107,14 +109,16 @@ def _attrs(estimator: Estimator) -> dict[str, Any]:
     }
 
 
-def _groups(call: Call, level: int, values: np.ndarray, logps: np.ndarray) -> dict[str, xr.Dataset]:
+def _groups(
+    call: Call, level: int, values: np.ndarray, states: np.ndarray
+) -> dict[str, xr.Dataset]:
     """Return the groups of a result of `pm.sample`, for chains on a level."""
     coords, data = data_groups(call.levels.model(level))
-    return data | chain_groups(call.levels.problem(level).quantities, values, logps, coords)
+    return data | chain_groups(call.levels.problem(level).quantities, values, states, coords)
 
 
 def _with_chains(call: Call, error: UnreliableChainsError) -> UnreliableEstimateError:
     values = quantities_at(call.levels.problem(error.level), error.states)
-    result = xr.DataTree.from_dict(_groups(call, error.level, values, log_densities(error.states)))
+    result = xr.DataTree.from_dict(_groups(call, error.level, values, error.states))
     result.attrs["posterior_level"] = error.level
     return UnreliableEstimateError(str(error), result)

@@ -15,3 +15,4 @@ class Outcome(NamedTuple):
     attrs: dict[str, int | float | str]
     refusal: str | None = None
     wanted: int = 0  # the replicates that the target alone called for
+    sd: np.ndarray | None = None  # two rows: each posterior sd, and its standard error

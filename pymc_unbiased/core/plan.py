@@ -27,6 +27,17 @@ class Controls(NamedTuple):
         return total
 
 
+class Recording(NamedTuple):
+    """What replicates note beside their means. It has no effect on those."""
+
+    center: np.ndarray  # about which the quantities are squared; empty for no squares
+    thin: int  # a draw is kept from one in so many of all the replicates' averaged iterations
+    draws: int  # until there are so many
+
+
+NO_RECORDING = Recording(np.empty(0), 1, 0)
+
+
 class Plan(NamedTuple):
     """Everything that fixes the law of a lagged replicate, and the size of a block of them."""
 
@@ -38,6 +49,7 @@ class Plan(NamedTuple):
     length: int
     limit: int  # on a pair's meeting time
     block_size: int
+    recording: Recording = NO_RECORDING
 
 
 def to_arrays(record: Any, prefix: str = "") -> dict[str, np.ndarray]:

@@ -59,6 +59,11 @@ class Request(NamedTuple):
         )
 
     @property
+    def draw_ess(self) -> float:
+        """The bulk and tail effective sample size that the draws should have."""
+        return min(self.draws, self.target_ess)
+
+    @property
     def ambition(self) -> float:
         """The effective sample size that tuning should expect to serve."""
         return self.target_ess if self.replicates is None else 0.0

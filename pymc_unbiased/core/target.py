@@ -16,7 +16,10 @@ from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.transport import Transport
 
 # The header. The log-likelihood lies in [LOWER, UPPER], which is one number for most models.
-LOG_PRIOR, LOWER, UPPER, LEVEL, HAS_GRADIENT, LOG_JACOBIAN, POINT = range(7)
+# SEED fixes the quantities' own random draws, and every iteration renews it.
+LOG_PRIOR, LOWER, UPPER, LEVEL, HAS_GRADIENT, LOG_JACOBIAN, SEED = range(7)
+# Then, in a state that was recorded as a draw, what its iteration did. See `note_iteration`.
+ENERGY, DIVERGING, ACCEPTANCE, STEPS, POINT = range(7, 12)
 
 SITE = np.dtype(
     [
@@ -51,6 +54,7 @@ class Target(NamedTuple):
     frames: int = 0  # these three are described in `model.recentring`
     recentre: int = 0
     recentre_gradient: int = 0
+    reads_seed: int = 0  # not a routine: whether `quantities` does
 
 
 class Records(Protocol):

@@ -1,24 +1,28 @@
 """Blocks of unbiased replicates from lagged pairs of chains (Jacob, O'Leary and Atchadé 2020)."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from pymc_unbiased.core.errors import UnreliableChainsError
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.request import Request
-from pymc_unbiased.core.target import Problem, points
+from pymc_unbiased.core.target import POINT, Problem, points
 from pymc_unbiased.estimators.pooling import COMPARED, check_agreement
 from pymc_unbiased.estimators.sizing import Sizing
 from pymc_unbiased.execution.run import Arrays, Run, joined
 from pymc_unbiased.execution.seeds import stream
-from pymc_unbiased.kernels.chains import run_lagged_pairs
+from pymc_unbiased.kernels.chains import Notes, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import Sampler
 from pymc_unbiased.tuning.control_variates import split_sums
 
 # The arrays of a block that every later engine must read. Any other is this engine's own.
 REPORTED = ("values", "meeting_time", "cost")
+NOTED = ("squares", "draws", "headers")
+# Blocks run in waves that note about so many numbers, since a copy of them all would be large.
+MOST_NOTED = 2**23
 
 
 def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -> Arrays:
@@ -27,8 +31,9 @@ def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -
     sums = np.zeros((plan.block_size, problem.estimated + NOISE_TERMS * problem.continuous))
     times, costs = np.full(plan.block_size, -1), np.zeros(plan.block_size, np.int64)
     starts = np.require(plan.starts, requirements=["C", "W"])
+    notes = _empty_notes(problem, plan, index)
     run_lagged_pairs(
-        sampler, starts, plan.burn_in, plan.lag, plan.length, plan.limit, sums, times, costs
+        sampler, starts, plan.burn_in, plan.lag, plan.length, plan.limit, sums, times, costs, notes
     )
     if times[-1] < 0:
         pair = np.stack([sampler.state(0), sampler.state(1)])
@@ -39,7 +44,18 @@ def run_block(problem: Problem, plan: Plan, seed: int, phase: str, index: int) -
         )
     means, terms = split_sums(sums, problem.estimated)
     values = means - plan.controls.noise(terms)
-    return {"values": values, "meeting_time": times, "cost": costs, "tally": sampler.tally[None]}
+    block = {"values": values, "meeting_time": times, "cost": costs, "tally": sampler.tally[None]}
+    return block | {"squares": notes.squares, "draws": notes.values, "headers": notes.headers}
+
+
+def _empty_notes(problem: Problem, plan: Plan, index: int) -> Notes:
+    """Make room for a block's share of the draws, which are evenly spaced through all blocks."""
+    (center, thin, draws), span = plan.recording, plan.block_size * plan.length
+    first = -index * span % thin
+    count = len(range(index * span + first, min((index + 1) * span, thin * draws), thin))
+    values, headers = np.empty((count, problem.quantities.size)), np.empty((count, POINT))
+    squares = np.zeros((plan.block_size, len(center)))
+    return Notes(center.copy(), squares, first, thin, values, headers)
 
 
 def stayed_apart(problem: Problem, pair: np.ndarray, draws: np.ndarray) -> str:
@@ -55,14 +71,26 @@ def stayed_apart(problem: Problem, pair: np.ndarray, draws: np.ndarray) -> str:
     )
 
 
-def replicate(run: Run, phase: str, plan: Plan, count: int) -> Arrays:
-    """Return the first `count` replicates of a phase, and the tally of this engine's blocks."""
+def replicate(
+    run: Run, phase: str, plan: Plan, count: int, keep: Callable[..., None] = lambda *notes: None
+) -> Arrays:
+    """Return the first `count` replicates of a phase, and the tally of this engine's blocks.
+
+    `keep` receives the values and the `NOTED` arrays of each such block, which then drops those.
+    """
     inherited = run.inherited(phase)
     number, held, fresh = 0, 0, 0
     while held < count or (inherited and (fresh < COMPARED or number <= max(inherited))):
         size = len(inherited[number][1]["values"]) if number in inherited else plan.block_size
         number, held, fresh = number + 1, held + size, fresh + size * (number not in inherited)
-    blocks = run.blocks(phase, run_block, plan, number)
+    numbers = plan.recording.draws * run.shared.quantities.size + count * len(plan.recording.center)
+    waves = 1 + numbers // MOST_NOTED
+    for wave in range(1, waves + 1):
+        blocks = run.blocks(phase, run_block, plan, number * wave // waves)
+        for index, block in enumerate(blocks):
+            notes = [block.pop(name) for name in NOTED if name in block]
+            if notes and index not in inherited:
+                keep(block["values"], *notes)
     found = joined([{name: block[name] for name in REPORTED} for block in blocks])
     check_agreement(found["values"], [len(block["values"]) for block in blocks], inherited)
     tally = sum(block["tally"][0] for index, block in enumerate(blocks) if index not in inherited)

@@ -7,11 +7,17 @@ import numpy as np
 from pymc_unbiased.core.outcome import Outcome
 from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
 from pymc_unbiased.core.request import Request
-from pymc_unbiased.core.target import Problem, log_densities
+from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.error_bars import judge_quantities, pooled_errors, trapped_chains
 from pymc_unbiased.estimators.lagged import replicate, resumed_count
 from pymc_unbiased.estimators.planning import Surveyor, make_plan
-from pymc_unbiased.estimators.posterior_draws import Draws, extend_draws
+from pymc_unbiased.estimators.posterior_draws import (
+    Continuation,
+    Draws,
+    DrawStore,
+    Variances,
+    plan_draws,
+)
 from pymc_unbiased.estimators.sizing import FEWEST_REPLICATES, Sizing, count_replicates
 from pymc_unbiased.execution.run import Arrays, Run
 from pymc_unbiased.kernels.sampler import COARSE_EVALUATIONS, FAILURES
@@ -22,7 +28,7 @@ class Tuning(NamedTuple):
     plan: Plan
     sizing: Sizing
     draws: Draws
-    thin: int
+    chains: Continuation
 
 
 class LaggedEstimator:
@@ -35,20 +41,20 @@ class LaggedEstimator:
         """Tuning's loops are all that it needs."""
 
     def tune(self, run: Run, survey: Surveyor) -> None:
-        request, draws = self.request, self.request.draws
+        request = self.request
 
         @np.errstate(all="ignore")
         def tuning() -> Arrays:
             pilots = Pilots(run, request.max_evaluations)
             found, starts = survey(pilots, 0, request)
             plan, sizing = make_plan(pilots, found, request, starts)
-            # The survey's chains are the posterior draws, continued if they are short.
-            begun = Draws(0, found.values[:, :draws], log_densities(found.states[:, :draws]))
-            drawn = extend_draws(run, plan.spec, found.states[:, -1], found.thin, begun, draws)
-            return to_arrays(Tuning(plan, sizing, drawn, found.thin))
+            plan, begun, chains = plan_draws(found, plan, sizing, request, starts is None)
+            return to_arrays(Tuning(plan, sizing, begun, chains))
 
         stored = run.remember("tuning", tuning)
-        self.plan, self.sizing, self._draws, self._thin = from_arrays(Tuning, stored)
+        self.plan, self.sizing, begun, self._chains = from_arrays(Tuning, stored)
+        self._store = DrawStore(self.shared, request)
+        self._store.add(begun.values, begun.headers)
 
     def replicate(self, run: Run) -> Outcome:
         request, sizing = self.request, self.sizing
@@ -63,13 +69,19 @@ class LaggedEstimator:
             numbers=len(sizing.variance),
         )
         count = resumed_count(run, "Replicates", self.plan, sizing, request, count)
-        found = replicate(run, "Replicates", self.plan._replace(limit=request.limit), count)
+        variances = Variances(self.plan.recording.center)
+
+        def keep(means: np.ndarray, squares: np.ndarray, *draws: np.ndarray) -> None:
+            variances.add(means, squares)
+            self._store.add(*draws)
+
+        found = replicate(run, "Replicates", self.plan._replace(limit=request.limit), count, keep)
         with np.errstate(all="ignore"):
             self.sizing = sizing._replace(declined=judge_quantities(sizing, found["values"]))
             mcse = pooled_errors(found["values"], sizing)
         evaluations = sizing.spent + int(found["cost"].sum())
         attrs: dict[str, int | float | str] = {
-            "thin": self._thin,
+            "thin": self._chains.thin,
             "evaluations": evaluations,
             "tuning_evaluations": sizing.spent,
             "failure_rate": (sizing.failures + int(found["tally"][FAILURES])) / evaluations,
@@ -78,7 +90,14 @@ class LaggedEstimator:
             attrs["coarse_evaluations"] = sizing.coarse + int(found["tally"][COARSE_EVALUATIONS])
         stats = {name: found[name] for name in ("meeting_time", "cost")}
         refusal = trapped_chains(sizing, found["meeting_time"])
-        return Outcome(found["values"], mcse, stats, {}, attrs, refusal, wanted)
+        sd = variances.standard_deviations(sizing, self.plan.length)
+        return Outcome(found["values"], mcse, stats, {}, attrs, refusal, wanted, sd)
 
     def draw(self, run: Run, outcome: Outcome) -> Draws:
-        return self._draws
+        request, spent = self.request, int(outcome.attrs["evaluations"])
+        left = 0 if outcome.refusal else request.max_evaluations - spent
+
+        def drawn() -> Arrays:
+            return to_arrays(self._store.complete(run, self.plan.spec, self._chains, spent, left))
+
+        return from_arrays(Draws, run.remember(f"draws {spent} {left} {request.draw_ess}", drawn))

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_unbiased.core.jit.functions import heed_interrupt, inner
+from pymc_unbiased.core.jit.functions import entry, heed_interrupt, inner
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR, POINT
 from pymc_unbiased.kernels.acceptance import evaluate, evaluate_with_gradient, log_density
 from pymc_unbiased.kernels.angles import is_wrapped
@@ -46,12 +46,8 @@ FORWARD, BACKWARD = 0, 1
 def propose_annealed(sampler: Sampler, move: Any, chains: int) -> None:
     """Propose the end of one forward path to every chain."""
     sampler.noise_counts[0], start = False, sampler.states[PATH]
-    mode, at = pick(sampler.weight, sampler.rng.random()), sampler.vectors[AT]
-    for index in range(len(at)):
-        at[index] = sampler.rng.standard_normal()
     copy(current(sampler, np.int64(0)), start)
-    is_inside = _place(sampler, mode, at, start) & _redraw(sampler, mode, start, 1.0)
-    forward = _walk(sampler, move, mode, np.int64(FORWARD), is_inside)
+    forward = _walk_forward(sampler, move)
     for chain in range(chains):
         copy(start, proposal(sampler, chain))
     for chain in range(chains):
@@ -59,13 +55,55 @@ def propose_annealed(sampler: Sampler, move: Any, chains: int) -> None:
         sampler.log_ratio[chain] = -np.inf
         if chain == 1 and same_point(sampler, old, current(sampler, np.int64(0))):
             sampler.log_ratio[1] = sampler.log_ratio[0]
-        elif forward > -np.inf and _log_reference(sampler, old) > -np.inf:
-            mode = pick(sampler.responsibility, sampler.rng.random())
-            whiten(sampler, mode, position(sampler, old), sampler.center[mode], at)
+        elif forward > -np.inf:
             copy(old, start)
-            backward = _walk(sampler, move, mode, np.int64(BACKWARD), np.bool_(True))
+            backward = _walk_backward(sampler, move)
             # The acceptance rule puts back the ratio of the densities.
             sampler.log_ratio[chain] = forward - backward - (log_density(new) - log_density(old))
+
+
+@entry
+def run_paths(
+    sampler: Sampler, ends: np.ndarray, forward: np.ndarray, backward: np.ndarray
+) -> None:
+    """Fill each row with the log ratios along a path of the first move, as far as it gets.
+
+    Backward paths lead from the states `ends`, and forward ones need only the first of them.
+    """
+    move, state = sampler.moves[0], sampler.states[PATH]
+    for row in range(len(forward) + len(backward)):
+        heed_interrupt()
+        back = row - len(forward)
+        copy(ends[max(back, 0)], state)
+        ratios = sampler.path_ratios[FORWARD if back < 0 else BACKWARD]
+        for stage in range(len(ratios)):
+            ratios[stage] = -np.inf if back < 0 else np.inf
+        if back < 0:
+            _walk_forward(sampler, move)
+        else:
+            _walk_backward(sampler, move)
+        copy(ratios, forward[row] if back < 0 else backward[back])
+
+
+@inner
+def _walk_forward(sampler: Sampler, move: Any) -> float:
+    state, at = sampler.states[PATH], sampler.vectors[AT]
+    mode = pick(sampler.weight, sampler.rng.random())
+    for index in range(len(at)):
+        at[index] = sampler.rng.standard_normal()
+    is_inside = _place(sampler, mode, at, state) & _redraw(sampler, mode, state, 1.0)
+    return _walk(sampler, move, mode, np.int64(FORWARD), is_inside)
+
+
+@inner
+def _walk_backward(sampler: Sampler, move: Any) -> float:
+    """The weight is infinite from a state that q cannot draw."""
+    state = sampler.states[PATH]
+    if not _log_reference(sampler, state) > -np.inf:
+        return np.inf
+    mode = pick(sampler.responsibility, sampler.rng.random())
+    whiten(sampler, mode, position(sampler, state), sampler.center[mode], sampler.vectors[AT])
+    return _walk(sampler, move, mode, np.int64(BACKWARD), np.bool_(True))
 
 
 @inner

@@ -1,13 +1,40 @@
 """The compiled loops that Python enters: evaluations, single chains and lagged pairs."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, entry, inner
-from pymc_unbiased.core.target import LOWER, UPPER
-from pymc_unbiased.kernels.acceptance import evaluate, try_to_refine
+from pymc_unbiased.core.target import ACCEPTANCE, DIVERGING, ENERGY, LOWER, STEPS, UPPER
+from pymc_unbiased.kernels.acceptance import evaluate, log_density, try_to_refine
 from pymc_unbiased.kernels.iteration import accumulate, iterate
-from pymc_unbiased.kernels.sampler import EVALUATIONS, Sampler, current, same_point
-from pymc_unbiased.kernels.vectors import copy
+from pymc_unbiased.kernels.sampler import EVALUATIONS, NOISE, Sampler, current, same_point
+from pymc_unbiased.kernels.vectors import copy, dot
+
+
+class Notes(NamedTuple):
+    """Where lagged pairs write what a `Recording` asks for."""
+
+    center: np.ndarray
+    squares: np.ndarray  # (replicate, quantity): unbiased, as the means are
+    first: int  # the averaged iteration, counted through all the pairs, that gives the first draw
+    thin: int
+    values: np.ndarray  # (draw, quantity)
+    headers: np.ndarray  # and those of their states
+
+
+NO_NOTES = Notes(np.empty(0), np.empty((0, 0)), 0, 1, np.empty((0, 0)), np.empty((0, 0)))
+
+
+@inner
+def note_iteration(sampler: Sampler, state: np.ndarray) -> None:
+    """Copy as much of the first chain's state as fits, with what its last trajectory did."""
+    copy(current(sampler, np.int64(0)), state)
+    kinetic = dot(sampler.vectors[NOISE], sampler.vectors[NOISE]) / 2
+    if sampler.uniform[0] < sampler.acceptance[0]:
+        kinetic -= sampler.log_ratio[0]
+    state[ENERGY], state[ACCEPTANCE] = kinetic - log_density(state), sampler.acceptance[0]
+    state[STEPS], state[DIVERGING] = sampler.last_trajectory[0], sampler.last_trajectory[1]
 
 
 @entry
@@ -49,7 +76,7 @@ def run_chain(
             accepted += sampler.acceptance[0]
             if len(sums):
                 accumulate(sampler, first, 1 / thin, sums[row])
-        copy(current(sampler, first), states[row])
+        note_iteration(sampler, states[row])
     return accepted / (len(states) * thin)
 
 
@@ -59,6 +86,15 @@ def correction_weight(time: int, burn_in: int, lag: int, last: int) -> int:
     if time < burn_in + lag:
         return 0
     return (time - burn_in) // lag + (-max(lag, time - last)) // lag + 1
+
+
+@inner
+def _add_terms(
+    sampler: Sampler, chain: int, weight: float, sums: np.ndarray, notes: Notes, row: int
+) -> None:
+    accumulate(sampler, chain, weight, sums[row])
+    for index in range(len(notes.center)):
+        notes.squares[row, index] += weight * (sampler.values[index] - notes.center[index]) ** 2
 
 
 @entry
@@ -72,6 +108,7 @@ def run_lagged_pairs(
     sums: np.ndarray,
     meeting_times: np.ndarray,
     costs: np.ndarray,
+    notes: Notes,
 ) -> None:
     """Fill each row of `sums` with an unbiased replicate, from two chains `lag` apart.
 
@@ -80,6 +117,7 @@ def run_lagged_pairs(
     coupled iterations, the loop ends and leaves that meeting time, and later ones, unwritten.
     """
     leader, follower, last = np.int64(0), np.int64(1), burn_in + length - 1
+    wait, drawn = notes.first, 0
     for row in range(len(sums)):
         spent = sampler.tally[EVALUATIONS]
         for chain in range(2):
@@ -97,8 +135,14 @@ def run_lagged_pairs(
             correction = correction_weight(time, burn_in, lag, last) if coupled else 0
             weight = correction + (burn_in <= time <= last)
             if weight != 0:
-                accumulate(sampler, leader, weight / length, sums[row])
+                _add_terms(sampler, leader, weight / length, sums, notes, row)
+            if burn_in <= time <= last and drawn < len(notes.values):
+                if wait == 0:
+                    copy(sampler.values, notes.values[drawn])
+                    note_iteration(sampler, notes.headers[drawn])
+                    wait, drawn = notes.thin, drawn + 1
+                wait -= 1
             if correction != 0:
-                accumulate(sampler, follower, -correction / length, sums[row])
+                _add_terms(sampler, follower, -correction / length, sums, notes, row)
             time += 1
         meeting_times[row], costs[row] = met, sampler.tally[EVALUATIONS] - spent

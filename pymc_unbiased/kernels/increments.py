@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, entry, inner
-from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT
+from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, SEED
 from pymc_unbiased.kernels.acceptance import evaluate_point
 from pymc_unbiased.kernels.chains import correction_weight
 from pymc_unbiased.kernels.iteration import accumulate, iterate
@@ -54,6 +54,7 @@ def _add_gap(
     weight: float,
     sums: np.ndarray,
 ) -> None:
+    coarse_state[SEED] = fine_state[SEED]
     call(fine.quantities, fine_state, fine.values)
     call(coarse.quantities, coarse_state, coarse.values)
     add(-1.0, coarse.values, fine.values[: len(sums)])

@@ -23,6 +23,7 @@ from pymc_unbiased.core.kernel_spec import (
     TRANSFER,
     ZIG_ZAG,
 )
+from pymc_unbiased.core.target import SEED
 from pymc_unbiased.kernels.acceptance import decide
 from pymc_unbiased.kernels.annealing import propose_annealed
 from pymc_unbiased.kernels.delayed import begin_subchain, end_subchain
@@ -80,6 +81,12 @@ def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> Non
         end_subchain(sampler, chains, move.optimises > 0)
         sampler.tries[delayed] += 1
         sampler.successes[delayed] += sampler.acceptance[0]
+        sampler.last_trajectory[0] = 0  # The subchain's trajectories were on another density.
+    if sampler.reads_seed:
+        # A pair shares the quantities' noise, so it cancels in their differences.
+        seed = sampler.rng.random()
+        for row in range(2 * chains):
+            sampler.states[row, SEED] = seed
 
 
 @inner
@@ -155,16 +162,17 @@ def accumulate(sampler: Sampler, chain: int, weight: float, sums: np.ndarray) ->
     """Add `weight` times the last transition's terms to `sums`.
 
     First come the quantities, averaged over acceptance and rejection. Then come Hermite
-    polynomials of each coordinate's fresh noise, whose means are zero whatever the model.
+    polynomials of each coordinate's fresh noise, whose means are zero whatever the model. The
+    current state's quantities are left in `sampler.values`.
     """
     coloured, spread = sampler.vectors[COLOURED + chain], sampler.spread[sampler.component[chain]]
     size, runner_up = len(coloured), sampler.runner_up[chain]
     count = len(sums) - NOISE_TERMS * size
-    call(sampler.quantities, current(sampler, chain), sampler.values)
-    add(weight * (1 - runner_up), sampler.values, sums[:count])
     if runner_up > 0:
         call(sampler.quantities, proposal(sampler, chain), sampler.values)
         add(weight * runner_up, sampler.values, sums[:count])
+    call(sampler.quantities, current(sampler, chain), sampler.values)
+    add(weight * (1 - runner_up), sampler.values, sums[:count])
     linear, quadratic, cubic = sums[count:], sums[count + size :], sums[count + 2 * size :]
     for index in range(size * sampler.noise_counts[0]):
         noise = coloured[index] / spread[index]

@@ -34,6 +34,7 @@ class Workspace(NamedTuple):
     path_ratios: np.ndarray  # log posterior over reference, along the last two annealed paths
     path_acceptance: np.ndarray  # their continuous and discrete moves' tries and successes
     widening: np.ndarray  # the factor of the move in progress
+    last_trajectory: np.ndarray  # the first chain's steps along it, and whether it diverged
     smoothness: np.ndarray  # the acceptance that step size adaptation should see, or NaN
     weights: np.ndarray  # each chain's probabilities for discrete moves
     values: np.ndarray  # the output of `quantities` or `site_scores`
@@ -79,6 +80,7 @@ class Sampler(PackedStruct):
             path_ratios=np.zeros((2, len(spec.temperatures))),
             path_acceptance=np.zeros((2, 2)),
             widening=np.ones(1),
+            last_trajectory=np.zeros(2),
             smoothness=np.zeros(1),
             weights=np.zeros((2, _table_size(spec))),
             values=np.zeros(max(target.quantity_count, len(spec.sites))),

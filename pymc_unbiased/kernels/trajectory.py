@@ -18,6 +18,7 @@ from pymc_unbiased.kernels.proposals import couple_noise, draw_noise
 from pymc_unbiased.kernels.sampler import (
     ACCELERATION,
     COLOURED,
+    EVALUATIONS,
     OFFSET,
     REVERSED,
     UNSTABLE,
@@ -159,5 +160,9 @@ def propose_trajectory(sampler: Sampler, move: Any, step: float, chains: int, me
     shared = position(sampler, proposal(sampler, np.int64(0)))
     known = 0
     for chain in range(chains):
+        spent, unstable = sampler.tally[EVALUATIONS], sampler.tally[UNSTABLE]
         if follow_trajectory(sampler, move, chain, step, steps, shared[:known]) and coincide:
             known = len(shared)
+        if chain == 0:
+            sampler.last_trajectory[0] = sampler.tally[EVALUATIONS] - spent
+            sampler.last_trajectory[1] = sampler.tally[UNSTABLE] - unstable

@@ -27,6 +27,10 @@ def report_outcome(
     """Return the result of a run, or raise its refusal with the result attached."""
     replicates, mcse, stats, levels, attrs = outcome[:5]
     nodes = (_level_nodes(layout, outcome, coords) if levels else {}) | dict(groups or {})
+    if outcome.sd is not None:
+        sd, error = np.where(declined, np.nan, outcome.sd)
+        nodes |= {"sd": labelled(layout, sd, (), coords)}
+        nodes |= {"mcse_sd": labelled(layout, error, (), coords)}
     if len(replicates):
         reasons = explained(declined)
         result = build_result(layout, replicates, stats, attrs, coords, mcse, nodes, reasons)

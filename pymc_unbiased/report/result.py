@@ -9,8 +9,16 @@ from arviz_base import rcParams
 
 from pymc_unbiased.core.axes import axis_names
 from pymc_unbiased.core.layout import Layout
+from pymc_unbiased.core.target import ACCEPTANCE, DIVERGING, ENERGY, STEPS, log_densities
 
 FORMAT_VERSION = 1
+# What ArviZ expects to know of a trajectory, by its place in a state and its type.
+TRAJECTORY = {
+    "energy": (ENERGY, float),
+    "diverging": (DIVERGING, bool),
+    "acceptance_rate": (ACCEPTANCE, float),
+    "n_steps": (STEPS, int),
+}
 
 
 def labelled(
@@ -85,10 +93,13 @@ def _storable(attrs: Mapping[str, int | float | str]) -> dict[str, int | float |
 
 
 def chain_groups(
-    layout: Layout, values: np.ndarray, log_density: np.ndarray, coords: Mapping[str, Any]
+    layout: Layout, values: np.ndarray, states: np.ndarray, coords: Mapping[str, Any]
 ) -> dict[str, xr.Dataset]:
-    """Label ordinary chains as `pm.sample` does."""
+    """Label ordinary chains as `pm.sample` does, given at least the headers of their states."""
     dims = ("chain", "draw")
     posterior = labelled(layout, values, dims, coords, restore_dtypes=True)
-    stats = xr.Dataset({"lp": (dims, log_density)}, {dim: posterior[dim] for dim in dims})
+    noted = {"lp": log_densities(states)}
+    if states[..., STEPS].all():
+        noted |= {name: states[..., at].astype(kind) for name, (at, kind) in TRAJECTORY.items()}
+    stats = xr.Dataset({k: (dims, x) for k, x in noted.items()}, {k: posterior[k] for k in dims})
     return {"posterior": posterior, "sample_stats": stats}

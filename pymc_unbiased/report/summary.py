@@ -1,19 +1,19 @@
 """One row for each scalar quantity: its mean, Monte Carlo error, spread and model error."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from arviz_base import rcParams
-from arviz_stats.base import array_stats
 
+from pymc_unbiased.bounds.convergence import R_HAT, convergence
 from pymc_unbiased.bounds.draws.means import mean_bounds
 from pymc_unbiased.bounds.draws.quantity import Bounds
-from pymc_unbiased.bounds.mixing import standard_error
 from pymc_unbiased.core.checks import non_negative_number, positive_number
 from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.report.describe import describe
 from pymc_unbiased.report.draws import (
     Names,
     as_dataset,
@@ -21,12 +21,11 @@ from pymc_unbiased.report.draws import (
     choose_names,
     element_labels,
     element_template,
-    elements,
     node,
     unbiased_estimates,
 )
 from pymc_unbiased.report.source import Source, Support
-from pymc_unbiased.report.table import SummaryTable
+from pymc_unbiased.report.table import ROUNDING, SummaryTable
 
 
 def summary(
@@ -60,16 +59,19 @@ def summary(
     -------
     pandas.DataFrame
         ``mean`` and ``mcse`` are the unbiased ones where there are any, and otherwise those of
-        the draws. ``sd`` and the credible interval need draws. With `kl`, ``worst_lb`` and
+        the draws. No other column is unbiased. ``sd`` comes from the replicates or the draws,
+        whichever are more precise, and the credible interval from the draws; ``mcse_sd``,
+        ``mcse_lb`` and ``mcse_ub`` are their standard errors. With `kl`, ``worst_lb`` and
         ``worst_ub`` bound the mean; the reason for a side that the draws cannot support is
         printed below the table, and kept in ``attrs["notes"]``. Values are rounded for display
         only. A quantity that the estimator declined has NaN, and its reason among the notes.
+        So are draws that fell short of their effective sample size.
 
     Examples
     --------
     >>> draws = np.random.default_rng(0).normal(size=(4, 1000))
-    >>> list(summary({"mu": draws}, kl=0.05).columns)
-    ['mean', 'mcse', 'sd', 'eti89_lb', 'eti89_ub', 'worst_lb', 'worst_ub']
+    >>> list(summary({"mu": draws}).columns)
+    ['mean', 'mcse', 'sd', 'eti89_lb', 'eti89_ub', 'mcse_sd', 'mcse_lb', 'mcse_ub']
     """
     ci_prob = positive_number(
         "ci_prob", rcParams["stats.ci_prob"] if ci_prob is None else ci_prob, 1
@@ -83,7 +85,7 @@ def summary(
     notes: dict[str, str] = {}
     for name in names:
         draws = by_chain(dataset[name]) if name in dataset else None
-        columns = {} if draws is None else _describe(draws, ci_prob, source.mixing)
+        columns: dict[str, Any] = {} if draws is None else describe(draws, ci_prob, source.mixing)
         if name in estimates:
             template = estimates[name]
             if draws is not None and draws.shape[2:] != template.shape:
@@ -92,11 +94,18 @@ def summary(
         else:
             template = element_template(dataset[name])
         labels = element_labels(template)
+        has_draws, remarks = "sd" in columns, []
+        if has_draws and name in estimates:
+            columns |= _best_sd(data, name, columns)
+        elif name in node(data, "sd") and name in estimates:
+            columns |= {x: node(data, x)[name].to_numpy().ravel() for x in ("sd", "mcse_sd")}
+        if has_draws and estimates and "target_draw_ess" in data.attrs:
+            remarks.append(_shortfalls(draws, data.attrs["target_draw_ess"]))
         if name in (declined := node(data, "declined")) and name in estimates:
-            reasons = zip(labels, declined[name].to_numpy().ravel(), strict=True)
-            notes |= {label: f"No mean is given. {why}" for label, why in reasons if why}
+            reasons = declined[name].to_numpy().ravel()
+            remarks.insert(0, [why and f"No mean is given. {why}" for why in reasons])
         if budget is not None:
-            if draws is None or "sd" not in columns:
+            if draws is None or not has_draws:
                 raise InvalidInputError(
                     f"Bounds need draws, and this result has none to match {name!r}. Leave out "
                     "`kl`, or use the forms in `pymc_unbiased.explicit`."
@@ -104,12 +113,14 @@ def summary(
             found = [mean_bounds(x, budget, with_error=False) for x in source.quantities(draws)]
             columns["worst_lb"] = [bounds.lower.value for bounds in found]
             columns["worst_ub"] = [bounds.upper.value for bounds in found]
-            for label, note in zip(labels, map(_note, found), strict=True):
-                if note:
-                    notes[label] = f"{notes.get(label, '')} {note}".strip()
+            remarks.append([_note(bounds) for bounds in found])
+        for label, *own in zip(labels, *remarks, strict=True):
+            if any(own):
+                notes[label] = " ".join(filter(None, own))
         blocks.append(pd.DataFrame(columns, labels, dtype=float))
     table = SummaryTable(pd.concat(blocks))
     table.attrs["notes"] = notes
+    table.attrs["unbiased"] = ["mean"] if all(name in estimates for name in names) else []
     return table
 
 
@@ -132,20 +143,25 @@ def _note(bounds: Bounds) -> str:
     return " ".join(f"For {name}, {side.reason}." for name, side in sides.items() if side.reason)
 
 
-def _describe(draws: xr.DataArray, ci_prob: float, mixing: Callable[[], float]) -> dict[str, Any]:
-    kind = rcParams["stats.ci_kind"]
-    interval = array_stats.eti if kind == "eti" else array_stats.hdi
-    rows = []
-    for series in elements(draws):
-        if not np.isfinite(series).all():
-            rows.append([np.nan] * 5)
-            continue
-        error = standard_error(series)
-        if error == 0 and draws.dtype.kind != "f" and series.flat[0] in (0, 1):
-            # An event that never varied: as if one effective draw had differed.
-            error = min(mixing() / series.size, 0.5)
-        sd = series.std(ddof=1) if series.size > 1 else np.nan
-        rows.append([series.mean(), error, sd, *interval(series.ravel(), ci_prob)])
-    stem = f"{kind}{int(100 * ci_prob)}"
-    names = ["mean", "mcse", "sd", f"{stem}_lb", f"{stem}_ub"]
-    return dict(zip(names, np.reshape(rows, (-1, 5)).T, strict=True))
+def _best_sd(data: Any, name: Hashable, columns: dict[str, Any]) -> dict[str, np.ndarray]:
+    """Take the replicates' sd where it is the more precise, and none where there is no mean."""
+    best = np.array([columns["sd"], columns["mcse_sd"]])
+    if name in node(data, "sd"):
+        theirs = np.array([node(data, x)[name].to_numpy().ravel() for x in ("sd", "mcse_sd")])
+        # Draws that never varied say nothing against replicates that did.
+        is_unseen = (best[0] == 0) & (theirs[0] > ROUNDING * abs(columns["mean"]))
+        best = np.where((theirs[1] < best[1]) | is_unseen, theirs, best)
+    # Nor is what may have a rare value known to have no spread.
+    unseen = columns["mcse"] * np.sqrt(node(data, "posterior")[name].size / best.shape[1])
+    best[1] = np.where(best.any(axis=0), best[1], unseen)
+    return dict(zip(("sd", "mcse_sd"), best + 0 * columns["mcse"], strict=True))
+
+
+def _shortfalls(draws: Any, goal: float) -> list[str]:
+    """Say of each element whether its draws missed what the estimator aimed for."""
+    sizes, r_hats = convergence(draws.to_numpy().reshape(*draws.shape[:2], -1))
+    note = (
+        f"The draws fall short of a bulk and tail ESS of {goal:,.0f} with R-hat under {R_HAT}, so "
+        "the sd and the interval are rough. Raise `max_evaluations` if you set it, or else `draws`."
+    )
+    return [note * bool(is_short) for is_short in (sizes < goal) | (r_hats >= R_HAT)]

@@ -7,27 +7,36 @@ from typing import Any, Self
 import pandas as pd
 
 MAX_NOTES = 10
+# A standard error below this share of its figure is only rounding.
+ROUNDING = 1e-14
 
 
 def _rounded(value: float, precision: float, digits: int) -> str:
     """Show `value` down to the last of `digits` significant digits of `precision`."""
-    if not (math.isfinite(value) and 0 < precision < math.inf):
+    if precision <= ROUNDING * abs(value):
+        return f"{value:.13g}"
+    if not (math.isfinite(value) and precision < math.inf):
         return f"{value:.6g}"
     last = math.floor(math.log10(precision)) - digits + 1
     first = max(math.floor(math.log10(abs(value))), last) if value else last
-    last = max(last, first - 16)
     if last <= 4 and first >= -6 and first < 9:
         return f"{value:.{max(-last, 0)}f}"
     return f"{value:.{first - last}e}"
 
 
+def _error_column(column: str) -> str | None:
+    if column.startswith(("eti", "hdi")):
+        return f"mcse{column[-3:]}"
+    return {"mean": "mcse", "sd": "mcse_sd"}.get(column)
+
+
 def _cell(column: Any, value: Any, row: dict[Any, Any]) -> Any:
     if not isinstance(value, float):
         return value
-    if column == "mcse":
-        return _rounded(value, value, 2)
-    if column == "mean" and isinstance(row.get("mcse"), float):
-        return _rounded(value, row["mcse"], 2)
+    if str(column).startswith("mcse"):
+        return "0" if value <= ROUNDING * abs(row.get("mean", 0)) else _rounded(value, value, 2)
+    if isinstance(error := row.get(_error_column(str(column))), float):
+        return _rounded(value, error, 2)
     if column != "mean" and isinstance(row.get("sd"), float):
         return _rounded(value, row["sd"], 3)
     return f"{value:.10g}"
@@ -79,6 +88,11 @@ class SummaryTable(NotedTable):
 
     def _notes(self) -> dict[Any, str]:
         return {label: note for label, note in super()._notes().items() if label in self.index}
+
+    def _lines(self) -> list[str]:
+        has_others = self.attrs.get("unbiased") and {"mean", "sd"} <= set(self.columns)
+        caption = "Only `mean` is unbiased. The bias of the sd and the interval shrinks with a run."
+        return super()._lines() + [caption] * bool(has_others)
 
     def to_string(self, *args: Any, **kwargs: Any) -> Any:
         """Render the table as it is displayed, unless formats are given."""

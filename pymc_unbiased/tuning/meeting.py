@@ -12,7 +12,7 @@ import numpy as np
 from pymc_unbiased.core.kernel_spec import KernelSpec
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
-from pymc_unbiased.kernels.chains import run_lagged_pairs
+from pymc_unbiased.kernels.chains import NO_NOTES, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import Sampler
 from pymc_unbiased.tuning.annealing import jump_cost, lengthen_path
@@ -107,5 +107,5 @@ def _try_pair(
 ) -> Pair:
     sampler, time = Sampler(problem.target, spec, rng), np.array([-1])
     sums = np.zeros((1, problem.estimated + NOISE_TERMS * problem.continuous))
-    run_lagged_pairs(sampler, starts, 0, 1, 1, limit, sums, time, np.array([0]))
+    run_lagged_pairs(sampler, starts, 0, 1, 1, limit, sums, time, np.array([0]), NO_NOTES)
     return Pair(time, sampler.tally)

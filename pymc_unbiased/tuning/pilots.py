@@ -14,7 +14,7 @@ from pymc_unbiased.core.target import Problem, points, positions
 from pymc_unbiased.core.transport import IDENTITY, Transport
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import stream
-from pymc_unbiased.kernels.chains import evaluate_states, run_chain, run_lagged_pairs
+from pymc_unbiased.kernels.chains import NO_NOTES, evaluate_states, run_chain, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.quasi_newton import find_optima
 from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
@@ -168,7 +168,7 @@ def load_kernels(problem: Problem) -> None:
     run_chain(sampler, 1, 1, 0.0, NO_ROWS, NO_ROWS)
     if problem.follows_gradient:
         find_optima(sampler, NO_ROWS, np.empty(0), np.empty((2, 0, 0)), counts)
-    run_lagged_pairs(sampler, NO_ROWS, 0, 1, 1, 1, NO_ROWS, counts, counts)
+    run_lagged_pairs(sampler, NO_ROWS, 0, 1, 1, 1, NO_ROWS, counts, counts, NO_NOTES)
 
 
 def _run_one(

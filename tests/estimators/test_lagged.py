@@ -28,10 +28,14 @@ def test_no_bias_from_a_far_start(case, lag, length):
 def test_the_plain_average_of_the_same_chains_is_biased(case, lag, length, monkeypatch):
     honest, run_pairs = from_far(case, lag, length), lagged.run_lagged_pairs
 
-    def without_corrections(sampler, starts, burn_in, lag, length, limit, sums, times, costs):
+    def without_corrections(
+        sampler, starts, burn_in, lag, length, limit, sums, times, costs, notes
+    ):
         # The follower never starts before the leader's average ends, and no pair is waited for.
         for row in range(len(sums)):
-            run_pairs(sampler, starts, burn_in, length, length, 0, sums[row:][:1], times, costs)
+            run_pairs(
+                sampler, starts, burn_in, length, length, 0, sums[row:][:1], times, costs, notes
+            )
         times[:], costs[:] = 1, length
 
     monkeypatch.setattr(lagged, "run_lagged_pairs", without_corrections)

@@ -31,9 +31,10 @@ def test_plain_draws_agree_with_arviz(sampled, kind):
     with az.rc_context({"stats.ci_kind": kind}):
         ours = pmu.summary(sampled, ci_prob=0.9)
         theirs = az.summary(sampled, ci_prob=0.9, round_to="none")
-    assert list(ours.columns) == ["mean", "mcse", "sd", f"{kind}90_lb", f"{kind}90_ub"]
-    theirs = theirs.rename(columns={"mcse_mean": "mcse"})[ours.columns]
-    pd.testing.assert_frame_equal(pd.DataFrame(ours), theirs, rtol=1e-3, check_names=False)
+    shared = ["mean", "mcse", "sd", f"{kind}90_lb", f"{kind}90_ub", "mcse_sd"]
+    assert list(ours.columns) == [*shared, "mcse_lb", "mcse_ub"]
+    theirs = theirs.rename(columns={"mcse_mean": "mcse"})[shared]
+    pd.testing.assert_frame_equal(pd.DataFrame(ours)[shared], theirs, rtol=1e-3, check_names=False)
 
 
 def test_unbiased_figures_replace_those_of_the_draws(sampled):

@@ -25,11 +25,11 @@ from pymc_unbiased.estimators.multilevel.level_tuning import tune_levels
 from pymc_unbiased.estimators.multilevel.plateaus import allow_for_plateaus
 from pymc_unbiased.estimators.multilevel.tuned_levels import Chains, LevelRun
 from pymc_unbiased.estimators.planning import Surveyor
-from pymc_unbiased.estimators.posterior_draws import Draws, check_draws, extend_draws
+from pymc_unbiased.estimators.posterior_draws import Continuation, Draws, DrawStore, check_draws
 from pymc_unbiased.estimators.truncation.draws import Increments, TruncationSettings
 from pymc_unbiased.estimators.truncation.estimator import truncate
 from pymc_unbiased.execution.run import Arrays, Run
-from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 from pymc_unbiased.tuning.survey import CHAINS
 
 # Gaps between levels are products of two draws, so a pilot tends to understate their variance.
@@ -140,11 +140,13 @@ class MultilevelEstimator:
             return None
         draws, last, finest = self.request.draws, self._sum.tuned[-1], self._sum.finest_level
         spent = self._spent + float(outcome.attrs["pilot_cost"]) + outcome.stats["cost"].sum()
+        left = self.request.max_evaluations * self._sum.cost(0) - spent
+        iterations = CHAINS * (draws + SETTLING_DRAWS) * last.thin
         seen = int(outcome.levels["level"][-1])
         affordable = [
             level
             for level in range(last.level, 1 + (seen if finest is None else min(seen, finest)))
-            if CHAINS * draws * last.thin * last.iteration_cost * self._sum.cost(level) <= spent
+            if iterations * last.iteration_cost * self._sum.cost(level) <= min(spent, left)
             and CHAINS * draws * self.shared.problem(level).quantities.size <= MODEST_DRAWN_VALUES
         ]
         level = max(affordable, default=last.level)
@@ -155,10 +157,15 @@ class MultilevelEstimator:
             pilots = Pilots(own, phase="Burn-in")
             chains = Chains(self.shared, last, level, pilots.rng())
             states = np.array([chains.start(0, last.draws).copy() for _ in range(CHAINS)])
-            states = pilots.advance(chains.spec, states, 1, SETTLING_DRAWS * last.thin).last
-            none = np.empty((CHAINS, 0, own.shared.quantities.size))
-            begun = Draws(level, none, none[..., 0])
-            return to_arrays(extend_draws(own, chains.spec, states, last.thin, begun, draws))
+            store, unit = DrawStore(own.shared, self.request), self._sum.cost(level)
+            if affordable:
+                states = pilots.advance(chains.spec, states, 1, SETTLING_DRAWS * last.thin).last
+            else:
+                store.add(quantities_at(own.shared, last.draws), last.draws)
+            more = Continuation(states, last.thin, last.iteration_cost)
+            found = store.complete(own, chains.spec, more, spent / unit, left / unit - pilots.spent)
+            cost = (pilots.spent + found.evaluations) * unit / self._sum.cost(0)
+            return to_arrays(found._replace(level=level, evaluations=math.ceil(cost)))
 
         with at_level(self.shared, level), np.errstate(all="ignore"):
             return from_arrays(Draws, run.remember(f"draws of level {level}", drawn))
