@@ -12,12 +12,7 @@ from pymc_unbiased.tuning.agreement import reach_agreement
 from pymc_unbiased.tuning.annealing import fit_reference
 from pymc_unbiased.tuning.coarse import delay_acceptance
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
-from pymc_unbiased.tuning.modes.geometry import (
-    middle_of_turn,
-    proposal_weights,
-    switches,
-    turned,
-)
+from pymc_unbiased.tuning.modes.geometry import proposal_weights, switches, unwrapped
 from pymc_unbiased.tuning.modes.links import probe_values
 from pymc_unbiased.tuning.modes.search import StartFinder, find_modes
 from pymc_unbiased.tuning.modes.separation import Mode, absorb, pool
@@ -50,11 +45,7 @@ def initialise(
     elsewhere: list[np.ndarray] = []
     if len(kernel.sites) and count >= 4:
         kernel, modes, elsewhere = _probe_integers(pilots, kernel, modes)
-    middle = middle_of_turn(np.array([mode.fits[0].gaussian.center for mode in modes]))
-    groups = [
-        [turned(problem, fit, middle) for fit in mode.fits[:1]] + mode.fits[1:] for mode in modes
-    ]
-    groups = [[turned(problem, fit, group[0].gaussian.center) for fit in group] for group in groups]
+    groups = unwrapped(problem, [mode.fits for mode in modes])
     fitted = [pool(problem, kernel, group) for group in groups]
     kernel = fitted[0].but(
         gaussians=tuple(each.gaussians[0] for each in fitted),

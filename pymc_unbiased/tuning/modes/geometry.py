@@ -33,11 +33,15 @@ def turned(problem: Problem, fit: LocalFit, center: np.ndarray) -> LocalFit:
     return fit._replace(states=states, gaussian=fit.gaussian._replace(center=own))
 
 
-def middle_of_turn(centers: np.ndarray) -> np.ndarray:
-    """Return the point on each circle that is opposite the widest gap between `centers`."""
-    around = np.sort(centers % math.tau, axis=0)
+def unwrapped(problem: Problem, groups: list[list[LocalFit]]) -> list[list[LocalFit]]:
+    """Turn each mode's pilots so that every circle is cut in the widest gap between modes."""
+    around = np.sort([group[0].gaussian.center % math.tau for group in groups], axis=0)
     gaps = np.diff(around, axis=0, append=around[:1] + math.tau)
-    return np.take_along_axis(around + gaps / 2, gaps.argmax(axis=0)[None], axis=0)[0] - math.pi
+    cut = np.take_along_axis(around + gaps / 2, gaps.argmax(axis=0)[None], axis=0)[0]
+    centers = [turned(problem, group[0], cut - math.pi).gaussian.center for group in groups]
+    return [
+        [turned(problem, x, at) for x in fits] for fits, at in zip(groups, centers, strict=True)
+    ]
 
 
 def switches(pilots: Pilots, first: LocalFit, second: LocalFit) -> np.ndarray:

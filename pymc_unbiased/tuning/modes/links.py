@@ -22,20 +22,6 @@ WITHIN, FAR = 12.0, 3.0
 EXPLAINED = 0.8
 
 
-def scatter(pilots: Pilots, starts: np.ndarray) -> np.ndarray:
-    """Give every fourth start bounded integers that ignore the prior, where they are possible."""
-    problem = pilots.problem
-    sites = problem.sites[np.isfinite(problem.sites["upper"] - problem.sites["lower"])]
-    if not len(sites):
-        return starts
-    at, starts = points(starts[1::4], problem.layout.size).copy(), starts.copy()
-    limits = sites["lower"].astype(int), sites["upper"].astype(int) + 1
-    at[:, sites["coordinate"]] = pilots.rng().integers(*limits, (len(at), len(sites)))
-    states = pilots.evaluate(at)
-    starts[1::4] = np.where(np.isfinite(log_densities(states))[:, None], states, starts[1::4])
-    return starts
-
-
 def unseen_neighbours(problem: Problem, states: np.ndarray, base: np.ndarray) -> np.ndarray:
     """Return the point `base` with one site changed, for each tabled value that `states` lack."""
     seen, neighbours = points(states, problem.layout.size), []

@@ -21,7 +21,7 @@ WIDTHS, CANDIDATES = np.array([0.8, 1.1, 1.5, 2.2]), 5
 # This share of the starts are the candidates of highest density, which favours small basins that
 # hold much mass. The rest follow the prior.
 HIGHEST_SHARE = 0.15
-TASK_STARTS, MOST_WEIGHED, MOST_SCREENED = 128, 256, 32
+TASK_STARTS, MOST_WEIGHED, MOST_SCREENED, WIDTH_TRIALS = 128, 256, 32, 3
 WALK = np.array([0.0, 0.15, 0.3, 0.45, 0.6, 0.8])
 
 
@@ -147,15 +147,13 @@ def _optimise(problem: Problem, spec: KernelSpec, scale: np.ndarray, starts: np.
 def _conditional_widths(pilots: Pilots, optima: np.ndarray, region: Region) -> np.ndarray:
     """Return how far each coordinate alone can move before the log density has fallen by a half."""
     widest, dimension = region.prior.scale, pilots.problem.layout.size
-    widths, axes = (
-        np.tile(widest / 100, (len(optima), 1)),
-        region.free[:, None] == np.arange(dimension),
-    )
-    for _ in range(3 * bool(len(optima))):
-        at = points(optima, dimension)[:, None] + np.multiply.outer(
-            [1, -1], widths[..., None] * axes
-        )
-        sides = log_densities(pilots.evaluate(at.reshape(-1, dimension))).reshape(at.shape[:-1])
-        fall = log_densities(optima)[:, None] - sides.mean(axis=0)
-        widths = np.minimum(widths * np.clip(2 * fall, 1e-4, 1e8) ** -0.5, widest)
+    widths = np.tile(widest / 100, (len(optima), 1))
+    axes = region.free[:, None] == np.arange(dimension)
+    centers, peaks = points(optima, dimension)[:, None], log_densities(optima)[:, None]
+    for _ in range(WIDTH_TRIALS):
+        steps = widths[..., None] * axes  # (optimum, free coordinate, coordinate)
+        sides = pilots.evaluate(np.reshape([centers + steps, centers - steps], (-1, dimension)))
+        falls = peaks - log_densities(sides).reshape(2, *widths.shape).mean(axis=0)
+        # A normal's log density falls as the square of the distance.
+        widths = np.minimum(widths * np.clip(2 * falls, 1e-4, 1e8) ** -0.5, widest)
     return widths

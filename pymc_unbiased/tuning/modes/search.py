@@ -11,9 +11,9 @@ import numpy as np
 from scipy.special import softmax
 
 from pymc_unbiased.core.errors import UnreliableChainsError
+from pymc_unbiased.core.target import Problem
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.modes import screening
-from pymc_unbiased.tuning.modes.links import scatter
 from pymc_unbiased.tuning.modes.newton import optimise_by_newton
 from pymc_unbiased.tuning.modes.optimise import LocalFit, optimise
 from pymc_unbiased.tuning.modes.separation import Mode, absorb
@@ -32,52 +32,32 @@ WALKED = 256  # starts, without a gradient
 START_COST = 200
 # A round has this many starts for each known mode, so that it would hit any that is like them.
 STARTS_A_MODE = 8
-# The search ends when a round adds less than this share of the mass.
-NEGLIGIBLE_SHARE = 1e-4
+# The search ends when a round adds less than this share of the mass, or it has spent this share.
+NEGLIGIBLE_SHARE, BUDGET_SHARE = 1e-4, 0.3
 # It gives up after so many rounds or modes, and refuses if the last still added this much.
 MOST_ROUNDS, MOST_MODES, LARGE_SHARE = 6, 1000, 0.02
 
 
 def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: int) -> list[Mode]:
     """Return the modes, heaviest first. `count` starts begin; fewer than 4 are the only ones."""
-    problem, size = pilots.problem, pilots.problem.continuous
+    problem, pilots.starts = pilots.problem, count
     free = screening.screened_coordinates(problem)
-    screens = count >= 4 and len(free) > 0
-    draws = PRIOR_DRAWS if len(free) == size else FEW_PRIOR_DRAWS
-    starts = find_starts(count + draws * screens)
-    modes = absorb(pilots, kernel, [], _ascend(pilots, kernel, [], scatter(pilots, starts[:count])))
-    pilots.starts, added, new = count, float(len(modes) > 1 or screens), 0
-    if count < 4:
+    many = _screened_starts(problem, kernel, len(free)) * (count >= 4)
+    draws = PRIOR_DRAWS if len(free) == problem.continuous else FEW_PRIOR_DRAWS
+    starts = find_starts(count + draws * (many > 0))
+    modes = absorb(pilots, kernel, [], _ascend(pilots, kernel, [], starts[:count]))
+    if count < 4 or not (many or len(modes) > 1):
         return modes
-    region = screening.Region.of(free, starts[-PRIOR_DRAWS:])
-    afforded = min(1, CHEAP / problem.work) * min(1, SMALL / max(len(free), 1)) ** 3
-    afforded *= 1 if len(free) == size else HELD_SHARE
-    many = WALKED if kernel.structure else max(OPTIMISED * afforded, FEWEST_OPTIMISED)
+    region, added = screening.Region.of(free, starts[-PRIOR_DRAWS:]), np.ones(1)
     for _ in range(MOST_ROUNDS):
-        if added < NEGLIGIBLE_SHARE or len(modes) > MOST_MODES or pilots.left < pilots.budget * 0.7:
+        if _is_finished(pilots, modes, added):
             break
-        known, fits = [mode.fits[0] for mode in modes], []
-        direct = max(count, STARTS_A_MODE * len(modes)) * (len(modes) > 1)
-        if screens and (tried := int(min(max(many, direct), pilots.left / START_COST))):
-            if kernel.structure:
-                leads = screening.beyond_valleys(
-                    pilots, known, region, tried, count // 2 + direct // 2
-                )
-                fits = _ascend(pilots, kernel, known, leads)
-            else:
-                optima, widths = screening.new_optima(pilots, known, region, tried)
-                fits = optimise(pilots, kernel, optima, widths) if len(optima) else []
-                direct = count * (len(modes) > 1 and len(problem.sites) > 0)
-            pilots.starts += tried
-        if direct:
-            fresh = find_starts(count + direct)[count:]
-            fits += _ascend(pilots, kernel, known, scatter(pilots, fresh))
-            pilots.starts += direct
+        known = [mode.fits[0] for mode in modes]
+        fits = _search_round(pilots, kernel, find_starts, known, region, count, many)
         before, modes = modes, absorb(pilots, kernel, modes, fits)
-        is_new = [mode not in before for mode in modes]
-        added, new = softmax([mode.log_mass for mode in modes]) @ is_new, sum(is_new)
+        added = softmax([mode.log_mass for mode in modes])[[mode not in before for mode in modes]]
         many, count = 2 * many, count if len(modes) == 1 else 2 * count
-    if added > LARGE_SHARE and new > 2:
+    if added.sum() > LARGE_SHARE and len(added) > 2:
         raise UnreliableChainsError(
             f"The search found {len(modes):,} separated modes, and was still finding more. Remove "
             "the symmetry that makes them, as with an `ordered` transform or a positive loading, "
@@ -85,6 +65,48 @@ def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: 
             np.array([mode.fits[0].states[-1:] for mode in modes]),
         )
     return modes
+
+
+def _is_finished(pilots: Pilots, modes: list[Mode], added: np.ndarray) -> bool:
+    """`added` holds the share of the mass in each mode that the last round found."""
+    is_spent = pilots.spent > BUDGET_SHARE * pilots.budget
+    return is_spent or added.sum() < NEGLIGIBLE_SHARE or len(modes) > MOST_MODES
+
+
+def _screened_starts(problem: Problem, kernel: Kernel, free: int) -> float:
+    """Return how many starts the first round screens, if they differ in `free` coordinates."""
+    if kernel.structure or not free:
+        return WALKED if free else 0
+    afforded = min(1, CHEAP / problem.work) * min(1, SMALL / free) ** 3
+    afforded *= 1 if free == problem.continuous else HELD_SHARE
+    return max(OPTIMISED * afforded, FEWEST_OPTIMISED)
+
+
+def _search_round(
+    pilots: Pilots,
+    kernel: Kernel,
+    find_starts: StartFinder,
+    known: list[LocalFit],
+    region: screening.Region,
+    count: int,
+    many: float,
+) -> list[LocalFit]:
+    """Optimise the best of `many` screened starts and, given several modes, `count` or more."""
+    direct, fits = max(count, STARTS_A_MODE * len(known)) * (len(known) > 1), []
+    if many and (tried := int(min(max(many, direct), pilots.left / START_COST))):
+        if kernel.structure:
+            leads = screening.beyond_valleys(pilots, known, region, tried, count // 2 + direct // 2)
+            fits = _ascend(pilots, kernel, known, leads)
+        else:
+            optima, widths = screening.new_optima(pilots, known, region, tried)
+            fits = optimise(pilots, kernel, optima, widths) if len(optima) else []
+            # Screening holds the integers, so only they still need whole pilots.
+            direct = count * (len(known) > 1 and len(kernel.sites) > 0)
+        pilots.starts += tried
+    if direct:
+        fits += _ascend(pilots, kernel, known, find_starts(count + direct)[count:])
+        pilots.starts += direct
+    return fits
 
 
 def _ascend(
