@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_unbiased.core.plan import Controls
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
+from pymc_unbiased.tuning.mixing import batch_means
 
 # This share of a control variate is left unused. An error bar that is nearly all cancellation
 # would be ruled by events too rare for the run to have seen.
@@ -60,23 +61,22 @@ def _fit_chunk(
         controls = _regress(news.reshape(len(terms), -1), terms, solver)
     noise = controls.noise(terms).reshape(values.shape)
     noise -= noise.mean(axis=(0, 1))
-    # Noise acts on later draws too, so its multiple is fitted to sums over windows.
+    # Noise acts on later draws too, so its multiple is fitted to means over windows.
     typical = np.max(_ratio(1 + abs(memory), 1 - abs(memory)))
-    window = 4 * max(1, int(min(max(5 * typical, 12), values.shape[1] / 8) / 4))
-    totals, noise_totals = _window_sums(centred, window), _window_sums(noise, window)
-    multiple = _ratio(_inner(totals, noise_totals), _inner(noise_totals, noise_totals))
+    quarter = max(1, int(min(max(5 * typical, 12), values.shape[1] / 8) / 4))
+    means, noise_means = batch_means(centred, quarter, 4), batch_means(noise, quarter, 4)
+    multiple = _ratio(_inner(means, noise_means), _inner(noise_means, noise_means))
     multiple = (1 - LEFT_IN) * np.maximum(multiple, 0)
-    residual = totals - multiple * noise_totals
-    windows, squares = totals.shape[0] * totals.shape[1], residual**2
+    window, squares = 4 * quarter, (means - multiple * noise_means) ** 2
     variance = squares.mean(axis=(0, 1))
     relative = squares * _ratio(np.ones_like(variance), variance)
     return (
         controls.dense * multiple,
         controls.anchor,
         controls.anchored * multiple,
-        variance / window,
-        _inner(totals, totals) / (windows * window),
-        window * np.maximum(_inner(relative, relative) / windows - 3, 0),
+        window * variance,
+        window * (means**2).mean(axis=(0, 1)),
+        window * np.maximum((relative**2).mean(axis=(0, 1)) - 3, 0),
     )
 
 
@@ -110,12 +110,6 @@ def _shrinkage(explained: np.ndarray, terms: int, columns: np.ndarray) -> np.nda
     """Return the share of a fit to keep, given what as many useless terms would explain."""
     by_chance = terms * (_inner(columns, columns) - explained) / (len(columns) - terms)
     return np.clip(_ratio(explained - by_chance, explained), 0, 1)
-
-
-def _window_sums(series: np.ndarray, window: int) -> np.ndarray:
-    """Return sums over windows that overlap by three quarters."""
-    running = series.cumsum(axis=1)[:, :: window // 4]
-    return running[:, 4:] - running[:, :-4]
 
 
 def _inner(first: np.ndarray, second: np.ndarray) -> np.ndarray:
