@@ -11,21 +11,7 @@ from pymc_unbiased.core.target import POINT
 from pymc_unbiased.kernels.acceptance import decide, evaluate, evaluate_proposals, log_density
 from pymc_unbiased.kernels.proposals import coincides
 from pymc_unbiased.kernels.sampler import Sampler, current, position, proposal
-from pymc_unbiased.kernels.vectors import add, copy
-
-
-@inner
-def _normalise(weights: np.ndarray) -> None:
-    """Turn log weights into probabilities. NaN counts as impossible; all impossible as equal."""
-    largest, total = -1e300, 0.0
-    for index in range(len(weights)):
-        weights[index] = weights[index] if math.isfinite(weights[index]) else -1e300
-        largest = max(largest, weights[index])
-    for index in range(len(weights)):
-        weights[index] = math.exp(weights[index] - largest)
-        total += weights[index]
-    for index in range(len(weights)):
-        weights[index] /= total
+from pymc_unbiased.kernels.vectors import add, copy, normalise
 
 
 @inner
@@ -68,7 +54,7 @@ def gibbs(sampler: Sampler, site: Any, chains: int) -> None:
                 new[place] = site.lower + index
                 evaluate(sampler, new)
                 weights[index] = log_density(new)
-        _normalise(weights)
+        normalise(weights)
     choices = _choose_pair(sampler, np.int64(0), count, chains)
     for chain in range(chains):
         value, new = site.lower + choices[chain], proposal(sampler, chain)
@@ -99,7 +85,7 @@ def relabel(sampler: Sampler, move: Any, chains: int) -> None:
             for index in range(len(sites)):
                 weights[index * count + value] = sampler.values[move.first + index]
         for index in range(len(sites)):
-            _normalise(weights[index * count : (index + 1) * count])
+            normalise(weights[index * count : (index + 1) * count])
         sampler.log_ratio[chain] = 0.0
     for index in range(len(sites)):
         place, start = POINT + sites[index].coordinate, index * count

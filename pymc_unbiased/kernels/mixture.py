@@ -7,7 +7,7 @@ import numpy as np
 from pymc_unbiased.core.jit.functions import inner
 from pymc_unbiased.core.target import LOG_PRIOR, POINT
 from pymc_unbiased.kernels.sampler import OFFSET, Sampler, current, position, proposal
-from pymc_unbiased.kernels.vectors import dot, whiten
+from pymc_unbiased.kernels.vectors import dot, normalise, whiten
 
 
 @inner
@@ -43,7 +43,7 @@ def log_mixture(sampler: Sampler, state: np.ndarray, degrees: float, integers: b
 
     The components are Student's t laws or, with no `degrees`, Gaussians.
     """
-    white, terms, largest = sampler.vectors[OFFSET], sampler.responsibility, -np.inf
+    white, terms = sampler.vectors[OFFSET], sampler.responsibility
     for component in range(len(terms)):
         whiten(sampler, component, position(sampler, state), sampler.center[component], white)
         fall = dot(white, white)
@@ -51,14 +51,7 @@ def log_mixture(sampler: Sampler, state: np.ndarray, degrees: float, integers: b
             fall = (degrees + len(white)) * math.log1p(fall / degrees)
         term = math.log(sampler.weight[component]) - sampler.log_volume[component] - fall / 2
         terms[component] = term + (log_integer_law(sampler, component, state) if integers else 0.0)
-        largest = max(largest, terms[component])
-    total = 0.0
-    for component in range(len(terms)):
-        terms[component] = math.exp(terms[component] - largest)
-        total += terms[component]
-    for component in range(len(terms)):
-        terms[component] /= total
-    return largest + math.log(total) if largest > -np.inf else -np.inf
+    return normalise(terms)
 
 
 @inner

@@ -6,6 +6,7 @@ rate proposes the turns. Every stretch of the path is then checked against the b
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -87,16 +88,7 @@ def _observe(
 
 
 @inner
-def _audit(
-    sampler: Sampler,
-    span: float,
-    distance: float,
-    whitened: bool,
-    convexity: float,
-    hessian_bound: float,
-    slack: float,
-    least_jump: float,
-) -> tuple[int, float]:
+def _audit(sampler: Sampler, particle: Any, span: float, distance: float) -> tuple[int, float]:
     """Check that a density within the bounds can join the current state to the proposal.
 
     Return what is contradicted, if anything, and the value that was seen.
@@ -105,21 +97,21 @@ def _audit(
     heading, change = sampler.vectors[VELOCITY], sampler.vectors[ACCELERATION]
     before, after = force(sampler, old), force(sampler, new)
     first, last = span * dot(before, heading), span * dot(after, heading)
-    if whitened:
+    if particle.whitened:
         before, after = sampler.vectors[OFFSET], sampler.vectors[WHITENED]
     copy(after, change)
     add(-1.0, before, change)
-    changed = math.sqrt(dot(change, change))
-    slack += ROUNDING * (math.sqrt(dot(before, before)) + hessian_bound * distance)
+    changed, hessian_bound = math.sqrt(dot(change, change)), particle.hessian_bound
+    slack = particle.slack + ROUNDING * (math.sqrt(dot(before, before)) + hessian_bound * distance)
     allowed = hessian_bound * distance + slack
     if not changed <= allowed:
         return TOO_CURVED, changed / distance
-    if first - last < (convexity * distance - 2 * slack) * distance:
+    if first - last < (particle.convexity * distance - 2 * slack) * distance:
         return TOO_FLAT, (first - last) / distance**2
     # The trapezoid rule can be off by no more than the curvature that the gradients leave unused.
     missed = abs(log_density(new) - log_density(old) - (first + last) / 2)
     room = (allowed + slack - changed) * (allowed + slack + changed) / (4 * hessian_bound)
-    if missed > room + least_jump + ROUNDING * abs(log_density(old)) + slack * distance:
+    if missed > room + particle.least_jump + ROUNDING * abs(log_density(old)) + slack * distance:
         return JUMP, missed
     return ARRIVED, 0.0
 
@@ -141,16 +133,9 @@ def run_particle(
     nodes: int,
     support: np.ndarray,
     sums: np.ndarray,
-    zig_zag: bool,
-    refresh_rate: float,
-    whitened: bool,
-    convexity: float,
-    hessian_bound: float,
-    reach: float,
-    slack: float,
-    least_jump: float,
+    particle: Any,
 ) -> tuple[int, float, int]:
-    """Move the first chain for `duration`; see `tuning.particle.Particle` for the settings.
+    """Move the first chain for `duration`; `particle` is a `particle_settings.Particle`.
 
     The time is cut into `nodes` equal cells, and the quantities at a uniformly random time in each
     are added to `sums`. Return the outcome, the value that ended the run early, and the turns.
@@ -158,6 +143,7 @@ def run_particle(
     if duration == 0:
         return ARRIVED, 0.0, 0
     first, heading, grad = np.int64(0), sampler.vectors[VELOCITY], sampler.vectors[WHITENED]
+    zig_zag = particle.zig_zag
     read_grad(sampler)
     time, turns, node, cell, changed = 0.0, 0, 0, duration / nodes, True
     node_time = cell * sampler.rng.random()
@@ -165,11 +151,11 @@ def run_particle(
         heed_interrupt()
         if changed:
             colour(sampler, first, velocity, heading)
-        speed = math.sqrt(dot(velocity, velocity) if whitened else dot(heading, heading))
+        speed = math.sqrt(dot(velocity, velocity) if particle.whitened else dot(heading, heading))
         rate = _turning_rate(velocity, grad, zig_zag)
-        growth = hessian_bound * speed * (reach if zig_zag else speed)
+        growth = particle.hessian_bound * speed * (particle.reach if zig_zag else speed)
         to_turn = _first_arrival(rate, growth, sampler.rng.standard_exponential())
-        to_refresh = sampler.rng.standard_exponential() / refresh_rate
+        to_refresh = sampler.rng.standard_exponential() / particle.refresh_rate
         span = min(to_turn, to_refresh, duration - time)
         ends = span == duration - time
         while node < nodes and (ends or node_time < time + span):
@@ -187,9 +173,7 @@ def run_particle(
             return WALL, 0.0, turns
         copy(grad, sampler.vectors[OFFSET])
         whiten_gradient(sampler, np.int64(0), force(sampler, new), grad)
-        outcome, seen = _audit(
-            sampler, span, span * speed, whitened, convexity, hessian_bound, slack, least_jump
-        )
+        outcome, seen = _audit(sampler, particle, span, span * speed)
         if outcome != ARRIVED:
             return outcome, seen, turns
         wrap(sampler, new, sampler.window)

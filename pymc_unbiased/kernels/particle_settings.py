@@ -33,7 +33,7 @@ def exact_gradients(sampler: Sampler, layout: Layout) -> Iterator[None]:
 
 
 class Particle(NamedTuple):
-    """The last arguments of `run_particle`. The whitening is the sampler's Gaussian."""
+    """The settings of `run_particle`. The whitening is the sampler's Gaussian."""
 
     zig_zag: bool
     refresh_rate: float
@@ -95,7 +95,7 @@ class Particle(NamedTuple):
     ) -> int:
         """Move the sampler's chain and return its number of turns, or raise what went wrong."""
         outcome, seen, turns = kernel.run_particle(
-            sampler, velocity, duration, nodes, support, sums, *self
+            sampler, velocity, duration, nodes, support, sums, self
         )
         if outcome != kernel.ARRIVED:
             raise self._contradiction(outcome, seen, support)

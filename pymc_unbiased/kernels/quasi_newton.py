@@ -17,7 +17,7 @@ from pymc_unbiased.kernels.sampler import (
     position,
     proposal,
 )
-from pymc_unbiased.kernels.vectors import add, copy, dot, whiten, whiten_gradient
+from pymc_unbiased.kernels.vectors import add, copy, dot, multiply, whiten, whiten_gradient
 
 # Outcomes, besides the index of a known mode.
 NEW_OPTIMUM, UNFINISHED = -1, -2
@@ -60,8 +60,7 @@ def _optimise(sampler: Sampler, scale: np.ndarray, steps: np.ndarray, changes: n
             mode = _known_mode(sampler, old)
             if mode >= 0:
                 return mode
-            for index in range(size):
-                direction[index] = force(sampler, old)[index] * scale[index]
+            multiply(scale, force(sampler, old), direction)
             _two_loops(direction, steps, changes, known)
             norm = math.sqrt(dot(direction, direction))
             if not 0 < norm < np.inf:

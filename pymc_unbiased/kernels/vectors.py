@@ -1,5 +1,7 @@
 """Vector arithmetic without allocation, and the linear maps of the fitted Gaussians."""
 
+import math
+
 import numpy as np
 
 from pymc_unbiased.core.correlation import correlate, decorrelate
@@ -29,6 +31,30 @@ def dot(first: np.ndarray, second: np.ndarray) -> float:
 
 
 @inner
+def multiply(factors: np.ndarray, source: np.ndarray, destination: np.ndarray) -> None:
+    for index in range(len(destination)):
+        destination[index] = source[index] * factors[index]
+
+
+@inner
+def normalise(weights: np.ndarray) -> float:
+    """Turn log weights into probabilities, and return the log of their total.
+
+    NaN counts as impossible; all impossible as equal.
+    """
+    largest, total = -1e300, 0.0
+    for index in range(len(weights)):
+        weights[index] = weights[index] if math.isfinite(weights[index]) else -1e300
+        largest = max(largest, weights[index])
+    for index in range(len(weights)):
+        weights[index] = math.exp(weights[index] - largest)
+        total += weights[index]
+    for index in range(len(weights)):
+        weights[index] /= total
+    return largest + math.log(total) if largest > -1e300 else -np.inf
+
+
+@inner
 def _stretch(sampler: Sampler, component: int, power: int, vector: np.ndarray) -> None:
     """Stretch along each basis direction; they are orthogonal, so one at a time will do."""
     basis, stretch = sampler.basis[component], sampler.stretch[component]
@@ -41,12 +67,10 @@ def _stretch(sampler: Sampler, component: int, power: int, vector: np.ndarray) -
 @inner
 def colour(sampler: Sampler, component: int, noise: np.ndarray, result: np.ndarray) -> None:
     """Turn standard normal noise into an offset with the Gaussian's covariance."""
-    scale = sampler.scale[component]
     copy(noise, result)
     _stretch(sampler, component, np.int64(1), result)
     correlate(sampler.rows, sampler.links, result)
-    for index in range(len(result)):
-        result[index] *= scale[index]
+    multiply(sampler.scale[component], result, result)
 
 
 @inner
@@ -69,9 +93,7 @@ def whiten_gradient(
     sampler: Sampler, component: int, gradient: np.ndarray, result: np.ndarray
 ) -> None:
     """Express a gradient in a Gaussian's whitened form. It must have no `Correlation`."""
-    scale = sampler.scale[component]
-    for index in range(len(result)):
-        result[index] = gradient[index] * scale[index]
+    multiply(sampler.scale[component], gradient, result)
     _stretch(sampler, component, np.int64(1), result)
 
 
@@ -80,9 +102,6 @@ def precondition(
     sampler: Sampler, component: int, gradient: np.ndarray, result: np.ndarray
 ) -> None:
     """Multiply by a Gaussian's covariance, which must have no `Correlation`."""
-    scale = sampler.scale[component]
-    for index in range(len(result)):
-        result[index] = gradient[index] * scale[index]
+    multiply(sampler.scale[component], gradient, result)
     _stretch(sampler, component, np.int64(2), result)
-    for index in range(len(result)):
-        result[index] *= scale[index]
+    multiply(sampler.scale[component], result, result)

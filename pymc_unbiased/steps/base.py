@@ -15,7 +15,7 @@ from rich.progress import TextColumn
 from rich.table import Column
 
 from pymc_unbiased.core.choice import Choice
-from pymc_unbiased.core.errors import InvalidInputError, ModelError, UnbiasedError
+from pymc_unbiased.core.errors import InvalidInputError, ModelError
 from pymc_unbiased.core.kernel_spec import KernelSpec
 from pymc_unbiased.core.plan import from_arrays, to_arrays
 from pymc_unbiased.core.target import LOG_PRIOR, POINT, points
@@ -165,17 +165,15 @@ class CompiledStep(BlockedStep):
         layout, dispersed = self.problem.layout, self._starts
 
         def find_starts(count: int) -> np.ndarray:
-            others = None
-            if dispersed and starts > 1:
-                others = finite_starts(pilots, dispersed.dispersed, self.point()[None], count)
-            return np.vstack([state, state if others is None else others])[
-                : count if dispersed else 1
-            ]
+            if dispersed is None or count == 1:
+                return state[None]
+            others = finite_starts(pilots, dispersed.dispersed, self.point()[None], count)
+            return np.vstack([state, state if others is None else others])[:count]
 
         with self.pilots() as pilots:
             try:
                 self.kernel, states = initialise(pilots, self.kernel, find_starts, starts)
-            except UnbiasedError:
+            except ModelError:
                 if starts == 1:
                     raise
                 # The user's own start may be the only one at which the solver works.
@@ -368,10 +366,8 @@ class CompiledStep(BlockedStep):
         if not hasattr(self, "problem"):
             self._load()
         layout = self.problem.layout
-        self.sampler, self.problem.records.counts.solves = (
-            idle_sampler(self.problem, rng=self.rng),
-            0,
-        )
+        self.sampler = idle_sampler(self.problem, rng=self.rng)
+        self.problem.records.counts.solves = 0
         state, flat = self.sampler.state(), layout.flatten(point)
         state[POINT : POINT + layout.size] = flat
         self.evaluate(state[None])

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from pymc_unbiased.core.choice import Choice
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.kernel_spec import LANGEVIN, RANDOMIZED_HMC
 from pymc_unbiased.kernels.sampler import UNSTABLE
@@ -26,16 +27,9 @@ class _Hamiltonian(KineticStep):
         "n_evaluations": ("Gradients", "d"),
     }
 
-    def __init__(
-        self,
-        vars: Any,
-        step_size: float | None,
-        duration: float | None,
-        rate: float | None,
-        **options: Any,
-    ) -> None:
-        step_size = optional("step_size", step_size, QUARTER_TURN)
-        super().__init__(vars, step_size, duration, rate, **options)
+    def __init__(self, vars: Any, choice: Choice, **options: Any) -> None:
+        step_size, rate = optional("step_size", choice.step_size, QUARTER_TURN), choice.rate
+        super().__init__(vars, choice._replace(step_size=step_size), **options)
         pace = max(1 / (step_size or Kernel.step), 0 if self.dynamics == LANGEVIN else rate or 0)
         if pace * (self.choice.duration or DYNAMICS[self.dynamics][0]) > MOST_EVALUATIONS:
             raise InvalidInputError(
@@ -99,37 +93,15 @@ class Langevin(_Hamiltonian):
         duration: float | None = None,
         **options: Any,
     ) -> None:
-        super().__init__(vars, step_size, duration, optional("friction", friction), **options)
+        choice = Choice(step_size=step_size, duration=duration, rate=optional("friction", friction))
+        super().__init__(vars, choice, **options)
 
 
 class RandomizedHMC(_Hamiltonian):
     """Hamiltonian Monte Carlo whose trajectories last for exponentially distributed times.
 
-    Each trajectory has a Metropolis correction. Tuning fits a Gaussian to the posterior. The
-    integrator is exact on that Gaussian, and the settings are in the coordinates that make it
-    standard. After tuning, the posterior is exactly invariant for any settings. The model needs a
-    gradient.
-
-    Parameters
-    ----------
-    vars
-        The continuous variables to move; by default, all.
-    refresh_rate
-        The rate at which the velocity is redrawn. Tuned unless given.
-    step_size
-        The longest step, at most π/2. Tuned unless given.
-    duration
-        The time between draws. Tuned unless given.
-    **options
-        `model` and `rng`, as for any PyMC step.
-
-    Examples
-    --------
-    >>> with pm.Model():
-    ...     x = pm.Normal("x", 3, 0.5)
-    ...     idata = pm.sample(step=pmu.RandomizedHMC(), cores=1, random_seed=1, quiet=True)
-    >>> round(float(idata.posterior["x"].mean()))
-    3
+    Each trajectory has a Metropolis correction. `refresh_rate` is the rate at which the velocity
+    is redrawn, and is tuned unless given. All else is as for `Langevin`.
     """
 
     name = "randomized_hmc"
@@ -145,4 +117,4 @@ class RandomizedHMC(_Hamiltonian):
         **options: Any,
     ) -> None:
         rate = optional("refresh_rate", refresh_rate)
-        super().__init__(vars, step_size, duration, rate, **options)
+        super().__init__(vars, Choice(step_size=step_size, duration=duration, rate=rate), **options)

@@ -41,19 +41,10 @@ class KineticStep(CompiledStep):
     thinned: ClassVar[bool] = False
     chain_attributes: ClassVar = (*CompiledStep.chain_attributes, "is_fitted")
 
-    def __init__(
-        self,
-        vars: Any,
-        step_size: float | None,
-        duration: float | None,
-        rate: float | None,
-        **options: Any,
-    ) -> None:
+    def __init__(self, vars: Any, choice: Choice, **options: Any) -> None:
         super().__init__(vars, **options)
-        duration = optional("duration", duration)
-        self.choice = Choice(
-            step_size=step_size, dynamics=self.dynamics, duration=duration, rate=rate
-        )
+        duration = optional("duration", choice.duration)
+        self.choice = choice._replace(dynamics=self.dynamics, duration=duration)
 
     def first_scale(self) -> float:
         """Return the scale of every coordinate before anything is fitted."""

@@ -7,6 +7,7 @@ import numpy as np
 from numba import typeof
 
 from pymc_unbiased.core.checks import non_negative_number, positive_number
+from pymc_unbiased.core.choice import Choice
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.kernel_spec import BOUNCY_PARTICLE, ZIG_ZAG
 from pymc_unbiased.kernels.particle import read_grad
@@ -43,7 +44,7 @@ class _Thinned(KineticStep):
         # A bouncy particle that is never refreshed can miss part of the posterior for ever.
         check = non_negative_number if self.dynamics == ZIG_ZAG else optional
         rate = None if refresh_rate is None else check("refresh_rate", refresh_rate)
-        super().__init__(vars, None, duration, rate, **options)
+        super().__init__(vars, Choice(duration=duration, rate=rate), **options)
 
     def first_scale(self) -> float:
         return self.hessian_bound**-0.5
@@ -51,20 +52,14 @@ class _Thinned(KineticStep):
     def prepare(self) -> None:
         super().prepare()
         read_grad.compile((typeof(self.sampler),))
-        # A run of no duration only compiles.
-        Particle(self.dynamics == ZIG_ZAG, 1.0, False, 1.0, 1.0, 1.0, 1.0).run(
-            self.sampler, np.empty(0), 0.0
-        )
+        particle = Particle(False, 1.0, False, 1.0, 1.0, 1.0, 1.0)
+        particle.run(self.sampler, np.empty(0), 0.0)  # A run of no duration only compiles.
 
     def rebuild(self) -> None:
         super().rebuild()
-        gaussian, (self.duration, rate) = (
-            self.kernel.gaussians[0],
-            self.sampler.moves[["angle", "rate"]].item(-1),
-        )
-        particle = Particle.in_model_units(
-            gaussian, self.dynamics == ZIG_ZAG, rate, self.hessian_bound
-        )
+        gaussian, zig_zag = self.kernel.gaussians[0], self.dynamics == ZIG_ZAG
+        self.duration, rate = self.sampler.moves[["angle", "rate"]].item(-1)
+        particle = Particle.in_model_units(gaussian, zig_zag, rate, self.hessian_bound)
         with exact_gradients(self.sampler, self.problem.layout):
             self.particle = particle.probed(self.sampler, gaussian)
         self.sampler.velocity[:] = self.particle.draw_velocity(len(gaussian.center), self.rng)
@@ -127,33 +122,8 @@ class BouncyParticle(_Thinned):
 class ZigZag(_Thinned):
     """The zig-zag: straight lines, on which one coordinate at a time turns round.
 
-    The process is simulated with no time step, so after tuning the posterior is exactly invariant,
-    provided that `hessian_bound` holds everywhere. The step raises as soon as its path contradicts
-    the bound. Tuning fits a Gaussian, and the process runs in the coordinates that make it
-    standard. Each turn takes a whole gradient, so it suits models of modest dimension.
-
-    Parameters
-    ----------
-    vars
-        The continuous variables to move; by default, all.
-    hessian_bound
-        A bound on the spectral norm of the log density's Hessian in those variables, on the scale
-        of the model's value variables and with their Jacobians. Cost grows as its square root.
-    refresh_rate
-        The rate at which the velocity is redrawn, which may be 0. Tuned unless given.
-    duration
-        The time between draws. Tuned unless given.
-    **options
-        `model` and `rng`, as for any PyMC step.
-
-    Examples
-    --------
-    >>> with pm.Model():
-    ...     x = pm.Normal("x", 3, 0.5)
-    ...     step = pmu.ZigZag(hessian_bound=1 / 0.5**2)
-    ...     idata = pm.sample(step=step, cores=1, random_seed=1, quiet=True)
-    >>> round(float(idata.posterior["x"].mean()))
-    3
+    Each turn takes a whole gradient, so it suits models of modest dimension. `refresh_rate` may be
+    0. All else is as for `BouncyParticle`.
     """
 
     name = "zig_zag"

@@ -1,4 +1,4 @@
-"""Steps on a circle, and where the gradient is NaN."""
+"""Steps on a circle, among many modes, and where the gradient is NaN."""
 
 from functools import partial
 
@@ -64,3 +64,10 @@ def test_trajectories_are_right_where_the_gradient_is_nan(name, step):
 def test_thinning_names_the_variable_whose_gradient_is_nan(step):
     with pytest.raises(pmu.ModelError, match=r"gradient in (a_logodds|b_log)__ is NaN"):
         sample(CASES["power_of_zero"]().model, partial(step, hessian_bound=1e4))
+
+
+def test_a_step_does_not_settle_for_one_of_countless_modes():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("x", 0, 2, shape=12) ** 2, 0.3, observed=np.full(12, 4.0))
+    with pytest.raises(pmu.UnreliableEstimateError, match="still finding more"):
+        sample(model, pmu.RandomizedHMC, tune=5000, draws=10)
