@@ -39,6 +39,13 @@ def check_panel_count(count: int) -> None:
         )
 
 
+def painter(function: str, *arguments: Any, only: int | None = None) -> Painter:
+    """Call one of the backend's functions alike on every panel, or on `only` one."""
+    return lambda backend, panel, target, **style: (
+        getattr(backend, function)(*arguments, target, **style) if only in (None, panel) else None
+    )
+
+
 def padded_range(*values: Any) -> tuple[float, float]:
     """Axis limits around the finite ones of `values`."""
     finite = np.concatenate([np.ravel(each) for each in values])
@@ -110,7 +117,7 @@ class Canvas:
             return label.replace("$", "$\u2060").replace("\\", "\\\u2060")
         return label
 
-    def draw(self, name: str, painter: Painter, legend: str = "", **style: Any) -> None:
+    def draw(self, name: str, visual: Painter, legend: str = "", **style: Any) -> None:
         """Paint the visual `name` on every panel. The user's style overrides `style`."""
         chosen = self.visuals.get(name, {})
         if chosen is False:
@@ -123,7 +130,7 @@ class Canvas:
         def paint(index: xr.DataArray, target: Any, **kwargs: Any) -> np.ndarray:
             # Boxed, because some backends' artists look like sequences to NumPy.
             box = np.empty((), dtype=object)
-            box[()] = artist = painter(self.backend, int(index), target, **kwargs)
+            box[()] = artist = visual(self.backend, int(index), target, **kwargs)
             painted.append(artist is not None)
             return box
 
@@ -140,8 +147,7 @@ class Canvas:
     def whole_axis(self, first: float, last: float) -> None:
         """Tick the x axis of every panel at whole numbers only."""
         ticks = whole_ticks(first, last)
-        labels = [f"{tick:,}" for tick in ticks]
-        self.draw("xticks", lambda b, _, target: b.xticks(ticks, labels, target))
+        self.draw("xticks", painter("xticks", ticks, [f"{tick:,}" for tick in ticks]))
 
     def finish(
         self, xlabel: str, ylabel: str = "", titles: Sequence[str] | None = None
@@ -149,8 +155,8 @@ class Canvas:
         """Add titles (by default the panels' labels), axis labels and the legend."""
         shown = [self.text(title) for title in titles or self.labels]
         self.draw("title", lambda b, panel, target, **kw: b.title(shown[panel], target, **kw))
-        self.draw("xlabel", lambda b, _, target, **kw: b.xlabel(self.text(xlabel), target, **kw))
-        self.draw("ylabel", lambda b, _, target, **kw: b.ylabel(self.text(ylabel), target, **kw))
+        self.draw("xlabel", painter("xlabel", self.text(xlabel)))
+        self.draw("ylabel", painter("ylabel", self.text(ylabel)))
         chosen = self.visuals.get("legend", {})
         if self._legend and chosen is not False:
             styles = [self._swatch(style) for style in self._legend.values()]

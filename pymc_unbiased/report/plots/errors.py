@@ -16,6 +16,7 @@ from pymc_unbiased.report.plots.canvas import (
     Canvas,
     Visuals,
     padded_range,
+    painter,
     segments,
 )
 from pymc_unbiased.report.source import Support
@@ -78,12 +79,6 @@ def plot_errors(
     def bars(starts: Any, ends: Any, at: Any) -> Any:
         return lambda b, _, target, **style: segments(b, starts, ends, at, target, **style)
 
-    def points(b: Any, _: int, target: Any, **style: Any) -> Any:
-        return b.scatter(mean, heights, target, **style)
-
-    def row_labels(b: Any, _: int, target: Any, **style: Any) -> Any:
-        return b.yticks(heights, [canvas.text(label) for label in table.index], target, **style)
-
     names = ["bound", "unsupported", "mcse", "estimate", "labels"]
     title, size = f"Monte Carlo error and model error at KL ≤ {budget:g}", (560, 90 + 26 * rows)
     canvas = Canvas(
@@ -95,8 +90,8 @@ def plot_errors(
     unbounded = bars(mean[row], np.take(limits, side), heights[row])
     canvas.draw("unsupported", unbounded, UNSUPPORTED, color="B3", width=2, linestyle="C1")
     canvas.draw("mcse", bars(mean - error, mean + error, heights), "± 2 MCSE", color="C1", width=6)
-    canvas.draw("estimate", points, color="B1", marker="|", size=120)
-    canvas.draw("labels", row_labels)
+    canvas.draw("estimate", painter("scatter", mean, heights), color="B1", marker="|", size=120)
+    canvas.draw("labels", painter("yticks", heights, [canvas.text(x) for x in table.index]))
     canvas.limits("x", [limits])
     canvas.limits("y", [(0.4 - rows, 0.6)])
     return canvas.finish("mean", titles=[title])

@@ -16,6 +16,7 @@ from pymc_unbiased.report.plots.canvas import (
     Canvas,
     Visuals,
     histogram_outline,
+    painter,
     whole_bins,
 )
 
@@ -56,28 +57,19 @@ def plot_meeting_times(
     distinct, repeats = np.unique(times, return_counts=True)
     apart = np.log10(repeats[::-1].cumsum()[::-1] / times.size)
     floor = int(np.floor(min(apart.min(), -1)))
-
-    def histogram(b: Any, panel: int, target: Any, **style: Any) -> Any:
-        x, y = histogram_outline(edges, counts)
-        return b.fill_between_y(x, 0 * y, y, target, **style) if panel == 0 else None
-
-    def survival(b: Any, panel: int, target: Any, **style: Any) -> Any:
-        if panel == 0:
-            return None
-        # The backends do not all have a log scale.
-        powers = np.arange(floor, 1)
-        b.yticks(powers, [f"{100 * 10.0**power:g}%" for power in powers], target)
-        x, y = histogram_outline(np.r_[0, distinct], apart - floor)
-        return b.line(x[1:], y[1:] + floor, target, **style)
-
+    powers = np.arange(floor, 1)  # The backends do not all have a log scale.
     ranges = [(0, 1.05 * counts.max()), (floor, 0.1)]
     titles = [f"Meeting times of {times.size:,} pairs", "Share still apart"]
     canvas = Canvas(
         ["meeting_time", "apart"], ["hist", "survival", "burn_in"],
         plot_collection, backend, visuals, aes_by_visuals, pc_kwargs,
     )  # fmt: skip
-    canvas.draw("hist", histogram, color="C0", alpha=0.7)
-    canvas.draw("survival", survival, color="C0")
+    x, y = histogram_outline(edges, counts)
+    canvas.draw("hist", painter("fill_between_y", x, 0 * y, y, only=0), color="C0", alpha=0.7)
+    x, y = histogram_outline(np.r_[0, distinct], apart - floor)
+    canvas.draw("survival", painter("line", x[1:], y[1:] + floor, only=1), color="C0")
+    percentages = [f"{100 * 10.0**power:g}%" for power in powers]
+    canvas.draw("yticks", painter("yticks", powers, percentages, only=1))
     _mark_iterations(canvas, fit, times.max(), ranges)
     canvas.limits("y", ranges)
     return canvas.finish("coupled iterations", titles=titles)
@@ -130,14 +122,8 @@ def plot_total_variation(
         ["total_variation"], ["bound", "mcse", "enough", "burn_in"],
         plot_collection, backend, visuals, aes_by_visuals, pc_kwargs, _SIZE,
     )  # fmt: skip
-
-    def curve(b: Any, _: int, target: Any, **style: Any) -> Any:
-        return b.line(iterations, middle, target, **style)
-
-    def band(b: Any, _: int, target: Any, **style: Any) -> Any:
-        return b.fill_between_y(iterations, low, high, target, **style)
-
-    canvas.draw("bound", curve, "upper bound", color="C0")
+    band = painter("fill_between_y", iterations, low, high)
+    canvas.draw("bound", painter("line", iterations, middle), "upper bound", color="C0")
     canvas.draw("mcse", band, "± 2 MCSE", color="C0", alpha=0.3)
     if high[-1] < tolerance:
         enough = int(iterations[np.argmax(high < tolerance)])
