@@ -16,6 +16,14 @@ def neals_funnel():
     return Case(model, means, {"in_neck": log_variance < -4})
 
 
+def hidden_funnel():
+    """The graph shows no random effects to recentre, so only a shear can remove this funnel."""
+    with pm.Model() as model:
+        log_variance, x = pm.Normal("log_variance", 0, 2), pm.Flat("x", shape=9)
+        pm.Potential("effects", pm.logp(pm.Normal.dist(0, pm.math.exp(log_variance / 2)), x))
+    return Case(model, {"log_variance": 0.0, "x": np.zeros(9)})
+
+
 def centred_hierarchy():
     """Eight noisy group effects, with invented data, that allow a spread near zero."""
     y = np.array([24.0, 9, -5, 6, -2, 3, 20, 10])

@@ -39,6 +39,11 @@ def test_every_mode_is_found_and_counted_once(name, count):
     assert [case.estimate(seed, draws=0).attrs["modes"] for seed in (1, 2)] == [count, count]
 
 
+def test_a_shear_makes_a_hidden_funnel_cheap():
+    fit = CASES["hidden_funnel"]().estimate(1)
+    assert fit.attrs["evaluations"] < 50 * fit.attrs["ess"]  # about 300 times, without one
+
+
 def test_annealed_jumps_serve_only_where_pairs_need_them():
     assert CASES["dice_with_a_known_total"]().estimate(1).attrs["temperatures"] > 1
     assert CASES["simplex_and_zero_sum"]().estimate(1).attrs["temperatures"] == 0
