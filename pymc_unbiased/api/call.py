@@ -55,10 +55,10 @@ class Call(NamedTuple):
         """`initvals` has the shapes of level 0, so later coordinates keep their initial values."""
         if self.initvals is None:
             return None
-        first = self.levels.problem(0).layout
+        first, problem = self.levels.problem(0).layout, self.levels.problem(level)
         given = read_initvals(self.levels.model(0), first, self.initvals)
-        points = np.tile(self.levels.default_point(level), (len(given), 1))
-        points[:, embedding(first, self.levels.problem(level).layout)] = given
+        points = np.tile(problem.start, (len(given), 1))
+        points[:, embedding(first, problem.layout)] = given
         return points
 
     def compile(self) -> None:
@@ -72,7 +72,7 @@ class Call(NamedTuple):
         """Tune a level. Return the survey of its kernel, and the states at `initvals`."""
         model, prepared = self.levels.model(level), self.levels.prepared(level)
         problem, given = prepared.problem, self.given_points(level)
-        anchors = self.levels.default_point(level)[None]
+        anchors = problem.start[None]
         if given is not None:
             anchors = np.vstack([anchors, given])
             for point in given[~np.isfinite(log_densities(pilots.evaluate(given)))]:
@@ -81,9 +81,8 @@ class Call(NamedTuple):
         def find_starts(count: int) -> np.ndarray:
             states = finite_starts(pilots, prepared.starts.dispersed, anchors, count)
             if states is None:
-                raise no_density_error(
-                    model, problem.layout, anchors[0], "at any start that was tried"
-                )
+                where = "at any start that was tried"
+                raise no_density_error(model, problem.layout, problem.start, where)
             return states
 
         found = tune(pilots, first_kernel(model, prepared), find_starts, request)

@@ -145,7 +145,7 @@ def _fits_format_1(saved: Checkpoint, level: int, prepared: PreparedModel) -> bo
         or estimated != problem.estimated
     ):
         return False
-    center = problem.layout.flatten(prepared.starts.default)
+    center = problem.start
     near = center - np.random.default_rng(0).uniform(-2, 2, len(center))
     logps, values = _evaluate(
         prepared, np.array([center] if len(problem.sites) else [center, near])

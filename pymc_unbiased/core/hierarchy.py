@@ -23,8 +23,6 @@ class Hierarchy(Protocol):
         """Return a Gaussian near the prior of the continuous coordinates."""
         ...
 
-    def default_point(self, level: int) -> np.ndarray: ...
-
 
 def embedding(coarse: Layout, fine: Layout) -> np.ndarray:
     """Return where each coarse coordinate lies in a fine point, whose variables may be longer."""

@@ -20,6 +20,12 @@ class Field(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def axes(self) -> list[str]:
+        """What its axes are called in a result."""
+        given = self.dims or (None,) * len(self.shape)
+        return [dim or f"{self.name}_dim_{axis}" for axis, dim in enumerate(given)]
+
 
 class Layout:
     """An ordered set of fields, and their places in a flat float64 vector."""

@@ -73,6 +73,7 @@ class Records(Protocol):
 class Problem(Protocol):
     """What tuning and estimators know of a model. It pickles, and compiles again on arrival."""
 
+    start: np.ndarray  # the model's initial point
     quantities: Layout
     estimated: int  # how many leading quantities are estimated; the rest are only drawn
     stepped: np.ndarray  # the estimated quantities that can jump or kink

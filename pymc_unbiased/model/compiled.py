@@ -98,7 +98,8 @@ class CompiledModel:
         )
         charts |= dict.fromkeys(uniform_names(model, unread) if probit else [], NORMAL_SCORES)
         self.layout, model = PointLayout(fields, charts), charted_view(model, charts)
-        at = self.layout.parts(self.layout.flatten(start))
+        self.start = self.layout.flatten(start)
+        at = self.layout.parts(self.start.copy())
         point = {value: np.asarray(at[value.name], value.dtype) for value in values}
         _check_size("free values", self.layout.size, MAX_DIMENSION, "Use a smaller model.")
         self.continuous = sum(point[value].size for value in continuous)
@@ -238,10 +239,10 @@ class CompiledModel:
 
     def vast_shape(self, states: np.ndarray) -> str | None:
         """Name a variable whose density is about to lose its precision at one of the states."""
-        frozen = graphs.freeze([total([x]) for x in self.terms.values()], self.inputs)
         offsets = {x: self.sources[x] for x in self.inputs.values()}
         at = [graphs.unravel(offsets, state) for state in states]
-        return near_the_limit({rv.name: x for rv, x in zip(self.terms, frozen, strict=True)}, at)
+        vast = (rv.name for rv, x in self.terms.items() if near_the_limit(x, self.inputs, at))
+        return next(vast, None)
 
     @property
     def backend(self) -> str:

@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 from pymc.backends.arviz import find_constants, find_observations
 
-from pymc_unbiased.core.axes import axis_names
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.layout import Field
 
@@ -25,7 +24,7 @@ def _check_group(model: Any, fields: Sequence[Field], leading: tuple[str, ...]) 
     sizes = {dim: len(labels) for dim, labels in model.coords.items() if labels is not None}
     names = {field.name for field in fields}
     for field in fields:
-        axes = axis_names(field)
+        axes = field.axes
         for name in (field.name, *axes):
             if not isinstance(name, str) or name in ("", ".") or {"/", "\0"} & {*name}:
                 raise ModelError(

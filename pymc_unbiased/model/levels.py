@@ -78,13 +78,9 @@ class Levels:
     def problem(self, level: int) -> Any:
         return self.prepared(level).problem
 
-    def default_point(self, level: int) -> np.ndarray:
-        return self.problem(level).layout.flatten(self.prepared(level).starts.default)
-
     def prior(self, level: int) -> Gaussian:
-        return read_structure(self.model(level), self.problem(level)).prior(
-            self.default_point(level)
-        )
+        problem = self.problem(level)
+        return read_structure(self.model(level), problem).prior(problem.start)
 
     def _check_separate(self) -> None:
         """Levels that share one resolution setting would all agree, and so pass as converged."""
@@ -126,7 +122,6 @@ class OneLevel:
     def __init__(self, model: Any, prepared: PreparedModel, compile_seconds: float) -> None:
         self.compile_seconds = compile_seconds
         self._model, self._prepared, self._problem = model, prepared, prepared.problem
-        self._point = prepared.problem.layout.flatten(prepared.starts.default)
 
     def model(self, level: int) -> Any:
         return self._model
@@ -137,14 +132,11 @@ class OneLevel:
     def problem(self, level: int) -> Any:
         return self._problem
 
-    def default_point(self, level: int) -> np.ndarray:
-        return self._point
-
     def prior(self, level: int) -> Gaussian:
         raise NotImplementedError("A single level has no new coordinates.")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_problem": self._problem, "_point": self._point}
+        return {"_problem": self._problem}
 
 
 def _build(model_at_level: Callable[[int], Any], level: int) -> Any:

@@ -4,7 +4,7 @@ Gamma, beta, Student's t and their relatives subtract log-gamma functions. With 
 is left can be any number, and a chain that once jumps to a high one stays for ever.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 import pytensor.scalar as ps
@@ -17,27 +17,34 @@ from pymc_unbiased.compiler import graphs
 LARGEST_SHAPE = 1e13
 
 
-def within_precision(
-    terms: Sequence[Variable], inputs: Sequence[Variable], limit: float = LARGEST_SHAPE
-) -> list[Variable]:
-    """Make each log-gamma function of the `inputs` NaN beyond `limit`."""
-    guarded = {
-        x: x + pt.switch(x.owner.inputs[0] > limit, np.nan, 0).astype(x.dtype)
+def _log_gammas(terms: Sequence[Variable], inputs: Iterable[Variable]) -> list[Variable]:
+    return [
+        x
         for x in ancestors(terms)
         if x.owner
         and isinstance(getattr(x.owner.op, "scalar_op", None), ps.GammaLn)
         and graphs.depends_on(x, inputs)
+    ]
+
+
+def within_precision(
+    terms: Sequence[Variable], inputs: Iterable[Variable], limit: float = LARGEST_SHAPE
+) -> list[Variable]:
+    """Make each log-gamma function of the `inputs` NaN beyond `limit`."""
+    guarded = {
+        x: x + pt.switch(x.owner.inputs[0] > limit, np.nan, 0).astype(x.dtype)
+        for x in _log_gammas(terms, inputs)
     }
     return list(graph_replace(list(terms), guarded) if guarded else terms)
 
 
-def near_the_limit(terms: Mapping[str, Variable], points: Sequence[graphs.Probe]) -> str | None:
-    """Name a term that has a shape near the limit at one of the points, whose terms are finite."""
-    inputs = list(points[0])
-    for name, term in terms.items():
-        (strict,) = within_precision([term], inputs, LARGEST_SHAPE / 100)
-        if strict is not term and not graphs.calls_python([term]):
-            evaluate = graphs.interpret(inputs, [strict])
-            if not all(np.isfinite(evaluate(*at.values())[0]).all() for at in points):
-                return name
-    return None
+def near_the_limit(
+    term: Variable, inputs: Mapping[Variable, Variable], points: Sequence[graphs.Probe]
+) -> bool:
+    """Return whether a term, which is finite at the points, has a shape near the limit at one."""
+    if not _log_gammas([term], inputs) or graphs.calls_python([term]):
+        return False
+    sources = list(inputs.values())
+    strict = within_precision(graphs.freeze([term], inputs), sources, LARGEST_SHAPE / 100)
+    evaluate = graphs.interpret(sources, strict)
+    return not all(np.isfinite(evaluate(*at.values())[0]).all() for at in points)

@@ -7,7 +7,6 @@ import numpy as np
 import xarray as xr
 from arviz_base import rcParams
 
-from pymc_unbiased.core.axes import axis_names
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.target import ACCEPTANCE, DIVERGING, ENERGY, STEPS, log_densities
 
@@ -33,7 +32,7 @@ def labelled(
     variables = {}
     sizes = dict(zip(leading, flat.shape, strict=False))
     for field, values in zip(layout, layout.split(flat).values(), strict=True):
-        dims = axis_names(field)
+        dims = field.axes
         sizes.update(zip(dims, field.shape, strict=True))
         # ArviZ cannot take quantiles of booleans.
         dtype = "int8" if field.dtype == "bool" else field.dtype

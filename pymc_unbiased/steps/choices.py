@@ -50,8 +50,7 @@ def read_step(step: Any, model: Any, *, instances: bool = True) -> Choice | None
 def first_kernel(model: Any, reading: PreparedModel) -> Kernel:
     """Return the kernel that tuning starts from, having compiled what it needs."""
     problem, choice = reading.problem, reading.choice or Choice()
-    point = problem.layout.flatten(reading.starts.default)
-    return Kernel.first(problem, choice, needed_structure(model, problem, choice), point)
+    return Kernel.first(problem, choice, needed_structure(model, problem, choice), problem.start)
 
 
 def check_bound(problem: Problem, choice: Choice | None, states: np.ndarray) -> None:

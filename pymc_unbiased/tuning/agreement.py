@@ -65,8 +65,7 @@ def reach_agreement(
         growth = kernel.gaussians[0].spread / spreads[max(0, len(spreads) - 5)]
         runaway = bool(np.any((kernel.gaussians[0].spread > 1e30) & (growth > 100)))
         if runaway or (overdue and not agreed):
-            check_resolution(problem, trace.states)
-            check_resolution(problem, np.vstack(visited)[:, None])
+            check_resolution(problem, trace.states, *visited)
             raise UnreliableChainsError(_why(problem, shares, growth), trace.states)
         reason = f"pilots still disagree about {problem.layout.label(int(shares[:-1].argmax()))}"
         pilots.forecast(

@@ -54,14 +54,6 @@ class Guarantee:
     the best of the inequalities in `tails`. The choice does not depend on the run, so it costs no
     coverage. In discrete time the average is over X_1, …, X_T, and leaves out the start X_0.
     No answer exceeds `max_deviation`, the furthest that the quantity can be from its mean.
-
-    Examples
-    --------
-    >>> guarantee = pmu.markov.chain_guarantee([[0.9, 0.1], [0.2, 0.8]], [0, 1], start="stationary")
-    >>> round(guarantee.half_width(10_000), 4)
-    0.0313
-    >>> guarantee.run_length(0.01)
-    94538
     """
 
     tails: tuple[Tail, ...]

@@ -11,7 +11,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-import pymc_unbiased.core.jit.caching  # noqa: F401
 from pymc_unbiased.core.jit.linking import LinkOnlyCompiler
 
 # Numba notices a change to a cached function's own file but not to its callees' files, so the

@@ -70,7 +70,6 @@ class Chains:
         self._coarse = hierarchy.problem(tuned.level)
         self._shared = embedding(self._coarse.layout, self.problem.layout)
         self._moved = self._shared[: self._coarse.continuous]
-        self._default = hierarchy.default_point(level)
         is_new = np.ones(self.problem.layout.size, bool)
         is_new[self._shared] = False
         self.fresh = np.flatnonzero(is_new[: self.problem.continuous])
@@ -86,8 +85,8 @@ class Chains:
             state[:] = below
             return 0.0
         noise = self.sampler.rng.standard_normal(len(self.fresh))
-        point = points(state, len(self._default))
-        point[:] = self._default
+        point = points(state, self.problem.layout.size)
+        point[:] = self.problem.start
         point[self._shared] = points(below, len(self._shared))
         if self.problem.continuous:
             transport = self.spec.transport

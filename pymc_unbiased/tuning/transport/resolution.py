@@ -14,9 +14,9 @@ MOST_ENTRIES = 2**21
 WIDEST, LONG_SPAN = 8, 12.0
 
 
-def check_resolution(problem: Problem, states: np.ndarray) -> None:
+def check_resolution(problem: Problem, states: np.ndarray, *earlier: np.ndarray) -> None:
     """Refuse if rounding would swamp a density, or merge an effect with its location."""
-    rows = states.reshape(-1, states.shape[-1])
+    rows = np.vstack([*states, *earlier])
     at = points(rows, problem.continuous)
     wide = np.argsort(-np.ptp(at, axis=0))[:WIDEST]
     at = at[:, wide[np.ptp(at[:, wide], axis=0) > LONG_SPAN]]
