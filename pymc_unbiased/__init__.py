@@ -13,6 +13,7 @@ from pymc_unbiased.core.errors import (
     UnbiasedError,
     UnreliableEstimateError,
 )
+from pymc_unbiased.model.predictive import predictive
 from pymc_unbiased.model.terms.brackets import BracketedNormal, BracketedPotential
 from pymc_unbiased.model.terms.solver import Solver
 from pymc_unbiased.report.bounds import misspecification_bounds
@@ -62,6 +63,7 @@ __all__ = [
     "plot_meeting_times",
     "plot_total_variation",
     "plot_worst_case",
+    "predictive",
     "problems",
     "refinement_summary",
     "summary",

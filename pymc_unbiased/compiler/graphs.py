@@ -45,6 +45,12 @@ def is_random(variable: Variable) -> bool:
     return any(isinstance(source.type, RandomType) for source in ancestors([variable]))
 
 
+def is_draw(variable: Variable) -> bool:
+    """Return whether the variable's own operation draws at random."""
+    sources = variable.owner.inputs if variable.owner else ()
+    return any(isinstance(source.type, RandomType) for source in sources)
+
+
 def depends_on(variable: Variable, sources: Iterable[Variable]) -> bool:
     return not set(sources).isdisjoint(ancestors([variable]))
 

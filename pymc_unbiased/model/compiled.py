@@ -12,7 +12,7 @@ from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.routine import BACKENDS, Output
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.layout import Field, Layout
-from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, UPPER, Target
+from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, SEED, UPPER, Target
 from pymc_unbiased.model.branches import branch_jumps, branches
 from pymc_unbiased.model.charts import PointLayout, charted_view, multivariate_charts
 from pymc_unbiased.model.density import (
@@ -24,6 +24,7 @@ from pymc_unbiased.model.density import (
 )
 from pymc_unbiased.model.discrete import read_sites, site_score
 from pymc_unbiased.model.effects import find_effects
+from pymc_unbiased.model.fresh_draws import seeded
 from pymc_unbiased.model.gradients import differentiate
 from pymc_unbiased.model.normal_scores import NORMAL_SCORES, uniform_names
 from pymc_unbiased.model.precision import near_the_limit, within_precision
@@ -207,6 +208,10 @@ class CompiledModel:
         _check_size("quantities", self.quantities.size, MAX_QUANTITIES, remedy)
         self.estimated_names = tuple(estimated)
         self.estimated = len(self.quantities.indices(estimated))
+        self._reads_seed = any(map(graphs.is_random, frozen.values()))
+        if self._reads_seed:
+            self.sources[seed := pt.dscalar()] = SEED
+            frozen = seeded(frozen, seed, self._at)
         frozen = self.records.from_stored(frozen)
         self._estimated = [frozen[name] for name in estimated]
         self.quantities_call_python = graphs.calls_python(list(frozen.values()))
@@ -253,6 +258,7 @@ class CompiledModel:
     def target(self) -> Target:
         """The model's machine code in this process, compiled on first use."""
         address = {name: routine.address for name, routine in self.routines.compiled.items()}
+        address["reads_seed"] = int(self._reads_seed)
         return Target(
             support=address.get("support", 0),
             density=address.get("density") or address["gradient"],

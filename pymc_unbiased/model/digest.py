@@ -36,7 +36,7 @@ class Digester:
                 parts.append(transform.backward(value, *rv.owner.inputs))
             # The density of a CustomDist, even within a mixture, is not in its graph.
             own = ancestors(rv.owner.inputs, blockers=model.basic_RVs)
-            draws = [rv, *(x for x in own if x.owner and x not in self._known and _is_draw(x))]
+            draws = [rv, *(x for x in own if x not in self._known and graphs.is_draw(x))]
             if not all(_is_from_library(x.owner.op) for x in draws):
                 parts.append(model.logp(vars=[rv], sum=False))
         return self.of(terms)
@@ -109,10 +109,6 @@ def _value(source: Variable) -> Any:
     if isinstance(source, SharedVariable):
         return source.get_value(borrow=True)
     return source.data if isinstance(source, Constant) else source.name
-
-
-def _is_draw(variable: Variable) -> bool:
-    return any(isinstance(x.type, RandomType) for x in variable.owner.inputs)
 
 
 def _is_from_library(op: Op) -> bool:

@@ -1,53 +1,21 @@
 """Draws from the prior of the moved variables, given the rest, for kernels to propose."""
 
-import functools
-import hashlib
 import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import PartialObservedRV
 from pymc.distributions.transforms import _default_transform
-from pymc.pytensorf import find_rng_nodes, replace_rng_nodes
 from pytensor.graph import Variable, graph_replace
 
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.errors import ModelError
-from pymc_unbiased.model.terms.function import Place, UserFunction
-from pymc_unbiased.model.terms.term import Term
+from pymc_unbiased.model.fresh_draws import SeededDraws
 
 # These only cut the support, and turn a draw outside it into NaN, which is then rejected.
 CUTTING_TRANSFORMS = ("log", "logodds", "interval", "ordered", "log_exp_m1")
-
-
-class _PriorDraws(Term):
-    """Its inputs are a seed and the flat point, and its output the moved part of a point."""
-
-    def __init__(self, seed: Variable, point: Variable, drawn: Variable) -> None:
-        super().__init__(UserFunction("prior", type(self), [seed, point]), [seed, point], [1])
-        self._graph = point, drawn
-
-    @functools.cached_property
-    def compiled(self) -> tuple[Any, list[Any]]:
-        point, drawn = self._graph
-        function = pm.compile([point], drawn, on_unused_input="ignore", trust_input=True)
-        return function, find_rng_nodes([drawn])
-
-    def evaluate(self, buffer: np.ndarray, inputs: list[Place], outputs: list[Place]) -> None:
-        (function, generators), seed = self.compiled, buffer[inputs[0].span].tobytes()
-        for shared in generators:
-            seed = hashlib.sha256(seed).digest()
-            words = {"state": int.from_bytes(seed[:16]), "inc": int.from_bytes(seed[16:]) | 1}
-            state = {"bit_generator": "PCG64", "state": words, "has_uint32": 0, "uinteger": 0}
-            shared.get_value(borrow=True).bit_generator.state = state
-        buffer[outputs[0].span] = function(buffer[inputs[1].span].copy())
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in super().__getstate__().items() if k != "compiled"}
 
 
 def draw_from_prior(
@@ -65,10 +33,10 @@ def draw_from_prior(
     offsets = dict(zip(inputs.values(), itertools.accumulate(sizes, initial=0), strict=False))
     parts = dict(zip(inputs, graphs.unravel(offsets, point).values(), strict=True))
     flat = [x.astype("float64").ravel() for x in graphs.freeze(values, parts)]
-    (drawn,) = replace_rng_nodes([pt.concatenate(flat)])
+    term = SeededDraws("draw from the prior", seed, [point], [pt.concatenate(flat)])
     whole = pt.concatenate([x.ravel() for x in inputs.values()])
     size = sum(math.prod(inputs[value].type.shape) for value in moved)
-    return _PriorDraws(seed, point, drawn).apply([seed, whole], [(size,)])[0]
+    return term.apply([seed, whole], [(size,)])[0]
 
 
 def _on_value_scale(model: Any, rv: Variable) -> Variable:

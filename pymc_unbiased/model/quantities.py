@@ -9,6 +9,7 @@ from pytensor.graph import Variable, graph_inputs
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.compiler.indices import value_ancestors
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.model.predictive import replicates_in, with_replicates
 
 RESERVED_NAMES = ("chain", "draw", "replicate")
 
@@ -59,28 +60,31 @@ def _check_quantities(model: Any, quantities: Mapping[str, Variable] | None) -> 
 
 def _refuse_observed(model: Any, name: str, expression: Variable) -> None:
     """An observed variable means the data in a Deterministic, but is ambiguous in a quantity."""
-    used = set(value_ancestors([expression], [*model.basic_RVs, *model.deterministics]))
+    known = [*model.basic_RVs, *model.deterministics, *replicates_in(expression)]
+    used = set(value_ancestors([expression], known))
     for rv in model.observed_RVs:
         if rv in used:
             raise InvalidInputError(
                 f"The quantity {name!r} uses the observed variable {rv.name!r}, which could mean "
                 "the data or a new draw of them. For the data, write the array itself. For a new "
-                "draw, use `pm.sample_posterior_predictive` on the result."
+                f"draw, write `pmu.predictive({rv.name})`."
             )
 
 
 def in_values(model: Any, named: Mapping[str, Variable]) -> dict[str, Variable]:
-    """Rewrite expressions of random variables as functions of the value variables."""
-    expressions = dict(zip(named, model.replace_rvs_by_values(list(named.values())), strict=True))
+    """Rewrite expressions as functions of the value variables, and of any fresh draws."""
+    replicated = with_replicates(model, list(named.values()))
+    expressions = dict(zip(named, model.replace_rvs_by_values(replicated), strict=True))
     for name, expression in expressions.items():
         if name in RESERVED_NAMES:
             raise InvalidInputError(f"The result has a dimension {name!r}. Rename that variable.")
-        if graphs.is_random(expression):
-            raise ModelError(
-                f"{name!r} is random even when the free variables are given: it uses a random "
-                "draw, a minibatch or another model's variable. Leave it out, or use its "
-                "conditional mean."
-            )
+        # Only a model names its random variables, and this one's have been replaced.
+        for x in value_ancestors([expression]):
+            if x.name and graphs.is_draw(x):
+                raise ModelError(
+                    f"{name!r} uses {x.name!r}, which is another model's variable. Use this "
+                    "model's, or `.dist()` for a fresh draw."
+                )
         loose = [
             x
             for x in graph_inputs([expression])
