@@ -12,13 +12,13 @@ from pymc_unbiased.api.call import Call
 from pymc_unbiased.api.identity import call_facts, recheck_models
 from pymc_unbiased.core.declined import named_refusal
 from pymc_unbiased.core.errors import UnreliableChainsError, UnreliableEstimateError
-from pymc_unbiased.core.kernel_spec import ANNEALED
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.outcome import Outcome
 from pymc_unbiased.estimators.error_bars import least_effective_size, standard_errors
 from pymc_unbiased.estimators.multilevel.estimator import MultilevelEstimator
 from pymc_unbiased.estimators.posterior_draws import check_draws
 from pymc_unbiased.estimators.single_level import LaggedEstimator
+from pymc_unbiased.estimators.surrogate import SurrogateEstimator
 from pymc_unbiased.execution.progress import compiling
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.model.reading import data_groups
@@ -52,13 +52,14 @@ def drive(call: Call, **execution: Any) -> xr.DataTree:
     recheck = functools.partial(recheck_models, levels)
     with Run(estimator.shared, identity=identity, recheck=recheck, **execution) as run:
         try:
-            estimator.tune(run, call.survey)
+            estimator = _tuned(call, run, estimator)
             outcome = estimator.replicate(run)
             draws = estimator.draw(run, outcome) if request.draws else None
         except UnreliableChainsError as error:
             raise _with_chains(call, error) from None
 
-    attrs: dict[str, Any] = _attrs(estimator) | {
+    attrs: dict[str, Any] = estimator.attrs | {
+        "starts": estimator.sizing.starts,
         "method": request.method,
         "seed": run.seed,
         "start": start,
@@ -78,6 +79,17 @@ def drive(call: Call, **execution: Any) -> xr.DataTree:
     return result
 
 
+def _tuned(call: Call, run: Run, chains: Estimator) -> Estimator:
+    """Learn a surrogate if one may fit. Otherwise tune `chains`, from what that found."""
+    if call.may_learn:
+        learner = SurrogateEstimator(run.shared, call.request)
+        if (attempt := learner.learn(run, call.find_modes)) is None:
+            return learner
+        call = call._replace(attempt=attempt)
+    chains.tune(run, call.survey)
+    return chains
+
+
 def _with_error_bars(estimator: Estimator, outcome: Outcome) -> Outcome:
     """Allow for what the run cannot have seen, and warn if it was held short of its target."""
     sizing, count, target = estimator.sizing, len(outcome.replicates), estimator.request.target_ess
@@ -94,19 +106,6 @@ def _with_error_bars(estimator: Estimator, outcome: Outcome) -> Outcome:
             stacklevel=5,
         )
     return outcome._replace(mcse=mcse, attrs=outcome.attrs | {"ess": ess})
-
-
-def _attrs(estimator: Estimator) -> dict[str, Any]:
-    plan = estimator.plan
-    return ({"lag": plan.lag} if estimator.request.method == "lagged" else {}) | {
-        "burn_in": plan.burn_in,
-        "length": plan.length,
-        "step_size": float(plan.spec.moves["step"][-1]),
-        "trajectory_angle": float(plan.spec.moves["angle"][-1]),
-        "modes": len(plan.spec.weight),
-        "starts": estimator.sizing.starts,
-        "temperatures": (len(plan.spec.temperatures) - 1) * (ANNEALED in plan.spec.moves["kind"]),
-    }
 
 
 def _groups(

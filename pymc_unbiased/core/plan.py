@@ -1,11 +1,11 @@
 """All frozen tuning, as plain arrays that workers and checkpoints share."""
 
-from typing import Any, NamedTuple, get_type_hints
+from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured, unstructured_to_structured
 
-from pymc_unbiased.core.kernel_spec import MOVE, KernelSpec
+from pymc_unbiased.core.kernel_spec import ANNEALED, MOVE, KernelSpec
 from pymc_unbiased.core.target import SITE
 from pymc_unbiased.core.transport import ELEMENT, LAYER
 
@@ -51,11 +51,25 @@ class Plan(NamedTuple):
     block_size: int
     recording: Recording = NO_RECORDING
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """What a result says of it."""
+        moves, temperatures = self.spec.moves, len(self.spec.temperatures) - 1
+        return {
+            "burn_in": self.burn_in,
+            "length": self.length,
+            "step_size": float(moves["step"][-1]),
+            "trajectory_angle": float(moves["angle"][-1]),
+            "modes": len(self.spec.weight),
+            "temperatures": temperatures * (ANNEALED in moves["kind"]),
+        }
+
 
 def to_arrays(record: Any, prefix: str = "") -> dict[str, np.ndarray]:
-    """Flatten nested named tuples to arrays of numbers, under dotted names."""
+    """Flatten nested named tuples, and tuples of them, to arrays of numbers, under dotted names."""
     arrays: dict[str, np.ndarray] = {}
-    for name, value in record._asdict().items():
+    fields = getattr(record, "_fields", map(str, range(len(record))))
+    for name, value in zip(fields, record, strict=True):
         if isinstance(value, tuple):
             arrays |= to_arrays(value, f"{prefix}{name}.")
         elif name in _RECORDS:
@@ -71,6 +85,14 @@ def from_arrays[T](kind: type[T], arrays: dict[str, np.ndarray], prefix: str = "
     for name, hint in get_type_hints(kind).items():
         if hasattr(hint, "_fields"):
             values[name] = from_arrays(hint, arrays, f"{prefix}{name}.")
+        elif get_origin(hint) is tuple:
+            path = f"{prefix}{name}."
+            count = len(
+                {key.removeprefix(path).split(".")[0] for key in arrays if key.startswith(path)}
+            )
+            values[name] = tuple(
+                from_arrays(get_args(hint)[0], arrays, f"{path}{n}.") for n in range(count)
+            )
         elif name in _RECORDS:
             values[name] = unstructured_to_structured(arrays[prefix + name], _RECORDS[name])
         else:

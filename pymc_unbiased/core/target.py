@@ -88,6 +88,7 @@ class Problem(Protocol):
     # For each coarse solver: where a state holds its inputs and results, and the latter.
     coarse_records: list[tuple[slice, slice]]
     calls_python: bool
+    solves_apart: bool  # whether it does, and needs to only for its `records`
     bracketed: bool
     flat_priors: dict[str, str]  # the variables that have one, by their values' names
 

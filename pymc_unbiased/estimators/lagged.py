@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -72,9 +73,15 @@ def stayed_apart(problem: Problem, pair: np.ndarray, draws: np.ndarray) -> str:
 
 
 def replicate(
-    run: Run, phase: str, plan: Plan, count: int, keep: Callable[..., None] = lambda *notes: None
+    run: Run,
+    phase: str,
+    plan: Any,
+    count: int,
+    keep: Callable[..., None] = lambda *notes: None,
+    run_block: Callable[..., Arrays] = run_block,
 ) -> Arrays:
-    """Return the first `count` replicates of a phase, and the tally of this engine's blocks.
+    """Return the first `count` replicates of a phase, what all its blocks `spent`, and the tally
+    of this engine's.
 
     `keep` receives the values and the `NOTED` arrays of each such block, which then drops those.
     """
@@ -94,7 +101,9 @@ def replicate(
     found = joined([{name: block[name] for name in REPORTED} for block in blocks])
     check_agreement(found["values"], [len(block["values"]) for block in blocks], inherited)
     tally = sum(block["tally"][0] for index, block in enumerate(blocks) if index not in inherited)
-    return {name: array[:count] for name, array in found.items()} | {"tally": np.asarray(tally)}
+    # The last block is paid for in full.
+    totals = {"tally": np.asarray(tally), "spent": found["cost"].sum()}
+    return {name: array[:count] for name, array in found.items()} | totals
 
 
 def resumed_count(

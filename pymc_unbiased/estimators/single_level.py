@@ -1,6 +1,7 @@
 """Unbiased MCMC for one model (Jacob, O'Leary and Atchadé 2020), in the driver's stages."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.error_bars import judge_quantities, pooled_errors, trapped_chains
-from pymc_unbiased.estimators.lagged import replicate, resumed_count
+from pymc_unbiased.estimators.lagged import replicate, resumed_count, run_block
 from pymc_unbiased.estimators.planning import Surveyor, make_plan
 from pymc_unbiased.estimators.posterior_draws import (
     Continuation,
@@ -34,6 +35,10 @@ class Tuning(NamedTuple):
 class LaggedEstimator:
     """`tune` sets `plan` and `sizing`, and `replicate` adds to the quantities that are declined."""
 
+    plan: Any
+    _store: Any
+    run_block: Callable[..., Arrays] = staticmethod(run_block)
+
     def __init__(self, problem: Problem, request: Request) -> None:
         self.shared, self.request = problem, request
 
@@ -56,6 +61,10 @@ class LaggedEstimator:
         self._store = DrawStore(self.shared, request)
         self._store.add(begun.values, begun.headers)
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return self.plan.attrs | {"lag": self.plan.lag, "thin": self._chains.thin}
+
     def replicate(self, run: Run) -> Outcome:
         request, sizing = self.request, self.sizing
         count, wanted = count_replicates(
@@ -75,13 +84,14 @@ class LaggedEstimator:
             variances.add(means, squares)
             self._store.add(*draws)
 
-        found = replicate(run, "Replicates", self.plan._replace(limit=request.limit), count, keep)
+        found = replicate(
+            run, "Replicates", self.plan._replace(limit=request.limit), count, keep, self.run_block
+        )
         with np.errstate(all="ignore"):
             self.sizing = sizing._replace(declined=judge_quantities(sizing, found["values"]))
             mcse = pooled_errors(found["values"], sizing)
-        evaluations = sizing.spent + int(found["cost"].sum())
+        evaluations = sizing.spent + found["spent"].item()
         attrs: dict[str, int | float | str] = {
-            "thin": self._chains.thin,
             "evaluations": evaluations,
             "tuning_evaluations": sizing.spent,
             "failure_rate": (sizing.failures + int(found["tally"][FAILURES])) / evaluations,

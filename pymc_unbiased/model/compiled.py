@@ -147,6 +147,8 @@ class CompiledModel:
         offset = POINT + self.layout.size + self.continuous
         self.records = Records(totals, self._at, offset, bool(differentiated))
         self.records.find_aliases(model, inputs)
+        rest = self.records.given_outputs(totals)[0] if self.records.entries else None
+        self.solves_apart = rest is not None and not graphs.calls_python(rest)
         self.sources |= self.records.inputs
         (prior, likelihood), records = self.records.solving(totals)
         lower, upper = self.records.bounds(likelihood, records)
@@ -215,6 +217,7 @@ class CompiledModel:
         frozen = self.records.from_stored(frozen)
         self._estimated = [frozen[name] for name in estimated]
         self.quantities_call_python = graphs.calls_python(list(frozen.values()))
+        self.solves_apart &= not self.quantities_call_python
         # The elements that can jump or kink as the point moves.
         self.stepped = self.quantities.indices(
             name for name in estimated if branches(frozen[name], self.sources)

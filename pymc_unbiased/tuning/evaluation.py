@@ -32,7 +32,8 @@ def evaluate_widely(
         return evaluate(problem, *options, states)
     tasks = [(part,) for part in np.array_split(states, count)]
     parts = run.map(phase, evaluate, tasks, common=options, record=Evaluated)
-    return Evaluated(np.concatenate([x.states for x in parts]), sum(x.tally for x in parts))
+    found, tallies = zip(*parts, strict=True)
+    return Evaluated(np.concatenate(found), np.sum(tallies, axis=0))
 
 
 def evaluate(

@@ -68,14 +68,15 @@ class Kernel:
         cls, problem: Problem, choice: Choice, structure: PriorStructure | None, point: np.ndarray
     ) -> Self:
         """Return the kernel that tuning starts from. One without a gradient needs `structure`."""
+        uses_gradient = problem.follows_gradient and structure is None
         return cls(
             (structure.prior(point) if structure else Gaussian.standard(problem.continuous),),
             problem.sites,
-            problem.follows_gradient,
+            uses_gradient,
             choice,
             problem.bracketed,
-            step=cls.step if problem.follows_gradient else QUARTER_TURN / 2,
-            reparameterises=problem.follows_gradient and not len(problem.target.differenced),
+            step=cls.step if uses_gradient else QUARTER_TURN / 2,
+            reparameterises=uses_gradient and not len(problem.target.differenced),
             structure=structure,
         )
 

@@ -76,6 +76,9 @@ class Pilots:
         self.tally = np.zeros(TALLY_SIZE, np.int64)
         self.recentrings = 0  # fits tried so far; see `reparameterise`
         self._streams, self._began = 0, time.monotonic()
+        # If finite, solves are spared: the search for modes walks from so many starts at most, and
+        # runs no chain to weigh a mode.
+        self.walks = math.inf
         self.starts = 0  # from which modes were sought
 
     @property
@@ -87,7 +90,8 @@ class Pilots:
         return self.budget - self.spent
 
     def forecast(self, evaluations: float, reason: str, stage: str = "Tuning's next stage") -> None:
-        """Tell the user if so many evaluations will be a long wait. No result depends on this."""
+        """Tell the user if so many evaluations will be a long wait, or are over the budget."""
+        self.require(evaluations, reason)
         each = (time.monotonic() - self._began) / max(self.spent, 1)
         if (seconds := each * evaluations) > LONG_WAIT:
             wait = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
@@ -111,6 +115,7 @@ class Pilots:
     ) -> Trace:
         """Run a chain from each of `states`, under one kernel or one each."""
         each = [specs] * len(states) if isinstance(specs, KernelSpec) else specs
+        self.require(len(states) * rows * thin)
         tasks = [
             (spec, state, self.rng(), rows, thin, adaptation, with_sums)
             for spec, state in zip(each, states, strict=True)
@@ -122,10 +127,15 @@ class Pilots:
 
     def charge(self, tally: np.ndarray) -> None:
         self.tally += tally
-        if self._strict and self.spent > self.budget:
+        self.require(0)
+
+    def require(self, evaluations: float, reason: str = "") -> None:
+        """Refuse now if tuning needs so many more evaluations, and the budget lacks them."""
+        if self._strict and evaluations > self.left:
             raise InvalidInputError(
-                f"Tuning used up `max_evaluations`={self.budget:,.0f} before any replicate could "
-                f"run. Raise it to {4 * self.spent:,} or more."
+                f"`max_evaluations`={self.budget:,.0f} is too few. Tuning has spent {self.spent:,}, "
+                f"and no replicate can run yet{reason and ': '}{reason}. Raise it to "
+                f"{3 * (self.spent + evaluations):,.0f} or more."
             )
 
     def evaluate(self, at: np.ndarray, transport: Transport = IDENTITY) -> np.ndarray:
@@ -136,6 +146,10 @@ class Pilots:
         points(states, target.dimension)[:] = at
         moved = positions(states, self.problem, transport)
         moved[:] = inverse(transport, points(states, moved.shape[1]), moved, self.problem)[0]
+        return self.solve(states, transport)
+
+    def solve(self, states: np.ndarray, transport: Transport = IDENTITY) -> np.ndarray:
+        """Return evaluated copies of states."""
         found = evaluate_widely(self.run, self.phase, states, transport, MOST_REFINEMENTS, NARROW)
         self.charge(found.tally)
         return found.states

@@ -79,6 +79,10 @@ class MultilevelEstimator:
         self.plan, sizing = self._sum.tuned[0].plan, self._sum.tuned[0].sizing
         self.sizing = sizing._replace(variance=variance, declined=self._sum.declined)
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        return self.plan.attrs | ({"lag": self.plan.lag} if self.request.method == "lagged" else {})
+
     def replicate(self, run: Run) -> Outcome:
         request, terms, finest = self.request, self._sum, self._sum.finest_level
         unit, most = terms.cost(0), request.max_evaluations

@@ -1,5 +1,7 @@
 """Evaluating many nearby points for finite differences, on a run's workers."""
 
+import math
+
 import numpy as np
 
 from pymc_unbiased.core.correlation import INDEPENDENT
@@ -12,6 +14,9 @@ from pymc_unbiased.tuning.pilots import MOST_REFINEMENTS, NARROW, Pilots
 
 # A difference spans this share of the fit's spread, to rise above a solver's own noise.
 DIFFERENCE, FIRST_DIFFERENCE = 1e-2, 1e-3
+# If doubling a step misses doubling the change by this share, the solver may round. Then these
+# shares of the prior's scale are tried, and the last for a few coordinates that changed nothing.
+EVEN, LADDER, LONG_STEP, MOST_RETRIED = 0.03, 0.5 ** np.arange(10, 0, -1), 0.1, 16
 
 
 class Probes:
@@ -33,7 +38,9 @@ class Probes:
         self.pilots, self.structure, self.size = pilots, structure, problem.continuous
         self.point = points(state, problem.layout.size).copy()
         self.prior, self.refinements = prior, refinements
-        self._template = state.copy()
+        # The least step in each coordinate. A first fit finds it out for those that follow.
+        self.grain, self.seeks_grain = np.zeros(self.size), False
+        self._template, self._idle = state.copy(), np.zeros(self.size, bool)
         if problem.bracketed:
             self._template[POINT + problem.layout.size :] = 0
 
@@ -72,15 +79,48 @@ class Probes:
 
     def jacobian(self, state: np.ndarray, gaussian: Gaussian, first: bool = False) -> np.ndarray:
         """Return the gradient of each column of `measure`, as rows, for one solve a coordinate."""
-        steps = DIFFERENCE * gaussian._replace(correlation=INDEPENDENT).spread / gaussian.scale
+        steps = DIFFERENCE * gaussian._replace(correlation=INDEPENDENT).spread
+        # A vague prior says nothing of where the solver is linear.
+        unit = np.minimum(self.prior.scale, 1 + abs(points(state, self.size)))
         if first:
-            # A vague prior says nothing of where the solver is linear.
-            reach = (1 + abs(points(state, self.size))) / gaussian.scale
-            steps = np.minimum(steps, DIFFERENCE * reach) * (FIRST_DIFFERENCE / DIFFERENCE)
+            steps = np.minimum(steps, DIFFERENCE * unit) * (FIRST_DIFFERENCE / DIFFERENCE)
+        if self.seeks_grain and not self.grain.any():
+            self.grain = self._grain(state, steps, unit)
+        steps = np.maximum(steps, self.grain)
+        grads = self._columns(state, gaussian, steps, np.arange(self.size))
+        # An input that is rounded may not have moved at all.
+        (still,) = np.nonzero(~grads.any(axis=1) & ~self._idle & (steps < LONG_STEP * unit))
+        if self.seeks_grain and 0 < len(still) <= MOST_RETRIED:
+            grads[still] = self._columns(state, gaussian, LONG_STEP * unit, still)
+            self._idle[still] = ~grads[still].any(axis=1)
+            self.grain[still] = np.where(self._idle, 0.0, LONG_STEP * unit)[still]
+        return gaussian.correlation.apply(grads.T, inverse=True, transposed=True) / gaussian.scale
+
+    def _columns(
+        self, state: np.ndarray, gaussian: Gaussian, steps: np.ndarray, coordinates: np.ndarray
+    ) -> np.ndarray:
         parts = []
-        for start in range(0, self.size, BATCH):
-            own = steps[start : start + BATCH, None]
-            directions = gaussian.correlation.apply(own * np.eye(len(own), self.size, start))
-            parts.append(self.derivatives(state, directions * gaussian.scale) / own)
-        grads = np.concatenate(parts).T
-        return gaussian.correlation.apply(grads, inverse=True, transposed=True) / gaussian.scale
+        for own in np.array_split(coordinates, math.ceil(len(coordinates) / BATCH)):
+            lengths = (steps / gaussian.scale)[own, None]
+            directions = gaussian.correlation.apply(
+                lengths * (own[:, None] == np.arange(self.size))
+            )
+            parts.append(self.derivatives(state, directions * gaussian.scale) / lengths)
+        return np.concatenate(parts)
+
+    def _grain(self, state: np.ndarray, steps: np.ndarray, unit: np.ndarray) -> np.ndarray:
+        """Return the steps that best rise above a solver's rounding, or 0 if `steps` do."""
+        signs = self.prior.correlation.apply(np.where(np.arange(self.size) % 3, 1.0, -1.0))
+
+        def unevenness(lengths: np.ndarray) -> np.ndarray:
+            """How far each step's change is from half that of the next, which is twice as long."""
+            changes = self.derivatives(state, signs * lengths)
+            misses = np.linalg.norm(changes[1:] - 2 * changes[:-1], axis=1)
+            return np.nan_to_num(misses / np.linalg.norm(changes[1:], axis=1), nan=1.0, posinf=1.0)
+
+        if (usual := unevenness(np.array([steps, 2 * steps]))[0]) > EVEN:
+            found = unevenness(LADDER[:, None] * unit)
+            found = np.maximum(found[:-1], found[1:])
+            if found.min() < usual / 2:
+                return LADDER[found.argmin() + 1] * unit
+        return np.zeros(self.size)

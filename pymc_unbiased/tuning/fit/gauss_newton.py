@@ -27,6 +27,10 @@ STEADY_VOLUME = 0.2  # a change in the fit's log volume that no longer matters
 # that may lie outside the subspace.
 SETTLED, UNEXPLAINED = 0.05, 0.03
 CURVATURE_STEP = 1e-4
+# A climb ends this near to a known fit, as a squared length in that one's units.
+SAME_MODE = 9.0
+# A Jacobian's relative error over a step: below one it is exact, and above the other measured anew.
+LINEAR, STALE = 1e-3, 0.5
 
 
 class Fit(NamedTuple):
@@ -35,6 +39,7 @@ class Fit(NamedTuple):
     jacobian: np.ndarray | None = None  # of the solvers' outputs, if Gauss-Newton was used
     linear: bool = False  # whether that Jacobian has predicted every step
     shake: np.ndarray | None = None  # a typical change in the outputs
+    grain: np.ndarray | None = None  # see `Probes`
 
 
 class GaussNewton(Probes):
@@ -69,16 +74,17 @@ class GaussNewton(Probes):
             steady, volume = abs(gaussian.log_volume - volume) < STEADY_VOLUME, gaussian.log_volume
             cloud, logp, grad = self._average(state, gaussian)
             white = gaussian.pull(grad)
-            for other in known:
-                if np.sum(other.gaussian.whiten(position) ** 2) < 1:
-                    return other
             moved = None
             if white @ white > SETTLED:
                 moved = self._search(state, cloud, logp, gaussian.colour(white), white @ white)
+            for other in known:
+                at = points(state if moved is None else moved, self.size)
+                if np.sum(other.gaussian.whiten(at) ** 2) < SAME_MODE:
+                    return other
             if moved is not None:
-                state, predicted = moved
-                linear, fresh = linear and predicted, fresh and predicted
-                if not linear:
+                error, state = self._secant(state, moved, gaussian), moved
+                linear, fresh = linear and error <= LINEAR, fresh and error <= LINEAR
+                if error > STALE:
                     self._update(state, gaussian)
                     fresh = self._is_small(gaussian)
                 continue
@@ -93,7 +99,8 @@ class GaussNewton(Probes):
         gaussian = gaussian._replace(center=points(state, self.size) + last)
         shake = np.zeros(len(self._used))
         shake[self._used] = self._jacobian @ gaussian.colour(gaussian.basis.sum(axis=0))
-        return Fit(gaussian, state, self._jacobian, linear, shake / (1 + len(gaussian.stretch)))
+        shake /= 1 + len(gaussian.stretch)
+        return Fit(gaussian, state, self._jacobian, linear, shake, self.grain)
 
     def _is_small(self, gaussian: Gaussian) -> bool:
         return self.size <= 2 * len(gaussian.stretch) + BLOCK
@@ -103,13 +110,23 @@ class GaussNewton(Probes):
         if self._used.any():
             self._jacobian = self.jacobian(state, gaussian, first)
 
+    def _secant(self, state: np.ndarray, moved: np.ndarray, gaussian: Gaussian) -> float:
+        """Make the Jacobian fit a step (Broyden 1965). Return its relative error before that."""
+        step = points(moved - state, self.size)
+        change = np.diff(self.measure(np.array([state, moved])), axis=0)[0]
+        miss, white = change - self._jacobian @ step, gaussian.whiten(gaussian.center + step)
+        self._jacobian = self._jacobian + np.outer(miss, gaussian.push(white) / (white @ white))
+        return float(np.linalg.norm(miss) / np.linalg.norm(change)) if miss.any() else 0.0
+
     def _update(self, state: np.ndarray, gaussian: Gaussian) -> None:
         """Measure the Jacobian again, if it is large then only along the informed directions."""
         if self._is_small(gaussian):
             self._differentiate(state, gaussian)
         elif len(gaussian.stretch):
             directions = gaussian.colour(gaussian.basis)
-            found = self.derivatives(state, DIFFERENCE * directions).T / DIFFERENCE
+            lengths = np.linalg.norm(directions, axis=1, keepdims=True)
+            steps = np.maximum(DIFFERENCE, np.median(self.grain) / lengths)
+            found = (self.derivatives(state, steps * directions) / steps).T
             duals = gaussian.push(gaussian.basis)
             self._jacobian = self._jacobian + (found - self._jacobian @ directions.T) @ duals
 
@@ -181,8 +198,8 @@ class GaussNewton(Probes):
 
     def _search(
         self, state: np.ndarray, cloud: np.ndarray, logp: float, step: np.ndarray, rise: float
-    ) -> tuple[np.ndarray, bool] | None:
-        """Return a higher state along the step, and whether the Jacobian predicted its outputs."""
+    ) -> np.ndarray | None:
+        """Return a higher state along the step."""
         position, outputs = points(state, self.size), self.structure.outputs(state)
         for _ in range(MOST_HALVINGS):
             if rise < SETTLED / 4:
@@ -190,11 +207,8 @@ class GaussNewton(Probes):
             expected = self._linearised(position, outputs, step[None], cloud)[0][0]
             if expected > logp + rise / 10:
                 (trial,) = self.states((position + step)[None])
-                if np.isfinite(log_densities(trial)):
-                    found = self._at(trial, cloud)[0]
-                    if found > logp + rise / 10:
-                        change = self.measure(trial[None])[0] - outputs[self._used]
-                        error = np.linalg.norm(change - self._jacobian @ step)
-                        return trial, bool(error <= 1e-3 * np.linalg.norm(change))
+                is_possible = np.isfinite(log_densities(trial))
+                if is_possible and self._at(trial, cloud)[0] > logp + rise / 10:
+                    return trial
             step, rise = step / 2, rise / 2
         return None

@@ -61,6 +61,9 @@ def fit_posterior(
         if not np.isfinite(log_densities(start)):
             return Fit(prior, state)
         if method.start(start):
+            grains = [x.grain for x in (earlier, *known) if x and x.grain is not None]
+            method.grain = np.max([method.grain, *grains], axis=0)
+            method.seeks_grain = not (grains or pilots.problem.bracketed)
             return method.fit(start, earlier, list(known))
         blind = SubspaceNewton(pilots, structure, state, prior, method.refinements)
         return blind.fit(start, earlier, list(known))

@@ -17,9 +17,9 @@ from pymc_unbiased.tuning.fit.low_rank import extend, reshaped, root_of_inverse
 DENSE = 12  # up to so many coordinates, the subspace is the whole
 MOST_GRADIENTS, MOST_ITERATIONS = 64, 30
 # In the fit's own units: the part of a gradient that may go unexplained, and second differences.
-UNEXPLAINED, SPACING, FIRST_SPACING = 0.3, 0.2, 3e-3
-# The middle of a bracket may have kinks, as deep as it is wide.
-BRACKET_SPACING, BRACKET_WIDTH = 0.7, 0.2
+# Those are long, to rise above a solver's rounding and the kinks in the middle of a bracket.
+UNEXPLAINED, SPACING, FIRST_SPACING = 0.3, 1.0, 0.02
+BRACKET_WIDTH = 0.2
 
 
 class SubspaceNewton(Probes):
@@ -84,8 +84,7 @@ class SubspaceNewton(Probes):
         """Return the fit at the top or, if a spike draws it on for ever, at the most mass."""
         best, volume = (-np.inf, gaussian, state), np.inf
         for iteration in range(MOST_ITERATIONS):
-            spacing = BRACKET_SPACING if self.pilots.problem.bracketed else SPACING
-            spacing = FIRST_SPACING if first and not iteration else spacing
+            spacing = FIRST_SPACING if first and not iteration else SPACING
             logp = self._logp(state)
             found = self._differences(gaussian, span, logp, spacing)
             if found is None:
@@ -119,7 +118,7 @@ class SubspaceNewton(Probes):
         # Along the fit's own axes, so that a tight direction's errors stay out of the others.
         axes = extend(gaussian.basis, span, 0.5)[:count]
         turn, directions = axes @ span.T, gaussian.colour(axes)
-        for _ in range(4):
+        for _ in range(5):
             both = self._logps(gaussian.center + spacing * np.vstack([directions, -directions]))
             if np.isfinite(both).all():
                 up, down = np.split(both - logp, 2)

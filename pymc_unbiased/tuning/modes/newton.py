@@ -15,6 +15,8 @@ from pymc_unbiased.tuning.pilots import Pilots
 
 # With more coordinates than this, only the first starts pay for derivatives of their own.
 FEW_COORDINATES, COLD_STARTS = 32, 2
+# Past this share of the budget, no more than so many starts are tried.
+SEARCH_SHARE, FEWEST_STARTS = 0.4, 6
 WINDOW = 24  # iterations that a pilot runs around its first fit, if it has rivals
 
 
@@ -28,7 +30,13 @@ def optimise_by_newton(
     assert kernel.structure is not None
     if len(problem.sites):
         starts = pilots.advance(specify(kernel), starts, WINDOW // 3).last
+    before = pilots.spent
     for number, state in enumerate(starts):
+        if number >= FEWEST_STARTS and pilots.spent > SEARCH_SHARE * pilots.budget:
+            break
+        if number > 1 and problem.continuous <= FEW_COORDINATES:
+            each = (pilots.spent - before) / number
+            pilots.require(each * max(FEWEST_STARTS - number, 0), "modes are still being sought")
         cold = number < COLD_STARTS or problem.continuous <= FEW_COORDINATES
         warm = kernel.newton if cold else max(fits, key=_log_mass)
         # Fits that hold other integers say nothing of each other.

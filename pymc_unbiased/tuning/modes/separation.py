@@ -45,7 +45,7 @@ def absorb(pilots: Pilots, kernel: Kernel, modes: list[Mode], fits: list[LocalFi
         else:
             modes.append(Mode([fit]))
     fresh = [mode for mode in modes if mode.trace is None]
-    if len(modes) > 1 and fresh:
+    if len(modes) > 1 and fresh and pilots.walks == np.inf:
         # A valley may only be a bend, so parted groups run on, which measures their mass too.
         for mode in fresh:
             _settle(pilots, _holding_switches(pilots, kernel, mode, modes), mode)

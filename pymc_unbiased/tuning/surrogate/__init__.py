@@ -1,0 +1,1 @@
+"""A learned stand-in for the solvers, and independent proposals that follow it."""

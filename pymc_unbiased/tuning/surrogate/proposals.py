@@ -1,0 +1,187 @@
+"""Independent proposals, each chosen by the surrogate from many candidates, and then solved.
+
+A candidate comes from a mixture q of Student's t laws, and costs no solve. One is chosen by its
+weight for s, which is mostly the surrogate's posterior and partly q's wide tails. The chosen
+point's weight is the candidates' mean weight times π / s, so its weighted law is the true
+posterior π whatever the surrogate (Liu 2001, section 2.5.4).
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.special import betaln, gammaln, logsumexp
+
+from pymc_unbiased.core.kernel_spec import Gaussian
+from pymc_unbiased.core.target import POINT, SEED, Problem, log_densities, points
+from pymc_unbiased.kernels.chains import evaluate_states
+from pymc_unbiased.tuning.evaluation import NO_ROWS, idle_sampler
+from pymc_unbiased.tuning.moves import degrees_of_freedom
+from pymc_unbiased.tuning.pilots import quantities_at
+from pymc_unbiased.tuning.surrogate.polynomial import Polynomial
+
+# This share of the candidates is wider, by this factor in one dimension, along the leading axes.
+WIDE_SHARE, WIDENING, WIDENED = 0.2, 2.0, 8
+# These shares of the solves go to any candidate, and to a wide one, whatever the surrogate says.
+BLIND_SHARE, DEFENSIVE_SHARE = 0.25, 0.1
+# The surrogate's posterior is cut off at this multiple of q, which keeps it proper.
+HEAVIEST = 300.0
+
+
+class Component(NamedTuple):
+    """One mode. Its points are ``center + white @ axes``, with the best informed axes first."""
+
+    center: np.ndarray
+    axes: np.ndarray
+    inverse: np.ndarray
+
+    @classmethod
+    def of(cls, gaussian: Gaussian) -> Self:
+        size, informed = len(gaussian.center), gaussian.basis[np.argsort(gaussian.stretch)]
+        turn = np.linalg.qr(np.vstack([informed, np.eye(size)]).T)[0].T
+        axes = gaussian.colour(turn)
+        return cls(gaussian.center, axes, np.linalg.inv(axes))
+
+    @property
+    def widths(self) -> np.ndarray:
+        """How much wider a wide candidate is along each axis."""
+        count = min(len(self.center), WIDENED)
+        return np.where(np.arange(len(self.center)) < count, WIDENING ** min(1, 2 / count**0.5), 1)
+
+    def whiten(self, at: np.ndarray) -> np.ndarray:
+        return (at - self.center) @ self.inverse
+
+    def draw(self, is_wide: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        size, degrees = len(self.center), self._degrees(is_wide)
+        white = rng.standard_normal((len(is_wide), size))
+        white *= np.sqrt(degrees / rng.chisquare(degrees))[:, None]
+        return self.center + np.where(is_wide[:, None], white * self.widths, white) @ self.axes
+
+    def log_density(self, at: np.ndarray, is_wide: bool) -> np.ndarray:
+        size, degrees, widths = len(self.center), self._degrees(is_wide), self.widths**is_wide
+        squares = ((self.whiten(at) / widths) ** 2).sum(axis=1)
+        constant = gammaln(size / 2) - betaln(size / 2, degrees / 2)
+        constant -= size / 2 * np.log(math.pi * degrees) + np.log(widths).sum()
+        constant -= np.linalg.slogdet(self.axes)[1]
+        return constant - (degrees + size) / 2 * np.log1p(squares / degrees)
+
+    def _degrees(self, is_wide: np.ndarray | bool) -> np.ndarray:
+        return np.where(is_wide, 1, 3) * degrees_of_freedom(len(self.center))
+
+
+class Candidates(NamedTuple):
+    states: np.ndarray  # evaluated with the surrogate's outputs
+    owners: np.ndarray  # the likeliest component of each
+    log_proposal: np.ndarray
+    wide: np.ndarray  # the density of the wide candidates, over that of all
+    log_weights: np.ndarray  # for the surrogate's posterior, which is not yet normalised
+
+
+class Particles(NamedTuple):
+    """Solved proposals. Weights are scaled by the surrogate's normalising constant."""
+
+    states: np.ndarray
+    values: np.ndarray
+    log_weights: np.ndarray
+    predicted: np.ndarray  # the surrogate's weighted `deviations`
+    expected: np.ndarray  # and the mean of those over the choice among candidates
+
+
+class Surrogate(NamedTuple):
+    components: tuple[Component, ...]
+    shares: np.ndarray
+    frames: tuple[Component, ...]  # in whose whitened coordinates each polynomial was fitted
+    polynomials: tuple[Polynomial, ...]
+    log_mass: float  # of its posterior
+    means: np.ndarray  # of the estimated quantities under it
+    variances: np.ndarray
+    candidates: int  # for each proposal
+
+    def draw(self, problem: Problem, count: int, rng: np.random.Generator) -> Candidates:
+        """Return candidates from q."""
+        counts = rng.multinomial(count, self.shares)
+        parts = [
+            x.draw(rng.random(n) < WIDE_SHARE, rng)
+            for x, n in zip(self.components, counts, strict=True)
+        ]
+        states = np.zeros((count, POINT + problem.continuous))
+        states[:, SEED], states[:, POINT:] = rng.random(count), rng.permutation(np.vstack(parts))
+        return self.consider(problem, states)
+
+    def deviations(self, values: np.ndarray) -> np.ndarray:
+        """Return the estimated quantities less their means, then the same of the squares."""
+        offsets = values[:, : len(self.means)] - self.means
+        return np.hstack([offsets, offsets**2 - self.variances])
+
+    def densities(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return each point's likeliest component, log q, and the wide density over q."""
+        logs = np.array(
+            [[x.log_density(at, wide) for x in self.components] for wide in (False, True)]
+        )
+        narrow, wide = logsumexp(logs + np.log(self.shares)[:, None], axis=1)
+        total = np.logaddexp(narrow + math.log(1 - WIDE_SHARE), wide + math.log(WIDE_SHARE))
+        return logs[1].argmax(axis=0), total, np.exp(wide - total)
+
+    def consider(self, problem: Problem, states: np.ndarray) -> Candidates:
+        """Evaluate copies of states without a solve."""
+        states, at = unsolved(problem, states), points(states, problem.continuous)
+        owners, log_proposal, wide = self.densities(at)
+        outputs = np.empty((len(at), len(self.polynomials[0].logged)))
+        for index, (frame, polynomial) in enumerate(
+            zip(self.frames, self.polynomials, strict=True)
+        ):
+            outputs[owners == index] = polynomial(frame.whiten(at[owners == index]))
+        problem.records.give(states, outputs)
+        evaluate_states(idle_sampler(problem), states, NO_ROWS)
+        return Candidates(states, owners, log_proposal, wide, log_densities(states) - log_proposal)
+
+    def weights(self, found: Candidates) -> np.ndarray:
+        """Return the surrogate's posterior over q."""
+        return np.minimum(np.exp(found.log_weights - self.log_mass), HEAVIEST)
+
+    def odds(self, found: Candidates) -> np.ndarray:
+        """Return s over q."""
+        trusted = (1 - BLIND_SHARE - DEFENSIVE_SHARE) * self.weights(found)
+        return trusted + BLIND_SHARE + DEFENSIVE_SHARE * found.wide
+
+    def propose(self, problem: Problem, count: int, rng: np.random.Generator) -> Particles:
+        """Return proposals that are not yet solved, whose log weights lack the log density."""
+        found = self.draw(problem, count * self.candidates, rng)
+        own = self.weights(found)
+        odds = self.odds(found).reshape(count, -1)
+        chosen = np.argmax(np.log(odds) + rng.gumbel(size=odds.shape), axis=1)
+        chosen += self.candidates * np.arange(count)
+        scale = odds.mean(axis=1) / odds.ravel()[chosen]
+        terms = own[:, None] * self.deviations(possible_quantities(problem, found.states))
+        terms[~np.isfinite(terms)] = 0
+        return Particles(
+            unsolved(problem, found.states[chosen]),
+            np.empty(0),
+            np.log(scale) - found.log_proposal[chosen] - self.log_mass,
+            scale[:, None] * terms[chosen],
+            terms.reshape(count, self.candidates, -1).mean(axis=1),
+        )
+
+    def solved(self, problem: Problem, proposed: Particles, states: np.ndarray) -> Particles:
+        """Complete proposals with their evaluated states."""
+        values = possible_quantities(problem, states)
+        log_weights = proposed.log_weights + log_densities(states)
+        return proposed._replace(states=states, values=values, log_weights=log_weights)
+
+
+def unsolved(problem: Problem, states: np.ndarray) -> np.ndarray:
+    """Return states with the same points and seeds, of which nothing else is known."""
+    blank = np.zeros((len(states), problem.target.state_size))
+    blank[:, SEED] = states[:, SEED]
+    points(blank, problem.continuous)[:] = points(states, problem.continuous)
+    return blank
+
+
+def possible_quantities(problem: Problem, states: np.ndarray) -> np.ndarray:
+    """Return the quantities of evaluated states, or 0 for a state that has no density."""
+    values, is_possible = (
+        np.zeros((len(states), problem.quantities.size)),
+        log_densities(states) > -np.inf,
+    )
+    values[is_possible] = quantities_at(problem, states[is_possible])
+    return values
