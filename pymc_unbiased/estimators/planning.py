@@ -35,6 +35,7 @@ USUAL_VALUES = 2e7
 # most. Between those, they are this share of the run.
 FEWEST_TRIALS, USUAL_TRIALS, WARY_TRIALS, MOST_TRIALS, TRIAL_SHARE = 4, 24, 200, 1000, 0.05
 # Evaluations in a block: enough to hide the cost of starting one.
+BLOCK_SHARE = 0.03  # at most, of the budget, since a block is paid for in full
 BLOCK_COST, COSTLY_BLOCK_COST, LARGEST_BLOCK = 8000, 400, 256
 
 # Tunes a level, and returns the survey of its kernel and the states at the user's starts.
@@ -49,7 +50,7 @@ def make_plan(
     trial = Plan(specify(found.kernel), found.controls, pool, 0, 1, 1, request.limit, MEETING_BLOCK)
     affordable = MEETING_SHARE * pilots.left / (found.cost * found.plain_autocorrelation_time)
     # Where meeting is dear, a run has fewer replicates, and all its trials shrink with it.
-    usual = usual_replicates(found)
+    usual = usual_replicates(pilots, found)
     count = np.clip(affordable, MEETING_BLOCK, MEETING_PAIRS * usual / USUAL_REPLICATES)
     trial = trial._replace(block_size=MEETING_BLOCK if usual == USUAL_REPLICATES else 1)
     pairs = replicate(pilots.run, "Meeting", trial, int(count / MEETING_BLOCK) * MEETING_BLOCK)
@@ -59,12 +60,12 @@ def make_plan(
     settled = math.ceil(BURN_IN_MARGIN * np.quantile(times, MEETING_QUANTILE)) + 1
     burn_in = settled if request.burn_in is None else request.burn_in
     fewest = fewest_iterations(pilots.problem, found, request.ambition)
-    length = request.length or _length(found, request, max(settled, burn_in), fewest, pilots.left)
+    length = request.length or _length(pilots, found, request, max(settled, burn_in), fewest)
     # A lag as long as the average costs nothing more, and keeps the corrections' weights small.
     lag = request.lag or max(length, settled)
     cost = found.cost * (max(burn_in + length, lag + times.mean()) + times.mean())
     block_cost = COSTLY_BLOCK_COST if pilots.problem.costly else BLOCK_COST
-    block_size = int(np.clip(block_cost / cost, 1, LARGEST_BLOCK))
+    block_size = int(np.clip(min(block_cost, BLOCK_SHARE * pilots.left) / cost, 1, LARGEST_BLOCK))
     plan = trial._replace(burn_in=burn_in, lag=lag, length=length, block_size=block_size)
 
     # Settings of the user's own can make replicates vary far more than the survey suggests.
@@ -85,11 +86,11 @@ def make_plan(
     return plan, measure(pilots, found, sized, length, fewest, settled)
 
 
-def _length(found: Survey, request: Request, overhead: int, fewest: float, left: float) -> int:
+def _length(pilots: Pilots, found: Survey, request: Request, overhead: int, fewest: float) -> int:
     """Make replicates long enough to dwarf the cost of meeting, if there are still enough."""
     if request.replicates is not None:
         return max(FIXED_SHORTEST, FIXED_BURN_INS * overhead)
-    affordable = left / found.cost
+    affordable = pilots.left / found.cost
     iterations = min(max(request.target_ess * found.autocorrelation_time, fewest), affordable)
     # This balances what all the burn-ins cost against what the trial replicates do.
     balanced = math.sqrt(iterations * overhead / USUAL_TRIALS)
@@ -97,4 +98,4 @@ def _length(found: Survey, request: Request, overhead: int, fewest: float, left:
     shortest = min(max(SHORTEST, FEWEST_BURN_INS * overhead), fitting)
     longest = min(balanced, max(LONGEST, MOST_BURN_INS * overhead))
     longest = max(longest, iterations * len(found.variance) / USUAL_VALUES)
-    return int(max(min(iterations / usual_replicates(found), longest), shortest))
+    return int(max(min(iterations / usual_replicates(pilots, found), longest), shortest))

@@ -71,10 +71,10 @@ class Sizing(NamedTuple):
         )
 
 
-def usual_replicates(found: Survey) -> int:
+def usual_replicates(pilots: Pilots, found: Survey) -> int:
     """Return how many replicates a short run has: fewer if each pays much for its meeting."""
     share = min(1.0, DEAR_MEETING / max(found.kernel.meeting_cost, 1.0)) ** 0.5
-    return max(int(USUAL_REPLICATES * share), FEWEST_USUAL)
+    return max(int(USUAL_REPLICATES * share * pilots.effort), FEWEST_USUAL)
 
 
 def _surveyed_iterations(found: Survey) -> int:
@@ -115,7 +115,7 @@ def measure(
         ratios=np.fmax(measured, found.autocorrelation_times[varies] / length),
         meeting_time=meeting_time,
         cost=float(sized["cost"].mean()),
-        fewest=usual_replicates(found),
+        fewest=usual_replicates(pilots, found),
     )
     if sizing.jumps[varies].any():
         fewest = max(fewest, RARE_SURVEYS * _surveyed_iterations(found))

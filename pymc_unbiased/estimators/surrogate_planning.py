@@ -28,7 +28,7 @@ from pymc_unbiased.tuning.surrogate.proposals import DEFENSIVE_SHARE
 from pymc_unbiased.tuning.survey import CHAINS, LARGEST, Survey
 
 # Replicates: the usual fewest, and the fewest for which a tight budget makes batches smaller.
-FEWEST, FEWEST_PLANNED = 56, 36
+FEWEST, FEWEST_PLANNED = 56, 30
 # The proposals in a batch: at most, and when the user fixes the number of replicates.
 LARGEST_BATCH, FIXED_BATCH = 8, 4
 # A short trial tends to miss the few solves in the tails that make most of the variance.

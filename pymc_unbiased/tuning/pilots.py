@@ -79,6 +79,7 @@ class Pilots:
         # If finite, solves are spared: the search for modes walks from so many starts at most, and
         # runs no chain to weigh a mode.
         self.walks = math.inf
+        self.effort = 1.0  # the share of its usual length that each fixed stage gets
         self.starts = 0  # from which modes were sought
 
     @property
@@ -133,9 +134,9 @@ class Pilots:
         """Refuse now if tuning needs so many more evaluations, and the budget lacks them."""
         if self._strict and evaluations > self.left:
             raise InvalidInputError(
-                f"`max_evaluations`={self.budget:,.0f} is too few. Tuning has spent {self.spent:,}, "
-                f"and no replicate can run yet{reason and ': '}{reason}. Raise it to "
-                f"{3 * (self.spent + evaluations):,.0f} or more."
+                f"`max_evaluations`={self.budget:,.0f} is too few. Tuning has spent "
+                f"{self.spent:,}, and no replicate can run yet{reason and ': '}{reason}. "
+                f"Raise it to {3 * (self.spent + evaluations):,.0f} or more."
             )
 
     def evaluate(self, at: np.ndarray, transport: Transport = IDENTITY) -> np.ndarray:

@@ -25,11 +25,11 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
     problem = pilots.problem
     most = max(100, MOST_HELD // (problem.quantities.size + problem.target.state_size))
     affordable = GLIMPSE_SHARE * pilots.left / (CHAINS * kernel.steps)
-    rows = int(np.clip(affordable, FEWEST_ROWS, min(GLIMPSE_ROWS, most)))
+    rows = int(np.clip(affordable, FEWEST_ROWS, min(pilots.effort * GLIMPSE_ROWS, most)))
     found = survey(pilots, kernel, states[:: max(1, len(states) // CHAINS)], rows, 1)
 
     affordable = SURVEY_SHARE * pilots.left / (CHAINS * found.cost)
-    wanted = min(max(request.draws, TRIAL_ROWS), MOST_ROWS, most)
+    wanted = min(max(request.draws, pilots.effort * TRIAL_ROWS), MOST_ROWS, most)
     rows = int(max(min(wanted, affordable), FEWEST_ROWS))
     thin = int(
         max(

@@ -21,11 +21,17 @@ from pymc_unbiased.tuning.settling import survey_kernel
 from pymc_unbiased.tuning.survey import Survey
 
 PILOTS, TIGHT_BUDGET = 8, 20_000  # Under such a budget there are half as many.
+FEWEST_EVALUATIONS = 700  # in which chains have ever been tuned and run
+# With a solver, a target below the usual one shortens the fixed stages, down to this share.
+USUAL_ESS, LEAST_EFFORT = 2500, 0.25
 MOST_PROBED = 32  # modes, from which other values of the integers are tried
 
 
 def tune(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, request: Request) -> Survey:
     """Return a frozen kernel, with ordinary chains that measure it."""
+    pilots.require(FEWEST_EVALUATIONS)
+    if pilots.problem.calls_python and request.ambition:
+        pilots.effort = float(np.clip(request.ambition / USUAL_ESS, LEAST_EFFORT, 1))
     count = PILOTS if pilots.budget > TIGHT_BUDGET else PILOTS // 2
     kernel, states = initialise(pilots, kernel, find_starts, count)
     kernel, states = delay_acceptance(pilots, kernel, states)

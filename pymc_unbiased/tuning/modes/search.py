@@ -42,7 +42,8 @@ def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: 
     """Return the modes, heaviest first. `count` starts begin; fewer than 4 are the only ones."""
     problem, pilots.starts = pilots.problem, count
     free = screening.screened_coordinates(problem)
-    many = min(_screened_starts(problem, kernel, len(free)), pilots.walks) * (count >= 4)
+    many = min(pilots.effort * _screened_starts(problem, kernel, len(free)), pilots.walks)
+    many *= count >= 4
     draws = PRIOR_DRAWS if len(free) == problem.continuous else FEW_PRIOR_DRAWS
     starts = find_starts(count + draws * (many > 0))
     modes = absorb(pilots, kernel, [], _ascend(pilots, kernel, [], starts[:count]))

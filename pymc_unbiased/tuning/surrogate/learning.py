@@ -69,7 +69,7 @@ def learn(pilots: Pilots, fits: Sequence[LocalFit], ambition: float) -> Learned 
     )
     surrogate = Surrogate(components, shares, (), (), 0.0, np.empty(0), np.empty(0), candidates)
     count = POINTS_A_TERM * (size + math.comb(min(size, WIDENED) + 1, 2) + 1)
-    count = int(max(min(count, pilots.left / 4 / len(fits)), 1.2 * size + 8, GLIMPSE + 8))
+    count = int(max(min(count, pilots.left / 3.5 / len(fits)), 1.2 * size + 8, GLIMPSE + 8))
     if len(fits) > MOST_MODES or count * len(fits) + GLIMPSE > 0.6 * pilots.left:
         return None
     at = np.stack([x.draw(rng.random(count) < WIDE_DESIGN, rng) for x in components], axis=1)
@@ -97,7 +97,9 @@ def learn(pilots: Pilots, fits: Sequence[LocalFit], ambition: float) -> Learned 
         if is_done or following > pilots.left / 3:
             break
         before = cost if is_good else math.inf
-    return best
+    # The last trial's solves improve the fit too, so its figures are on the safe side.
+    refitted = best and _fitted(problem, best.surrogate, design)
+    return best._replace(surrogate=refitted) if best and refitted else None
 
 
 def numbers_held(problem: Problem) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 
 MOST_DEGREE, MOST_TERMS = 6, 700
 # A fit has at most so many terms for each point, since least squares grows wild near one.
-TERMS_A_POINT = 0.6
+TERMS_A_POINT = 0.7
 # More terms must cut the error to this share, since they go further wrong in the tails.
 CLEAR_GAIN = 0.85
 CURVED_DIRECTIONS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24)
