@@ -78,7 +78,7 @@ def replicate(
     plan: Any,
     count: int,
     keep: Callable[..., None] = lambda *notes: None,
-    run_block: Callable[..., Arrays] = run_block,
+    make_block: Callable[..., Arrays] | None = None,
 ) -> Arrays:
     """Return the first `count` replicates of a phase, what all its blocks `spent`, and the tally
     of this engine's.
@@ -93,7 +93,7 @@ def replicate(
     numbers = plan.recording.draws * run.shared.quantities.size + count * len(plan.recording.center)
     waves = 1 + numbers // MOST_NOTED
     for wave in range(1, waves + 1):
-        blocks = run.blocks(phase, run_block, plan, number * wave // waves)
+        blocks = run.blocks(phase, make_block or run_block, plan, number * wave // waves)
         for index, block in enumerate(blocks):
             notes = [block.pop(name) for name in NOTED if name in block]
             if notes and index not in inherited:

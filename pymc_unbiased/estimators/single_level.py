@@ -10,7 +10,7 @@ from pymc_unbiased.core.plan import Plan, from_arrays, to_arrays
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.error_bars import judge_quantities, pooled_errors, trapped_chains
-from pymc_unbiased.estimators.lagged import replicate, resumed_count, run_block
+from pymc_unbiased.estimators.lagged import replicate, resumed_count
 from pymc_unbiased.estimators.planning import Surveyor, make_plan
 from pymc_unbiased.estimators.posterior_draws import (
     Continuation,
@@ -37,7 +37,7 @@ class LaggedEstimator:
 
     plan: Any
     _store: Any
-    run_block: Callable[..., Arrays] = staticmethod(run_block)
+    make_block: Callable[..., Arrays] | None = None  # for another kind of plan
 
     def __init__(self, problem: Problem, request: Request) -> None:
         self.shared, self.request = problem, request
@@ -85,7 +85,7 @@ class LaggedEstimator:
             self._store.add(*draws)
 
         found = replicate(
-            run, "Replicates", self.plan._replace(limit=request.limit), count, keep, self.run_block
+            run, "Replicates", self.plan._replace(limit=request.limit), count, keep, self.make_block
         )
         with np.errstate(all="ignore"):
             self.sizing = sizing._replace(declined=judge_quantities(sizing, found["values"]))

@@ -49,7 +49,7 @@ class ProposalStore(list[tuple[np.ndarray, np.ndarray]]):
 class SurrogateEstimator(LaggedEstimator):
     """`learn` takes the place of `tune`, and may hand the problem back."""
 
-    run_block = staticmethod(independent.run_block)
+    make_block = staticmethod(independent.run_block)
 
     def learn(self, run: Run, find_modes: ModeFinder) -> Attempt | None:
         """Set `plan` and `sizing`, or return the attempt that failed."""

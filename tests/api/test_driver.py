@@ -62,7 +62,7 @@ def test_the_search_for_modes_shrinks_to_a_solvers_budget():
         x = pm.Normal("x", shape=2)
         pm.Normal("y", pmu.Solver("doubled", lambda x: 2 * x, x), observed=[1.0, -2.0])
         free, tight = (
-            pmu.estimate(target_ess=100, **budget, **QUIET)
+            pmu.estimate(step=pmu.PCN, **budget, **QUIET)
             for budget in ({}, {"max_evaluations": 10_000})
         )
     assert 4 <= tight.attrs["starts"] < free.attrs["starts"] / 3

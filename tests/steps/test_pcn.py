@@ -220,7 +220,8 @@ def test_efficiency_outlasts_refinement(build, least):
         )
         assert (stats["n_evaluations"] == 1).all()
         # A few Jacobians for each chain, which only Gauss-Newton gets by with.
-        assert total(result, "n_evaluations") < 2 * (4200 + 4 * modes)
+        tuning = result.warmup_sample_stats["n_evaluations"].values
+        assert tuning[tuning > 2].sum() < 2 * (200 + 4 * modes)
     assert min(efficiencies) > least
     assert max(rates) / min(rates) < 1.5
     assert max(efficiencies) / min(efficiencies) < 1.5

@@ -9,6 +9,7 @@ from pytensor.gradient import NullTypeGradError
 from scipy import stats
 
 import pymc_unbiased as pmu
+from pymc_unbiased.api import call
 from tests.steps.inverse_problems import errors_in_mcse, linear_posterior
 
 QUIET = {"cores": 1, "random_seed": 1, "progressbar": False}
@@ -61,9 +62,10 @@ def assert_exact(result):
     assert abs(errors_in_mcse(result.posterior["shift"], MEAN[3])).max() < 4
 
 
-def test_estimate_follows_the_gradient_and_resumes(linear, tmp_path):
+def test_estimate_follows_the_gradient_and_resumes(linear, tmp_path, monkeypatch):
     model, solver = linear
     solver.solves = solver.adjoints = 0
+    monkeypatch.setattr(call, "is_learnable", lambda problem: False)
     fit = pmu.estimate(model, checkpoint=tmp_path / "run", **QUIET)
     assert abs((fit.estimate["u"] - MEAN[:3]) / fit.mcse["u"]).max() < 4
     assert abs(fit.estimate["shift"] - MEAN[3]) < 4 * fit.mcse["shift"]
