@@ -172,11 +172,9 @@ class KarhunenLoeve:
             raise self._misfit(values.shape)
         if not self.is_infinite:
             return Series(values * self.weights)
-        if not abs(values[-1]) < 2**63:
-            raise self._misfit(values.shape)
         shrinkage, total, rms = _shrinkage(self.decay, max(count, self.leading))
         # Mode k takes the k-th number of the seed's stream, however many are drawn.
-        terms = np.random.default_rng(int(abs(values[-1]))).uniform(-1, 1, len(shrinkage))
+        terms = np.random.default_rng(_seed(values)).uniform(-1, 1, len(shrinkage))
         terms[: self.leading] = values[:-1]
         return Series(
             self.amplitude * shrinkage * terms, self.amplitude * total, self.amplitude * rms
@@ -195,7 +193,7 @@ class KarhunenLoeve:
 
     def _whole_sum(self, u: np.ndarray, places: np.ndarray) -> np.ndarray:
         # No likelihood of the coefficients depends on this second stream of the seed.
-        chance = np.random.default_rng([int(abs(u[-1])), 1])
+        chance = np.random.default_rng([_seed(u), 1])
         doublings = chance.geometric(1 - ONWARD) - 1
         terms = self.series(u, self._summed << doublings).terms
         for doubling in range(doublings):
@@ -265,3 +263,9 @@ def _shrinkage(decay: float, count: int) -> tuple[np.ndarray, float, float]:
     """Return the first powers k**-decay, and bounds on the size and the rms of all later modes."""
     powers = np.arange(1.0, count + 1) ** -decay
     return powers, zeta(decay, count + 1), math.sqrt(zeta(2 * decay, count + 1) / 2)
+
+
+def _seed(u: np.ndarray) -> int:
+    if not math.isfinite(u[-1]):
+        raise InvalidInputError(f"The last number of `u` is a seed, which cannot be {u[-1]}.")
+    return round(abs(u[-1]))

@@ -141,7 +141,7 @@ def _bracket(
     of_r, kernel = h**2 / 24 * (f1 + f2), h**2 / math.sqrt(320)
     of_u, of_v = kernel * rms_slope, kernel * rms_bend + rms_tail
     mean = sums[cells, 0]
-    rounding = ROUNDING * f0 * mean * (1 + slope * (1 if lognormal else mean))
+    rounding = ROUNDING * f0 * mean * (1 + size * (1 if lognormal else mean))
     for index in range(len(points)):
         cell, share = _locate(points[index], cells)
         worst, spread = field[cell], share * (1 - share) * h

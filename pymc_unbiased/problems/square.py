@@ -10,22 +10,22 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
-import scipy.sparse.linalg
 from numpy.polynomial import legendre
 from scipy.special import erf, factorial
 
 from pymc_unbiased.problems.field import KarhunenLoeve, Series, frequencies, from_grid, on_grid
+from pymc_unbiased.problems.space import Space
 
 DEGREE, NODES = 3, 8
 ORDERS = np.arange(2 * NODES - DEGREE + 1)  # of the derivatives that the bound can use
 FACTORIALS = factorial(ORDERS)
 FRIEDRICHS = 1 / (math.pi * math.sqrt(2))
 ROUNDING = 16 * np.finfo(float).eps
-MOST_VALUES = 2**21  # in one array, for loads that are handled together
+MOST_VALUES = 2**16  # in one array, for loads that are handled together
 
 _ROOTS, _WEIGHTS = legendre.leggauss(NODES)
 SHARES, WEIGHTS = (_ROOTS + 1) / 2, _WEIGHTS / 2
+LARGEST_GAP = np.diff(SHARES).max()
 # The Legendre polynomials of a load's projection, orthonormal on [0, 1], and their integrals.
 _SCALED = np.diag(np.sqrt(2 * np.arange(DEGREE) + 1.0))
 POLYNOMIALS = legendre.legval(_ROOTS, _SCALED)
@@ -40,45 +40,7 @@ class Load(NamedTuple):
     vector: np.ndarray
     flux: np.ndarray  # coefficients of a flux along x, whose divergence is minus w's projection
     oscillation: np.ndarray  # in each cell, what that projection adds to the energy error
-    interpolation: np.ndarray  # what w's distance from its interpolant adds to it
     quadrature: np.ndarray  # the error of Gauss's rule for w v, if the gradient of v has norm 1
-
-
-class Space:
-    """The finite element functions whose `fixed` coefficients are zero."""
-
-    def __init__(self, dofs: np.ndarray, fixed: Any, gradients: np.ndarray, dx: np.ndarray) -> None:
-        free = ~np.isin(np.arange(dofs.max() + 1), fixed)
-        self.size = size = int(free.sum())
-        # Every fixed coefficient becomes one extra, which is dropped from the equations.
-        self.dofs = dofs = np.where(free, free.cumsum() - 1, size)[dofs]
-        rows, columns = dofs[:, :, None], dofs[:, None, :]
-        keys = np.where((rows < size) & (columns < size), columns * size + rows, size**2)
-        keys, self._slots = np.unique(keys.ravel(), return_inverse=True)
-        starts = np.searchsorted(keys, size * np.arange(size + 1))
-        self._pattern = (keys[:-1] % size).astype(np.int32), starts.astype(np.int32)
-        self._gradients = gradients.reshape(len(gradients), -1)
-        self._elemental = np.einsum("idq,jdq,q->qij", gradients, gradients, dx).reshape(len(dx), -1)
-
-    def factorise(self, coefficient: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """Return the solver of the stiffness matrix, for one right-hand side or rows of them."""
-        entries = np.bincount(self._slots, (coefficient @ self._elemental).ravel())[:-1]
-        matrix = scipy.sparse.csc_array((entries, *self._pattern), shape=(self.size, self.size))
-        try:
-            factors = scipy.sparse.linalg.splu(
-                matrix, "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True}
-            )
-        except RuntimeError:  # The conductivity is NaN, or has overflowed.
-            return lambda loads: loads * np.nan
-        return lambda loads: factors.solve(loads.T).T
-
-    def assemble(self, elemental: np.ndarray) -> np.ndarray:
-        return np.bincount(self.dofs.ravel(), elemental.ravel())[:-1]
-
-    def gradients(self, rows: np.ndarray) -> np.ndarray:
-        """Return each row's gradient, by cell, axis and Gauss point."""
-        padded = np.hstack([rows, np.zeros((len(rows), 1))])
-        return (padded[:, self.dofs] @ self._gradients).reshape(len(rows), len(self.dofs), 2, -1)
 
 
 class Square:
@@ -117,16 +79,18 @@ class Square:
         """Return the heads, and the function from weights on them to the gradient in `terms`."""
         conductivity = self._conductivity(self._by_cell(on_grid(terms, self.axis)))
         solve, sensors = self.heads.factorise(conductivity), self.loads.vector[1:]
-        head = solve(self.loads.vector[0])
+        head = solve(self.loads.vector[:1])
 
         def pull_back(weights: np.ndarray) -> np.ndarray:
-            forward, adjoint = self.heads.gradients(np.array([head, solve(weights @ sensors)]))
+            forward, adjoint = self.heads.gradients(
+                np.vstack([head, solve(weights[None] @ sensors)])
+            )
             slope = conductivity if self.lognormal else 1.0
             by_cell = -(forward * adjoint).sum(axis=1) * slope * self.dx
             grid = by_cell.reshape(self.side, self.side, NODES, NODES).swapaxes(1, 2)
             return from_grid(grid.reshape(len(self.axis), -1), self.axis, len(terms))
 
-        return sensors @ head, pull_back
+        return sensors @ head[0], pull_back
 
     @np.errstate(all="ignore")
     def bracket(self, series: Series) -> tuple[np.ndarray, np.ndarray]:
@@ -146,7 +110,7 @@ class Square:
             # Adding the curl of a stream function keeps a flux's divergence. Take the best one.
             flux = loads.flux[start : start + step] @ FLUXES
             forces = (flux * (-dx / conductivity)) @ self._gradients[:, 1].T
-            streams = solve_streams(np.array([self.streams.assemble(force) for force in forces]))
+            streams = solve_streams(self.streams.assemble(forces))
             turned = self.streams.gradients(streams)
             across = flux + turned[:, :, 1] - conductivity * gradients[:, :, 0]
             along = turned[:, :, 0] + conductivity * gradients[:, :, 1]
@@ -156,10 +120,13 @@ class Square:
             products.append(((conductivity * product) @ dx).sum(axis=1))
             overlaps.append(np.sqrt((product**2 @ dx).sum(axis=1)))
         norm, misfit, product, overlap = map(np.concatenate, (norms, misfits, products, overlaps))
-        energy = np.sqrt((misfit + slack * norm + loads.oscillation) ** 2 @ (1 / least))
-        energy += loads.interpolation / np.sqrt(least.min())
+        by_cell = (misfit + slack * norm + loads.oscillation) / np.sqrt(least)
+        local = np.linalg.norm(by_cell, axis=1)
+        energy = local + loads.quadrature / np.sqrt(least.min())
         total, scale = np.linalg.norm(norm, axis=1), np.sqrt(abs(product[0]) * (norm**2 @ least))
-        bounds = energy[0] * energy + abs(solutions @ loads.vector[0] - product)
+        # Up to half of the product is spared where the two errors lie in different cells.
+        bounds = energy[0] * energy - (local[0] * local - by_cell @ by_cell[0]) / 2
+        bounds += abs(solutions @ loads.vector[0] - product)
         bounds += loads.quadrature * total[0] + loads.quadrature[0] * total
         bounds += norm @ (2 * distances[2 * NODES - 2 * DEGREE] * norm[0])
         bounds += series.rms_tail * overlap + ROUNDING * self.side * scale
@@ -176,7 +143,7 @@ class Square:
         """Return the least a in each cell, and its `_distances` from polynomials."""
         angles = np.pi * frequencies(len(series.terms), 2).max(axis=0)
         taylor = abs(series.terms) @ angles[:, None] ** ORDERS / FACTORIALS
-        swing = np.diff(SHARES).max() * self.h * taylor[1] + series.largest_tail
+        swing = LARGEST_GAP * self.h * taylor[1] + series.largest_tail
         size = taylor[0] + series.largest_tail
         lowest = np.maximum(field.min(axis=1) - swing, -size)
         if not self.lognormal:
@@ -204,13 +171,13 @@ class Square:
         added = projection.reshape(self.side, self.side, DEGREE, DEGREE)
         entered = added[:, :, :1].cumsum(axis=0) - added[:, :, :1]
         known = np.append(derivatives, np.full(len(ORDERS), np.inf))[ORDERS]
-        distances = 2 * FRIEDRICHS * self._distances(known / FACTORIALS)
+        distances = self._distances(known / FACTORIALS)
+        rest += 2 * self.h * distances[NODES]
         return Load(
-            vector=self.heads.assemble(weighted @ self._values.T),
+            vector=self.heads.assemble((weighted @ self._values.T)[None])[0],
             flux=-self.h * np.concatenate([entered, added], axis=2).reshape(self.cells, -1),
             oscillation=rest * self.h / (2 * math.sqrt(DEGREE * (DEGREE + 1))),
-            interpolation=distances[NODES],
-            quadrature=distances[2 * NODES - DEGREE],
+            quadrature=2 * FRIEDRICHS * distances[2 * NODES - DEGREE],
         )
 
 

@@ -9,7 +9,7 @@ from pymc_unbiased.tuning.pilots import Trace
 
 # A level that leaves this share of decisions open is not worth its call, and one that leaves so
 # few is finer than they need.
-OFTEN, RARELY = 0.2, 0.02
+OFTEN, RARELY = 1 / 3, 0.03
 
 
 class ExactMH(MetropolisStep):
