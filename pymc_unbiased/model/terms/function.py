@@ -1,5 +1,6 @@
 """A user's function: its arguments from a flat vector, its results checked, its faults shown."""
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,7 @@ from pytensor.graph import Variable
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.checks import as_reals
 from pymc_unbiased.core.errors import InvalidInputError, ModelError
+from pymc_unbiased.model.terms import interference
 
 type Shape = tuple[int, ...]
 
@@ -105,6 +107,21 @@ class UserFunction:
         self.labels = [x.name or f"input {number}" for number, x in enumerate(inputs, 1)]
 
     def run(self, vector: np.ndarray, layout: Sequence[Place], *level: int) -> Any:
+        return self.verify(self._run(vector, layout, *level), vector, layout, *level)
+
+    def verify(self, result: Any, vector: np.ndarray, layout: Sequence[Place], *level: int) -> Any:
+        """Return a result. A worker now and then solves again, to see that it was not spoilt."""
+        if not (interference.in_worker() and interference.is_due(self)):
+            return result
+        # The function may return an array that it will write to again.
+        first, second = copy.deepcopy(result), self._run(vector, layout, *level)
+        if not interference.agree(first, second):
+            fault = "gave two different results while other processes were solving"
+            remedy = f"Its result must depend on its inputs alone. {interference.REMEDY}"
+            raise self.error(fault, unpack(vector, layout), remedy)
+        return first
+
+    def _run(self, vector: np.ndarray, layout: Sequence[Place], *level: int) -> Any:
         try:
             return self.function(*unpack(vector, layout), *level)
         except self.failures:
@@ -112,7 +129,8 @@ class UserFunction:
         except Exception as error:
             fault = f"raised {error!r}" + "".join(f" at level {x}" for x in level)
             called = "It is called with the value of each input" + ", then the level" * len(level)
-            remedy = f"{called}." if isinstance(error, TypeError) else ""
+            remedy = interference.REMEDY * interference.in_worker()
+            remedy = f"{called}." if isinstance(error, TypeError) else remedy
             raise self.error(fault, unpack(vector, layout), remedy) from error
 
     def error(self, fault: str, arguments: Sequence[Any], remedy: str = "") -> ModelError:

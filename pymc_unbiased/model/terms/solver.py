@@ -92,6 +92,7 @@ class SolverTerm(Term):
             raise self.user.error(f"raised {error!r}", values) from error
         for buffer, result in zip(buffers, results, strict=True):
             self._store(result, buffer, inputs, outputs)
+        self.user.verify(results[0], buffers[0], inputs)
         return True
 
     def _solve(self, buffer: np.ndarray, inputs: Sequence[Place], outputs: Sequence[Place]) -> None:

@@ -36,6 +36,7 @@ STARTS_A_MODE = 8
 NEGLIGIBLE_SHARE, BUDGET_SHARE = 1e-4, 0.3
 # It gives up after so many rounds or modes, and refuses if the last still added this much.
 MOST_ROUNDS, MOST_MODES, LARGE_SHARE = 6, 1000, 0.02
+MOST_SPARING = 8  # modes, past which a search that spares solves leaves the rest to a full one
 
 
 def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: int) -> list[Mode]:
@@ -58,7 +59,7 @@ def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: 
         before, modes = modes, absorb(pilots, kernel, modes, fits)
         added = softmax([mode.log_mass for mode in modes])[[mode not in before for mode in modes]]
         many, count = 2 * many, count if len(modes) == 1 else 2 * count
-    if added.sum() > LARGE_SHARE and len(added) > 2:
+    if added.sum() > LARGE_SHARE and len(added) > 2 and pilots.walks == np.inf:
         raise UnreliableChainsError(
             f"The search found {len(modes):,} separated modes, and was still finding more. Remove "
             "the symmetry that makes them, as with an `ordered` transform or a positive loading, "
@@ -71,7 +72,8 @@ def find_modes(pilots: Pilots, kernel: Kernel, find_starts: StartFinder, count: 
 def _is_finished(pilots: Pilots, modes: list[Mode], added: np.ndarray) -> bool:
     """`added` holds the share of the mass in each mode that the last round found."""
     is_spent = pilots.spent > BUDGET_SHARE * pilots.budget
-    return is_spent or added.sum() < NEGLIGIBLE_SHARE or len(modes) > MOST_MODES
+    most = MOST_MODES if pilots.walks == np.inf else MOST_SPARING
+    return is_spent or added.sum() < NEGLIGIBLE_SHARE or len(modes) > most
 
 
 def _screened_starts(problem: Problem, kernel: Kernel, free: int) -> float:

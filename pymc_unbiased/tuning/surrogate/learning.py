@@ -10,6 +10,7 @@ from scipy.special import logsumexp, softmax
 from pymc_unbiased.core.target import Problem, log_densities, points
 from pymc_unbiased.tuning.modes.geometry import proposal_weights
 from pymc_unbiased.tuning.modes.optimise import LocalFit
+from pymc_unbiased.tuning.modes.search import MOST_SPARING
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 from pymc_unbiased.tuning.surrogate.polynomial import fit_polynomial
 from pymc_unbiased.tuning.surrogate.proposals import (
@@ -22,8 +23,7 @@ from pymc_unbiased.tuning.surrogate.proposals import (
 )
 from pymc_unbiased.tuning.survey import LARGEST
 
-# Beyond these, a dense fit costs too much.
-MOST_COORDINATES, MOST_MODES = 300, 8
+MOST_COORDINATES = 300  # beyond which a dense fit costs too much
 # The first design has so many points for each term of a quadratic, and no fewer than a trial.
 POINTS_A_TERM, TRIAL, WIDE_DESIGN = 2.0, 48, 0.3
 # No design is completed if the log density at its first points departs from the fit by this much.
@@ -70,7 +70,7 @@ def learn(pilots: Pilots, fits: Sequence[LocalFit], ambition: float) -> Learned 
     surrogate = Surrogate(components, shares, (), (), 0.0, np.empty(0), np.empty(0), candidates)
     count = POINTS_A_TERM * (size + math.comb(min(size, WIDENED) + 1, 2) + 1)
     count = int(max(min(count, pilots.left / 3.5 / len(fits)), 1.2 * size + 8, GLIMPSE + 8))
-    if len(fits) > MOST_MODES or count * len(fits) + GLIMPSE > 0.6 * pilots.left:
+    if len(fits) > MOST_SPARING or count * len(fits) + GLIMPSE > 0.6 * pilots.left:
         return None
     at = np.stack([x.draw(rng.random(count) < WIDE_DESIGN, rng) for x in components], axis=1)
     design = pilots.evaluate(at[:GLIMPSE].reshape(-1, size))
