@@ -23,9 +23,11 @@ from pymc_unbiased.problems.cosines import at_midpoints, sum_cosines
 MOST_MODES, MOST_CELLS, LARGEST_BASIS = 2**20, 2**24, 10**8
 LEADING, SEEDS = 16, 2**48
 # A value of the whole series always sums the terms that hold all but this share of its variance.
-NEGLIGIBLE, MOST_SUMMED = 1e-12, 2**16
-# Each further doubling of the terms is made with this chance: under 1/2, for a finite cost.
-ONWARD = 0.3
+NEGLIGIBLE, MOST_SUMMED = 1e-10, 2**16
+# Each further doubling of the terms has this chance, which keeps the cost and the variance finite.
+ONWARD = 0.25
+# By dimensions, the decay at which a bound on the tail falls only as fast as a solve's cost grows.
+SLOWEST_DECAY = {1: 1.5, 2: 2.5}
 
 
 class Series(NamedTuple):
@@ -44,7 +46,7 @@ class KarhunenLoeve:
     modes : int or math.inf
         The number of terms, at most 1,048,576; or all of them, under the uniform law.
     decay : float, default 2
-        Larger is smoother. The infinite series converges in mean square above 1/2.
+        Larger is smoother. Infinitely many modes need more than 1.5, or 2.5 on the square.
     amplitude : float, default 1
     law : {"gaussian", "uniform"}, default "gaussian"
         The coefficients `u` are independent, and standard normal or uniform on [-1, 1].
@@ -89,14 +91,20 @@ class KarhunenLoeve:
             if leading is not None:
                 raise InvalidInputError("`leading` is only for `modes=math.inf`.")
             self.leading = whole_number("modes", modes, 1, MOST_MODES)
-        elif law == "uniform" and self.decay > 1:
+        elif law != "uniform":
+            raise InvalidInputError(
+                "Nothing bounds the tail of infinitely many `modes` unless `law` is 'uniform'. For "
+                "a Gaussian field, let `pmu.estimate_multilevel` add modes level by level."
+            )
+        elif self.decay <= (slowest := SLOWEST_DECAY[self.dimensions]):
+            raise InvalidInputError(
+                f"With a `decay` of {self.decay:g}, the bound on the modes not yet drawn falls no "
+                "faster than their cost grows, so the expected cost of a decision is infinite. Use "
+                f"a `decay` above {slowest:g}, or finitely many `modes`."
+            )
+        else:
             given = LEADING if leading is None else leading
             self.leading = whole_number("leading", given, 1, MOST_MODES)
-        else:
-            raise InvalidInputError(
-                "Nothing bounds the tail of infinitely many `modes` unless `law` is 'uniform' and "
-                "`decay` is above 1. For another field, let `pmu.estimate_multilevel` add modes."
-            )
         self.modes = math.inf if self.is_infinite else self.leading
         self.weights = self.amplitude * _shrinkage(self.decay, self.leading)[0]
         # The most that the field can be, if no coefficient exceeds 1.

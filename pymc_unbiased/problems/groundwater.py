@@ -20,10 +20,9 @@ from pymc_unbiased.problems.field import KarhunenLoeve, unit_points
 from pymc_unbiased.problems.line import Line
 from pymc_unbiased.problems.square import Square
 
-# By the number of dimensions: elements along a side, the orders of the source's derivatives that a
-# bound needs, and the decay at which it falls only as fast as a solve's cost grows.
+# By the number of dimensions: elements along a side, and how many `source_bounds` are needed.
 COARSEST, MOST_ELEMENTS = {1: 8, 2: 4}, {1: 2**24, 2: 256}
-SOURCE_ORDERS, SLOWEST_DECAY = {1: 3, 2: 7}, {1: 1.5, 2: 2.5}
+SOURCE_ORDERS = {1: 3, 2: 7}
 RADIUS = 0.1
 # What `exact` uses.
 GAUSS_NODES, FEWEST_PANELS, CHECKED_MODES, CHECKED_ELEMENTS = 12, 32, 2**14, 64
@@ -40,7 +39,6 @@ class Groundwater:
     Parameters
     ----------
     field : KarhunenLoeve
-        If it has infinitely many modes, its `decay` must be above 1.5, or 2.5 on the square.
     points : array_like
         Where the sensors are: numbers from 0 to 1, or pairs (x, y) of them.
     source : float or callable, default 1
@@ -214,12 +212,6 @@ def _check_field(field: KarhunenLoeve) -> None:
         raise InvalidInputError("`field` must be a pmu.problems.KarhunenLoeve.")
     if field.dimensions == 2 and not importlib.util.find_spec("skfem"):
         raise ImportError("Flow in two dimensions needs `pip install 'pymc-unbiased[fem]'`.")
-    if field.is_infinite and field.decay <= (slowest := SLOWEST_DECAY[field.dimensions]):
-        raise InvalidInputError(
-            f"With a `decay` of {field.decay:g}, the bound on the modes not yet drawn falls no "
-            "faster than their cost grows, so the expected cost of a decision is infinite. Use a "
-            f"`decay` above {slowest:g}, or finitely many `modes`."
-        )
     if field.law == "uniform" and field.reach >= 1:
         raise InvalidInputError(
             f"The uniform field's weights sum to {field.reach:.3g}, so the conductivity 1 + field "

@@ -23,10 +23,11 @@ DATA = np.random.default_rng(0).normal(FLOW.on_mesh(16)(np.resize([0.5, -0.5], 8
 def brackets(fields=200, levels=4, finest=64):
     for field in (UNIFORM, LOGNORMAL):
         flow, rng = pmu.problems.Groundwater(field, WELLS), np.random.default_rng(0)
-        draw = rng.standard_normal if field.law == "gaussian" else lambda n: rng.uniform(-1, 1, n)
+        size = fields, field.modes
+        draws = rng.normal(size=size) if field.law == "gaussian" else rng.uniform(-1, 1, size)
         shares, widths, seconds = np.zeros((3, fields, levels))
-        for number in range(fields):
-            fine = flow.on_mesh(finest)(u := draw(field.modes))
+        for number, u in enumerate(draws):
+            fine = flow.on_mesh(finest)(u)
             for level in range(levels):
                 started = time.process_time()
                 heads, bounds = flow.bracketed(u, level)

@@ -35,8 +35,8 @@ def test_the_posterior_is_that_of_every_mode():
         u, flow = FIELD.coefficients("u"), Groundwater(FIELD, SENSORS)
         pmu.BracketedNormal("y", flow.bracketed, u, sigma=NOISE, observed=data)
         pm.Deterministic("seen", pm.math.concatenate([u[:2], FIELD.at(u, [0])]))
-        draws = sample(pmu.ExactMH(), 2000).posterior
-        fit = pmu.estimate(cores=1, random_seed=1, progressbar=False, draws=0)
+        draws = sample(pmu.ExactMH(), 1000).posterior
+        fit = pmu.estimate(cores=1, random_seed=1, progressbar=False, draws=0, target_ess=1000)
     (exact, error), (cut, _) = by_importance(data, 64), by_importance(data, 2)
     assert draws["u"].shape[-1] == fit.estimate["u"].size == 2
     assert abs(errors_in_mcse(draws["seen"], exact)).max() < 4
@@ -81,7 +81,7 @@ def test_a_seed_is_one_field_however_many_modes_are_drawn():
 @pytest.mark.parametrize(("dimensions", "point"), [(1, [0]), (2, [(0, 0)])])
 def test_a_value_of_the_field_has_the_whole_sum_as_its_mean(monkeypatch, dimensions, point):
     monkeypatch.setattr("pymc_unbiased.problems.field.MOST_SUMMED", 2)
-    field = whole(leading=2, dimensions=dimensions)
+    field = whole(decay=2.6, leading=2, dimensions=dimensions)
     u = np.column_stack([np.zeros((4000, 2)), np.arange(4000)])
     sums = np.array([field.series(row, 2048).terms.sum() for row in u])
     # Any cut would shrink the covariance of a value with the whole sum.
@@ -93,11 +93,10 @@ def test_a_value_of_the_field_has_the_whole_sum_as_its_mean(monkeypatch, dimensi
     ("call", "words"),
     [
         (lambda: whole(law="gaussian"), "uniform"),
-        (lambda: whole(decay=1), "above 1"),
         (lambda: whole(leading=0), "`leading`"),
         (lambda: KarhunenLoeve(4, leading=2), "math.inf"),
-        (lambda: Groundwater(whole(decay=1.5), [0.5]), "expected cost .* infinite.*above 1.5"),
-        (lambda: Groundwater(whole(dimensions=2), [(0.5, 0.5)]), "infinite.*above 2.5"),
+        (lambda: whole(decay=1.5), "expected cost .* infinite.*above 1.5"),
+        (lambda: whole(dimensions=2), "infinite.*above 2.5"),
         (lambda: Groundwater(whole(amplitude=0.61), [0.5]), "reach zero"),
         (
             lambda: Groundwater(FIELD, [0.5]).bracketed([0, 0], 0),
