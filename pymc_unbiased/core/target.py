@@ -60,6 +60,10 @@ class Target(NamedTuple):
 class Records(Protocol):
     """The results of a model's Python functions, which states keep."""
 
+    # For each bracket, where a state holds the level that it starts from, and its next one.
+    first_levels: np.ndarray
+    next_levels: np.ndarray
+
     def outputs(self, states: np.ndarray) -> np.ndarray:
         """Return the results in evaluated states end to end, with the middle of a bracket."""
 

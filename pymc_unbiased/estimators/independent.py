@@ -17,9 +17,10 @@ from pymc_unbiased.core.target import LOG_JACOBIAN, POINT, Problem
 from pymc_unbiased.core.transport import IDENTITY
 from pymc_unbiased.execution.run import Arrays
 from pymc_unbiased.execution.seeds import stream
-from pymc_unbiased.kernels.sampler import TALLY_SIZE
+from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE
 from pymc_unbiased.tuning.evaluation import evaluate
 from pymc_unbiased.tuning.surrogate.proposals import Particles, Surrogate
+from pymc_unbiased.tuning.surrogate.rounding import rounded_weights
 
 # Proposals pass through no transport, so that place in their headers is free.
 LOG_WEIGHT = LOG_JACOBIAN
@@ -50,7 +51,11 @@ def solve_proposals(
     """Return `count` solved proposals, and their tally."""
     proposed = surrogate.propose(problem, count, rng)
     states, tally = evaluate(problem, IDENTITY, 0, 0.0, proposed.states)
-    return surrogate.solved(problem, proposed, states), tally
+    if not problem.bracketed:
+        return surrogate.solved(problem, proposed, states), tally
+    weights, solves = rounded_weights(problem, states, proposed.log_weights, rng)
+    tally[EVALUATIONS] += solves
+    return surrogate.solved(problem, proposed, states)._replace(log_weights=np.log(weights)), tally
 
 
 def headers(particles: Particles) -> np.ndarray:

@@ -1,6 +1,6 @@
 """`ExactMH`: Metropolis-Hastings on a likelihood that is known only between bounds."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -53,14 +53,11 @@ class ExactMH(MetropolisStep):
         "acceptance_rate": ("Accept Rate", ".2f"),
     }
 
-    chain_attributes: ClassVar = (*MetropolisStep.chain_attributes, "first_levels")
-
     def prepare(self) -> None:
         super().prepare()
         self._calls: list[Any] = [entry.call for entry in self.problem.records.brackets]
 
     def begin(self) -> None:
-        self.first_levels = [0] * len(self._calls)
         super().begin()
         for call in self._calls:
             call.solves.clear()
@@ -68,27 +65,20 @@ class ExactMH(MetropolisStep):
     def advance(self) -> dict[str, Any]:
         counts = self.problem.records.counts
         counts.finest = 0
-        for call, level in zip(self._calls, self.first_levels, strict=True):
-            call.first_level = level
-        try:
-            stats = super().advance()
-        finally:
-            for call in self._calls:
-                call.first_level = 0
-        stats["solver_level"] = counts.finest
-        return stats
+        return super().advance() | {"solver_level": counts.finest}
 
     def adapt(self, trace: Trace) -> None:
         """Start each term at the level that many proposals reach anyway."""
-        for number, call in enumerate(self._calls):
-            level = self.first_levels[number]
+        state = self.sampler.state()
+        for place, call in zip(self.problem.records.first_levels, self._calls, strict=True):
+            level = int(state[place])
             proposals = call.solves[level]
             if call.solves[level + 1] < RARELY * proposals:
                 level = max(level - 1, 0)
             else:
                 while call.solves[level + 1] > OFTEN * proposals:
                     level += 1
-            self.first_levels[number] = level
+            state[place] = level
         super().adapt(trace)
         for call in self._calls:
             call.solves.clear()

@@ -9,8 +9,8 @@ import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.jit.functions import run_rows
-from pymc_unbiased.core.kernel_spec import KernelSpec
-from pymc_unbiased.core.target import Problem, points, positions
+from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec
+from pymc_unbiased.core.target import Problem, log_densities, points, positions
 from pymc_unbiased.core.transport import IDENTITY, Transport
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import stream
@@ -22,7 +22,9 @@ from pymc_unbiased.kernels.transport import inverse
 from pymc_unbiased.tuning.evaluation import NO_ROWS, evaluate_widely, idle_sampler
 
 # Tuning takes the middle of a bracket for the log-likelihood, once it is this narrow.
-NARROW, MOST_REFINEMENTS = 4.0, 12
+NARROW, FINITE, MOST_REFINEMENTS = 4.0, np.finfo(float).max, 12
+# A bracket this narrow mostly settles a chain's decision, or a proposal's weight.
+DECIDED, WEIGHED, LEVEL_DRAWS = 0.5, 0.03, 5
 LONG_WAIT = 15  # seconds
 
 
@@ -81,6 +83,7 @@ class Pilots:
         self.walks = math.inf
         self.effort = 1.0  # the share of its usual length that each fixed stage gets
         self.starts = 0  # from which modes were sought
+        self.levels = np.empty(0)  # at which brackets start, once `choose_levels` has found them
 
     @property
     def spent(self) -> int:
@@ -151,9 +154,30 @@ class Pilots:
 
     def solve(self, states: np.ndarray, transport: Transport = IDENTITY) -> np.ndarray:
         """Return evaluated copies of states."""
-        found = evaluate_widely(self.run, self.phase, states, transport, MOST_REFINEMENTS, NARROW)
+        if not len(self.levels):
+            return self.narrow(states, NARROW, transport)
+        states = states.copy()
+        states[:, self.problem.records.first_levels] = self.levels
+        return self.narrow(states, FINITE, transport)
+
+    def narrow(
+        self, states: np.ndarray, width: float, transport: Transport = IDENTITY
+    ) -> np.ndarray:
+        """Return evaluated copies of states, whose brackets are refined towards `width`."""
+        found = evaluate_widely(self.run, self.phase, states, transport, MOST_REFINEMENTS, width)
         self.charge(found.tally)
         return found.states
+
+    def choose_levels(self, state: np.ndarray, gaussian: Gaussian) -> None:
+        """Start brackets from now on where draws from a fit to the posterior seldom need more."""
+        states, size = np.zeros((LEVEL_DRAWS, len(state))), self.problem.layout.size
+        noise = self.rng().standard_normal((LEVEL_DRAWS, self.problem.continuous))
+        points(states, size)[:] = points(state, size)
+        points(states, noise.shape[1])[1:] = gaussian.center + gaussian.colour(noise[1:])
+        states = self.narrow(states, WEIGHED if self.walks < math.inf else DECIDED)
+        levels = states[log_densities(states) > -np.inf][:, self.problem.records.next_levels] - 1
+        if len(levels):
+            self.levels = np.median(levels, axis=0) // 1
 
     def transported(self, states: np.ndarray, transport: Transport) -> np.ndarray:
         return self.evaluate(points(states, self.problem.layout.size), transport)

@@ -159,3 +159,40 @@ def tilt(rate, level):
 
 def exact_tilt(rate):
     return np.arctan(np.sinh(np.multiply.outer(rate, TIMES)))
+
+
+@numba.njit
+def infected(rates, steps):
+    """The share that is infected after each of 12 weeks, by the classical Runge-Kutta method."""
+
+    def slope(s, i):
+        return -rates[0] * s * i, (rates[0] * s - rates[1]) * i
+
+    path, s, i, h = np.empty(12), 1 - rates[2], rates[2], 1 / steps
+    for week in range(12):
+        for _ in range(steps):
+            s1, i1 = slope(s, i)
+            s2, i2 = slope(s + h / 2 * s1, i + h / 2 * i1)
+            s3, i3 = slope(s + h / 2 * s2, i + h / 2 * i2)
+            s4, i4 = slope(s + h * s3, i + h * i3)
+            s, i = s + h / 6 * (s1 + 2 * (s2 + s3) + s4), i + h / 6 * (i1 + 2 * (i2 + i3) + i4)
+        path[week] = i
+    return path
+
+
+def bracketed_infected(rates, level):
+    """The bound is an estimate: the gap to the mesh before, which is about 15 times the error."""
+    path = infected(rates, 2 << level)
+    return path, np.nan_to_num(abs(path - infected(rates, 1 << level)).max(), nan=np.inf)
+
+
+def epidemic(forward):
+    """An SIR model. `forward` is bracketed if it takes a level."""
+    data = np.random.default_rng(0).normal(infected(np.array([2, 0.5, 0.01]), 64), 0.01)
+    with pm.Model() as model:
+        rates = pm.LogNormal("rates", np.log([1.5, 0.5, 0.01]), 0.4)
+        if forward.function is bracketed_infected:
+            pmu.BracketedNormal("y", forward, rates, sigma=0.01, observed=data)
+        else:
+            pm.Normal("y", pmu.Solver("path", forward, rates, shape=12), 0.01, observed=data)
+    return model

@@ -7,10 +7,18 @@ import pytest
 from scipy import stats
 
 import pymc_unbiased as pmu
+from pymc_unbiased.core.target import LOG_PRIOR
+from pymc_unbiased.execution.run import Run
+from pymc_unbiased.model.reading import read_conditional
+from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.surrogate.rounding import rounded_weights
 from tests.steps.inverse_problems import (
     Counted,
+    bracketed_infected,
+    epidemic,
     errors_in_mcse,
     exact_tilt,
+    infected,
     sample,
     tilt,
     total,
@@ -162,6 +170,34 @@ def test_a_bracket_as_narrow_as_rounding_is_decided(own):
         result = sample(pmu.ExactMH(), 5000)
     assert result.sample_stats["solver_level"].max() >= 6
     assert abs(errors_in_mcse(result.posterior["x"], 0.5, 0.5**0.5)).max() < 4
+
+
+def test_brackets_take_few_more_solves_than_a_fixed_mesh():
+    plain, bracketed = Counted(lambda rates: infected(rates, 64)), Counted(bracketed_infected)
+    model, options = epidemic(bracketed), QUIET | {"draws": 0}
+    fixed, fit = pmu.estimate(epidemic(plain), **options), pmu.estimate(model, **options)
+    gaps = (fit.estimate["rates"] - fixed.estimate["rates"]).values
+    assert np.all(abs(gaps) < 4 * np.hypot(fit.mcse["rates"], fixed.mcse["rates"]))
+    assert bracketed.calls < 1.5 * plain.calls
+    assert fit.attrs["evaluations"] == pytest.approx(bracketed.calls, rel=0.05)
+    bracketed.calls = 0
+    fit = pmu.estimate(model, max_evaluations=500, target_ess=200, **QUIET)
+    assert bracketed.calls <= 600
+    assert fit.attrs["ess"] > 200
+
+
+def test_rounded_weights_are_unbiased_though_the_middle_of_a_bracket_is_not():
+    with pm.Model() as model:
+        pmu.BracketedPotential("near", series, pm.Normal("x"))
+    problem = read_conditional(model, model.value_vars, gradient=False, prior_draws=False)
+    with Run(problem) as run:
+        states = Pilots(run).evaluate(np.repeat([[0.3], [1.7]], 4000, axis=0))
+    factors = -states[:, LOG_PRIOR]
+    weights, solves = rounded_weights(problem, states, factors, np.random.default_rng(0))
+    weights = weights.reshape(2, -1)
+    errors = weights.mean(axis=1) - np.exp([-(0.3**2), -(1.7**2)])
+    assert np.all(abs(errors) < 4 * weights.std(axis=1) / math.sqrt(4000))
+    assert solves < 3 * len(states)
 
 
 def series(x, level):

@@ -34,7 +34,7 @@ def profile(
     states, refine = states.copy(), functools.partial(entry.call.update, entry.call.settings)
     width = graphs.interpret(list(inputs), [records.width(entry)])
     own, arguments = states[:, entry.span], slice(INPUTS, entry.call.results.start)
-    own[:, SOLVED] = 0
+    own[:, :INPUTS] = 0
     widths: list[list[float]] = []
     seconds: list[list[float]] = []
     for level in range(MOST_LEVELS):

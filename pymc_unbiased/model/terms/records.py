@@ -22,6 +22,7 @@ from pymc_unbiased.model.terms.function import Place
 from pymc_unbiased.model.terms.refinement import (
     DEFERRED,
     FAILED,
+    FIRST,
     GIVEN,
     INPUTS,
     SKIP,
@@ -75,6 +76,8 @@ class Records:
             elif isinstance(node.op, HasInnerGraph) and _brackets_in(node.op.inner_outputs):
                 raise ModelError("A bracketed term cannot lie inside a scan or a marginalisation.")
         self.brackets = [entry for entry in self.entries if entry.is_bracket]
+        starts = np.array([entry.span.start for entry in self.brackets], int)
+        self.first_levels, self.next_levels = starts + FIRST, starts + SOLVED
         self.inputs = {entry.stored: entry.span.start for entry in self.entries}
         # Brackets have their own use for LEVEL, so beside them only true solvers run.
         calls = [] if self.brackets else [entry.call for entry in self.entries]

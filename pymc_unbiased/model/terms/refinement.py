@@ -21,7 +21,8 @@ from pymc_unbiased.model.terms.function import Place, Shape, places, unpack
 # SOLVED is the number of levels solved, so 0 for an empty record. WIDTH is the bracket's when it
 # last halved, at level HALVED. In any record, it is NaN after a failed solve. A solver's record
 # has in place of HALVED the action by which it was solved, which may name a coarse solver.
-SOLVED, HALVED, WIDTH, INPUTS = range(4)
+# FIRST is the level at which new arguments are solved, which changes the cost and no decision.
+SOLVED, HALVED, WIDTH, FIRST, INPUTS = range(5)
 SOURCE, FAILED = HALVED, WIDTH
 # Marks in place of SOLVED. The results of a GIVEN record stand whatever the arguments. A DEFERRED
 # one only takes its arguments, and then is WAITING to be solved with others.
@@ -86,8 +87,7 @@ class Refinement(Recorded):
     def __init__(self, term: Any, inputs: list[Place], shape: Shape, counts: Counts) -> None:
         super().__init__(term, inputs, [shape, shape], counts)
         self.shape, self._low, self._high = shape, self.outputs[0].span, self.outputs[1].span
-        # A step may skip the coarsest levels, and count the solves at each to see which to skip.
-        self.first_level, self.solves = 0, collections.Counter[int]()
+        self.solves = collections.Counter[int]()  # by level, for a step to see which to skip
 
     @classmethod
     def at(cls, term: Any, arguments: Sequence[Any], shape: Shape) -> Self:
@@ -108,9 +108,6 @@ class Refinement(Recorded):
         if len(record) > self.size:
             raise self._error(record[: self.size], record[self.size : -2], *map(int, record[-2:]))
         level, counts = int(record[SOLVED]) - 1, self.counts
-        if level == 0:
-            level = self.first_level
-            record[SOLVED] = level + 1
         counts.solves += 1
         self.solves[level] += 1
         if level > counts.finest:
@@ -239,7 +236,7 @@ def _refine(
         return new
     if level > 0 and (action == KEEP or math.isnan(new[FAILED]) or (action == TRY and fault != 0)):
         return new
-    new[SOLVED] += 1
+    new[SOLVED] = 1 + (level if level > 0 else new[FIRST])
     if level > 0 and fault != 0:
         _raise_fault(slot, record, new, fault, np.int64(0))
     start = INPUTS + len(arguments)

@@ -8,8 +8,7 @@ from pymc_unbiased.core.correlation import INDEPENDENT
 from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.prior_structure import PriorStructure
 from pymc_unbiased.core.target import LOWER, POINT, UPPER, log_densities, points
-from pymc_unbiased.core.transport import IDENTITY
-from pymc_unbiased.tuning.evaluation import BATCH, evaluate_widely
+from pymc_unbiased.tuning.evaluation import BATCH
 from pymc_unbiased.tuning.pilots import MOST_REFINEMENTS, NARROW, Pilots
 
 # A difference spans this share of the fit's spread, to rise above a solver's own noise.
@@ -22,42 +21,40 @@ EVEN, LADDER, LONG_STEP, MOST_RETRIED = 0.03, 0.5 ** np.arange(10, 0, -1), 0.1, 
 class Probes:
     """The log density as a smooth function of the position, with the rest of a point held.
 
-    Brackets are all refined equally often, since the middle of one jumps between levels. `prior`
+    Brackets are all solved alike, since the middle of one jumps between levels. `prior`
     is the Gaussian that stands in for the priors that the prior structure leaves out.
     """
 
     def __init__(
-        self,
-        pilots: Pilots,
-        structure: PriorStructure,
-        state: np.ndarray,
-        prior: Gaussian,
-        refinements: int = 0,
+        self, pilots: Pilots, structure: PriorStructure, state: np.ndarray, prior: Gaussian
     ) -> None:
         problem = pilots.problem
         self.pilots, self.structure, self.size = pilots, structure, problem.continuous
         self.point = points(state, problem.layout.size).copy()
-        self.prior, self.refinements = prior, refinements
+        self.prior = prior
         # The least step in each coordinate. A first fit finds it out for those that follow.
         self.grain, self.seeks_grain = np.zeros(self.size), False
         self._template, self._idle = state.copy(), np.zeros(self.size, bool)
+        self._levels = problem.records.first_levels
         if problem.bracketed:
             self._template[POINT + problem.layout.size :] = 0
+            self._template[self._levels] = state[self._levels]
 
     def states(self, positions: np.ndarray) -> np.ndarray:
-        pilots, states = self.pilots, np.tile(self._template, (len(positions), 1))
+        states = np.tile(self._template, (len(positions), 1))
         points(states, self.size)[:] = positions
-        found = evaluate_widely(pilots.run, pilots.phase, states, IDENTITY, self.refinements, 0.0)
-        pilots.charge(found.tally)
-        return found.states
+        return self.pilots.narrow(states, np.inf)
 
     def sharpen(self, state: np.ndarray, width: float = NARROW) -> np.ndarray | None:
         """Refine from now on until the state's bracket is narrow; return it if that changed it."""
-        sharper = None
-        while state[UPPER] - state[LOWER] > width and self.refinements < MOST_REFINEMENTS:
-            self.refinements += 1
-            sharper = state = self.states(points(state, self.size)[None])[0]
-        return sharper
+        if not state[UPPER] - state[LOWER] > width:
+            return None
+        (state,) = self.pilots.narrow(state[None], width)
+        levels = np.minimum(state[self.pilots.problem.records.next_levels] - 1, MOST_REFINEMENTS)
+        if not (levels > self._template[self._levels]).any():
+            return None
+        self._template[self._levels] = np.maximum(levels, self._template[self._levels])
+        return self.states(points(state, self.size)[None])[0]
 
     def measure(self, states: np.ndarray) -> np.ndarray:
         """Return, for each state, the columns that `derivatives` differentiates."""

@@ -10,7 +10,7 @@ from pymc_unbiased.core.prior_structure import PriorStructure
 from pymc_unbiased.core.target import log_densities, points
 from pymc_unbiased.tuning.fit.gauss_newton import Fit, GaussNewton
 from pymc_unbiased.tuning.fit.subspace_newton import SubspaceNewton
-from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.pilots import FINITE, Pilots
 
 NODES, ROUNDS = 12, 30  # of the quadrature that fits a prior, and of its iteration
 
@@ -56,7 +56,7 @@ def fit_posterior(
         method, start = GaussNewton(pilots, structure, state, prior), state
         if pilots.problem.bracketed:
             (start,) = method.states(points(state, method.size)[None])
-            sharper = method.sharpen(start, np.finfo(float).max)
+            sharper = method.sharpen(start, FINITE)
             start = start if sharper is None else sharper
         if not np.isfinite(log_densities(start)):
             return Fit(prior, state)
@@ -65,5 +65,4 @@ def fit_posterior(
             method.grain = np.max([method.grain, *grains], axis=0)
             method.seeks_grain = not (grains or pilots.problem.bracketed)
             return method.fit(start, earlier, list(known))
-        blind = SubspaceNewton(pilots, structure, state, prior, method.refinements)
-        return blind.fit(start, earlier, list(known))
+        return SubspaceNewton(pilots, structure, start, prior).fit(start, earlier, list(known))

@@ -46,6 +46,9 @@ def optimise_by_newton(
     fits = [x for n, x in enumerate(fits) if not any(x is y for y in (*known, *fits[:n]))]
     if not fits:
         return []
+    if problem.bracketed and not known:
+        best = max(fits, key=_log_mass)
+        pilots.choose_levels(best.state, best.gaussian)
     for turn in range(1 + bool(len(problem.sites))):
         if turn:
             fits = [

@@ -21,6 +21,7 @@ from pymc_unbiased.tuning.surrogate.proposals import (
     Surrogate,
     possible_quantities,
 )
+from pymc_unbiased.tuning.surrogate.rounding import GRID
 from pymc_unbiased.tuning.survey import LARGEST
 
 MOST_COORDINATES = 300  # beyond which a dense fit costs too much
@@ -50,7 +51,7 @@ class Learned(NamedTuple):
 
 def is_learnable(problem: Problem) -> bool:
     """Return whether the solvers' outputs are all that is costly in a small, continuous model."""
-    is_plain = not (len(problem.sites) or len(problem.angles) or problem.bracketed)
+    is_plain = not (len(problem.sites) or len(problem.angles))
     return is_plain and problem.solves_apart and problem.continuous <= MOST_COORDINATES
 
 
@@ -67,7 +68,9 @@ def learn(pilots: Pilots, fits: Sequence[LocalFit], ambition: float) -> Learned 
     candidates = int(
         np.clip(MOST_HELD / 256 / numbers_held(problem), FEWEST_CANDIDATES, CANDIDATES)
     )
-    surrogate = Surrogate(components, shares, (), (), 0.0, np.empty(0), np.empty(0), candidates)
+    surrogate = Surrogate(
+        components, shares, (), (), 0.0, np.empty(0), np.empty(0), candidates, pilots.levels
+    )
     count = POINTS_A_TERM * (size + math.comb(min(size, WIDENED) + 1, 2) + 1)
     count = int(max(min(count, pilots.left / 3.5 / len(fits)), 1.2 * size + 8, GLIMPSE + 8))
     if len(fits) > MOST_SPARING or count * len(fits) + GLIMPSE > 0.6 * pilots.left:
@@ -199,7 +202,7 @@ def _judged(
     )
     left = (terms - multiples * (trial.predicted - trial.expected)).var(axis=0, ddof=2)
     variance = np.nan_to_num(left / (weights @ deviations**2 / len(weights)), posinf=0.0)
-    variance = variance[: problem.estimated]
+    variance = variance[: problem.estimated] + problem.bracketed * GRID**2 / 6
     if not np.isfinite(weights).all():
         return Learned(surrogate, trial, multiples, variance, math.inf, values)
     rows = rng.choice(len(weights), len(weights), p=weights / len(weights))

@@ -96,6 +96,7 @@ class Surrogate(NamedTuple):
     means: np.ndarray  # of the estimated quantities under it
     variances: np.ndarray
     candidates: int  # for each proposal
+    levels: np.ndarray = np.empty(0)  # at which brackets start
 
     def draw(self, problem: Problem, count: int, rng: np.random.Generator) -> Candidates:
         """Return candidates from q."""
@@ -154,8 +155,10 @@ class Surrogate(NamedTuple):
         scale = odds.mean(axis=1) / odds.ravel()[chosen]
         terms = own[:, None] * self.deviations(possible_quantities(problem, found.states))
         terms[~np.isfinite(terms)] = 0
+        states = unsolved(problem, found.states[chosen])
+        states[:, problem.records.first_levels[: len(self.levels)]] = self.levels
         return Particles(
-            unsolved(problem, found.states[chosen]),
+            states,
             np.empty(0),
             np.log(scale) - found.log_proposal[chosen] - self.log_mass,
             scale[:, None] * terms[chosen],
