@@ -162,7 +162,7 @@ class KarhunenLoeve:
 
         In two dimensions the axes are x and y. An infinite series is cut at a mode for each cell.
         """
-        elements = whole_number("elements", elements, 1, MOST_CELLS ** (1 / self.dimensions) // 1)
+        elements = whole_number("elements", elements, 1, round(MOST_CELLS ** (1 / self.dimensions)))
         terms = self.series(u, elements**self.dimensions).terms
         if self.dimensions == 1:
             return at_midpoints(terms, elements)

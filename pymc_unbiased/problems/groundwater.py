@@ -6,6 +6,7 @@ perspective".
 
 import functools
 import importlib.util
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -23,7 +24,8 @@ from pymc_unbiased.problems.square import Square
 # By the number of dimensions: elements along a side, and how many `source_bounds` are needed.
 COARSEST, MOST_ELEMENTS = {1: 8, 2: 4}, {1: 2**24, 2: 256}
 SOURCE_ORDERS = {1: 3, 2: 7}
-RADIUS = 0.1
+# A sensor's radius by default and at least, and how many radii a cell's Gauss points can resolve.
+RADIUS, SMALLEST_RADIUS, RESOLVED = 0.1, 0.01, 10
 # What `exact` uses.
 GAUSS_NODES, FEWEST_PANELS, CHECKED_MODES, CHECKED_ELEMENTS = 12, 32, 2**14, 64
 
@@ -50,7 +52,7 @@ class Groundwater:
         The number of elements along a side at level 0 of `bracketed`. Each level doubles it.
     radius : float, default 0.1
         On the square, a sensor reads the mean of p under Gaussian weights around its point, with
-        this standard deviation. On the interval it reads p at the point.
+        this standard deviation, of 0.01 or more. On the interval it reads p at the point.
 
     Examples
     --------
@@ -78,6 +80,8 @@ class Groundwater:
             raise InvalidInputError("`radius` is for two dimensions. In one, sensors read points.")
         self.field, self.points, self.source = field, unit_points(points, dimensions), source
         self.radius = positive_number("radius", RADIUS if radius is None else radius)
+        if self.radius < SMALLEST_RADIUS:
+            raise InvalidInputError(f"`radius` must be {SMALLEST_RADIUS} or more, not {radius}.")
         self._most, self._checked_modes = MOST_ELEMENTS[dimensions], field.leading
         if field.is_infinite:
             self._checked_modes = max(CHECKED_MODES, field.leading)
@@ -97,7 +101,13 @@ class Groundwater:
 
         Its adjoint is ``forward.vjp``. An infinite series is cut at a mode for each element.
         """
-        return Forward(self, whole_number("elements", elements, 1, self._most))
+        elements = whole_number("elements", elements, 1, self._most)
+        if elements < (fewest := math.ceil(1 / (RESOLVED * self.radius))):
+            raise InvalidInputError(
+                f"A sensor of `radius` {self.radius:g} can fall between the Gauss points of a mesh "
+                f"with fewer than {fewest} `elements`."
+            )
+        return Forward(self, elements)
 
     def bracketed(self, u: ArrayLike, level: int) -> tuple[np.ndarray, np.ndarray]:
         """Return the readings on ``coarsest * 2**level`` elements, and proved error bounds.

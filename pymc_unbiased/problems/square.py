@@ -75,6 +75,7 @@ class Square:
         loads += [self._load(*_sensor(self.axis, point, radius)) for point in points]
         self.loads = Load(*map(np.array, zip(*loads, strict=True)))
 
+    @np.errstate(all="ignore")
     def solve(self, terms: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """Return the heads, and the function from weights on them to the gradient in `terms`."""
         conductivity = self._conductivity(self._by_cell(on_grid(terms, self.axis)))
@@ -130,7 +131,7 @@ class Square:
         bounds += loads.quadrature * total[0] + loads.quadrature[0] * total
         bounds += norm @ (2 * distances[2 * NODES - 2 * DEGREE] * norm[0])
         bounds += series.rms_tail * overlap + ROUNDING * self.side * scale
-        return loads.vector[1:] @ solutions[0], bounds[1:]
+        return loads.vector[1:] @ solutions[0], np.fmin(bounds[1:], np.inf)
 
     @functools.cached_property
     def streams(self) -> Space:

@@ -1,10 +1,24 @@
-"""ExactMH against itself on a fixed mesh: ``python -m tests.benchmarks.exact``."""
+"""Brackets in one dimension: ``python -m tests.benchmarks.exact [STUDY ...]``.
+
+The studies are `speed`, `misfit` and `solves`.
+"""
+
+import sys
 
 import numpy as np
 import pymc as pm
 
 import pymc_unbiased as pmu
-from tests.steps.inverse_problems import effective_sizes, sample, total, uniform_flow
+from tests.steps.inverse_problems import (
+    Counted,
+    bracketed_infected,
+    effective_sizes,
+    epidemic,
+    infected,
+    sample,
+    total,
+    uniform_flow,
+)
 
 ELEMENTS, DRAWS, TUNE, REPEATS = 4096, 10_000, 1000, 2
 
@@ -52,7 +66,43 @@ def compare(modes, noise):
     return pmu.refinement_summary(result, model)
 
 
-if __name__ == "__main__":
+def speed():
+    """ExactMH against itself on a fixed mesh."""
     print(compare(4, 0.01))
     compare(4, 0.001)
     compare(16, 0.01)
+
+
+def misfit():
+    """Many modes, little noise and data that no field fits."""
+    flow, noise = uniform_flow(128), 0.0005
+    with pm.Model():
+        u = flow.field.coefficients("u")
+        pmu.BracketedNormal("y", flow.bracketed, u, sigma=noise, observed=[0.05, 0.2, 0.05])
+        result = sample(pmu.ExactMH(), DRAWS, TUNE)
+    levels = result.sample_stats["solver_level"].values
+    print(f"{total(result, 'n_evaluations')} solves; draws by level: {np.bincount(levels.ravel())}")
+
+
+def solves(seeds=200):
+    """The solves, ESS and coverage of `estimate` on an SIR model, with a bracket and without."""
+    options = {"draws": 0, "cores": 1, "progressbar": False}
+    plain = Counted(lambda rates: infected(rates, 64))
+    truth = pmu.estimate(epidemic(plain), target_ess=1e6, random_seed=seeds, **options)
+    for name, forward in (("fixed", plain), ("bracketed", Counted(bracketed_infected))):
+        model, forward.calls = epidemic(forward), 0
+        fits = [pmu.estimate(model, random_seed=seed, **options) for seed in range(seeds)]
+        errors = np.array([x.estimate["rates"] - truth.estimate["rates"] for x in fits])
+        covered = abs(errors) < 1.96 * np.array([x.mcse["rates"] for x in fits])
+        size = (pmu.summary(truth)["sd"].values ** 2 / (errors**2).mean(axis=0)).min()
+        bias = errors.mean(axis=0) / errors.std(axis=0) * np.sqrt(seeds)
+        print(
+            f"{name}: {forward.calls / seeds:.0f} solves for an ESS of {size:.0f}; coverage "
+            f"{covered.mean():.1%}; bias {bias.round(1)} standard errors of all the seeds",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    for study in sys.argv[1:] or ("speed", "misfit", "solves"):
+        globals()[study]()

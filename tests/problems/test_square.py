@@ -115,7 +115,13 @@ def test_the_adjoint_is_the_gradient(field):
 def test_a_conductivity_that_is_not_positive_is_a_failed_solve():
     flow = Groundwater(UNIFORM, WELLS)
     assert np.isnan(flow.on_mesh(4)(np.full(8, -9))).all()
-    assert np.isnan(flow.bracketed(np.full(8, -9), 0)).all()
+    assert np.isnan(flow.bracketed(np.full(8, -9), 0)[0]).all()
+
+
+def test_a_bound_that_overflows_is_infinite():
+    head, bound = Groundwater(LOGNORMAL, WELLS).bracketed(30 * np.eye(20)[0], 0)
+    assert np.isfinite(head).all()
+    assert np.all(bound == np.inf)
 
 
 @pytest.mark.parametrize(
@@ -123,7 +129,8 @@ def test_a_conductivity_that_is_not_positive_is_a_failed_solve():
     [
         (lambda: KarhunenLoeve(4, dimensions=3), "`dimensions`"),
         (lambda: Groundwater(UNIFORM, [0.2, 0.5, 0.7]), "pairs"),
-        (lambda: Groundwater(UNIFORM, WELLS, radius=0), "`radius`"),
+        (lambda: Groundwater(UNIFORM, WELLS, radius=0.001), "`radius`"),
+        (lambda: Groundwater(UNIFORM, WELLS, radius=0.02).on_mesh(4), "fewer than 5"),
         (lambda: Groundwater(KarhunenLoeve(4), [0.5], radius=0.1), "two dimensions"),
         (lambda: Groundwater(UNIFORM, WELLS, source=np.add, source_bounds=(2, 1, 0)), "7 numbers"),
         (lambda: Groundwater(UNIFORM, WELLS, source=np.add).bracketed([0] * 8, 0), "source_bounds"),
