@@ -25,7 +25,7 @@ from pymc_unbiased.model.terms.function import (
     unpack,
 )
 from pymc_unbiased.model.terms.predictive import Predictive
-from pymc_unbiased.model.terms.solver import _is_failure, _read_failures, current_model
+from pymc_unbiased.model.terms.solver import current_model, is_failure, read_failures
 from pymc_unbiased.model.terms.term import Record, Term
 
 # Unless a finest level is stated, refinement stops here, or after so many levels in which the
@@ -70,7 +70,7 @@ class BracketTerm(Term):
             elif not shape and isinstance(first, float) and isinstance(second, float):
                 return result
         prediction = result[0] if type(result) is tuple and len(result) == 2 else result
-        if self.is_normal and _is_failure(prediction):
+        if self.is_normal and is_failure(prediction):
             return np.full(shape, np.nan), np.zeros(shape)
         wanted = "(prediction, error_bound)" if self.is_normal else "(lower, upper)"
         try:
@@ -186,7 +186,7 @@ def BracketedNormal(
     """
     current_model("BracketedNormal")
     tensors = as_tensors(name, inputs)
-    user = UserFunction(name, forward, tensors, _read_failures(failures))
+    user = UserFunction(name, forward, tensors, read_failures(failures))
     data, scale = _read_data(name, observed, sigma)
     term = BracketTerm(user, [*tensors, data, scale], finest_level)
     predictive = Predictive(term, [*tensors, scale, pt.dvector()])

@@ -112,14 +112,14 @@ class SolverTerm(Term):
                 return
         try:
             for (span, shape, _, _), value in zip(outputs, self._parts(result), strict=True):
-                buffer[span] = value if _is_failure(value) else checked_result(value, shape).ravel()
+                buffer[span] = value if is_failure(value) else checked_result(value, shape).ravel()
         except ValueError as fault:
             raise self.user.error(str(fault), unpack(buffer, inputs), SHAPE_REMEDY) from None
 
     def _parts(self, result: Any) -> list[Any]:
         if self.keys is None:
             return [result]
-        if _is_failure(result):
+        if is_failure(result):
             return [result] * len(self.keys)
         if not isinstance(result, Mapping) or set(result) != set(self.keys):
             found = f"the keys {list(result)}" if isinstance(result, Mapping) else "no dict"
@@ -175,7 +175,7 @@ class SolverTerm(Term):
             fault, remedy = f"has a `vjp` that raised {error!r}", VJP_REMEDY
             remedy *= isinstance(error, TypeError)
             raise self.user.error(fault, unpack(solved, inputs), remedy) from error
-        if _is_failure(result):
+        if is_failure(result):
             return
         parts = [result] if len(inputs) == 1 else result
         gradient[:] = 0
@@ -213,7 +213,7 @@ class SolverTerm(Term):
         return super().__getstate__() | {"_last": None}
 
 
-def _is_failure(result: Any) -> bool:
+def is_failure(result: Any) -> bool:
     return isinstance(result, float | np.floating) and not math.isfinite(result)
 
 
@@ -289,7 +289,7 @@ def Solver(
     if batched:
         functions = forward, vjp, coarse, coarse_vjp
         forward, vjp, coarse, coarse_vjp = (Batched(x) if callable(x) else x for x in functions)  # type: ignore[assignment]
-    user = UserFunction(name, forward, tensors, _read_failures(failures))
+    user = UserFunction(name, forward, tensors, read_failures(failures))
     for keyword, given in {"vjp": vjp, "coarse": coarse, "coarse_vjp": coarse_vjp}.items():
         if not (given is None or callable(given)):
             raise InvalidInputError(f"`{keyword}` must be a function, not {type(given).__name__}.")
@@ -337,7 +337,7 @@ def current_model(term: str) -> Any:
     return model
 
 
-def _read_failures(failures: Any) -> tuple[type[Exception], ...]:
+def read_failures(failures: Any) -> tuple[type[Exception], ...]:
     kinds = tuple(failures) if isinstance(failures, list | tuple | set) else (failures,)
     if not all(isinstance(kind, type) and issubclass(kind, Exception) for kind in kinds):
         raise InvalidInputError(
