@@ -39,6 +39,7 @@ MOVE = np.dtype(
         ("step", np.float64),  # an angle, or a random walk's scale
         ("jitter", np.float64),  # the step is multiplied by exp(U(-jitter, jitter))
         ("angle", np.float64),  # of a whole trajectory
+        ("shortens", np.int64),  # whether that is halved in a burn-in; see `kernels.chains`
         ("rate", np.float64),  # at which a lasting velocity is renewed
         ("degrees", np.float64),  # of freedom of the independence proposal
         ("widening", np.float64),  # the log of a factor on the directions that a fit narrows

@@ -64,6 +64,13 @@ class Plan(NamedTuple):
             "temperatures": temperatures * (ANNEALED in moves["kind"]),
         }
 
+    def waits(self, meeting_times: np.ndarray) -> np.ndarray:
+        """Return how many of these coupled iterations were of the kind under which pairs meet."""
+        if not self.spec.moves["shortens"].any():
+            return meeting_times
+        lags, rest = np.divmod(meeting_times, self.lag)
+        return lags * self.burn_in + np.minimum(rest, self.burn_in)
+
 
 def to_arrays(record: Any, prefix: str = "") -> dict[str, np.ndarray]:
     """Flatten nested named tuples, and tuples of them, to arrays of numbers, under dotted names."""

@@ -71,7 +71,8 @@ def judge_quantities(sizing: Sizing, values: np.ndarray) -> np.ndarray:
     declined[(declined == KEPT) & ~np.isfinite(values).all(axis=0)] = NOT_FINITE
     mean = values.mean(axis=0)
     largest = np.maximum(values.max(axis=0) - mean, mean - values.min(axis=0)) ** 2
-    expected = max(len(values), FEWEST_COUNTED) * replicate_variances(sizing)
+    # A quantity whose rare excursions the survey missed may be as slow as the slowest that it saw.
+    expected = max(len(values), FEWEST_COUNTED) * sizing.variance * sizing.ratios.max(initial=0)
     outweighs = (largest > SURPRISE * expected) & (2 * largest >= len(values) * values.var(axis=0))
     # A jump is expected to be seen in few replicates, and the error bar allows for that.
     declined[(declined == KEPT) & outweighs & (expected > 0) & (sizing.jumps == 0)] = OUTLIER

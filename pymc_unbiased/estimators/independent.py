@@ -37,6 +37,9 @@ class IndependentPlan(NamedTuple):
     block_size: int
     recording: Recording  # its draws are the first proposals
 
+    def waits(self, meeting_times: np.ndarray) -> np.ndarray:
+        return meeting_times
+
 
 class Batches(NamedTuple):
     """The log of each batch's mean weight, and its weighted means of the quantities' deviations."""

@@ -25,6 +25,7 @@ MEETING_SHARE, SIZING_SHARE = 0.01, 0.125
 MEETING_PAIRS, MEETING_BLOCK = 48, 8
 # The burn-in is this multiple of this quantile of the meeting times, so corrections are rare.
 BURN_IN_MARGIN, MEETING_QUANTILE = 1.3, 0.9
+SHORTENED_MARGIN = 1.6  # A pair that needs a shorter trajectory may otherwise wait a whole lag.
 # A replicate's length: at least and at most, in iterations and in burn-ins; and the same two
 # least values when the user fixes the number of replicates.
 SHORTEST, LONGEST, FEWEST_BURN_INS, MOST_BURN_INS = 12, 100, 2, 30
@@ -57,12 +58,14 @@ def make_plan(
     pilots.charge(pairs["tally"])
     times = pairs["meeting_time"]
 
-    settled = math.ceil(BURN_IN_MARGIN * np.quantile(times, MEETING_QUANTILE)) + 1
+    shortens = found.kernel.shortens
+    margin = SHORTENED_MARGIN if shortens else BURN_IN_MARGIN
+    settled = math.ceil(margin * np.quantile(times, MEETING_QUANTILE)) + 1
     burn_in = settled if request.burn_in is None else request.burn_in
     fewest = fewest_iterations(pilots.problem, found, request.ambition)
     length = request.length or _length(pilots, found, request, max(settled, burn_in), fewest)
     # A lag as long as the average costs nothing more, and keeps the corrections' weights small.
-    lag = request.lag or max(length, settled)
+    lag = request.lag or max(length + burn_in * shortens, settled)
     cost = found.cost * (max(burn_in + length, lag + times.mean()) + times.mean())
     block_cost = COSTLY_BLOCK_COST if pilots.problem.costly else BLOCK_COST
     block_size = int(np.clip(min(block_cost, BLOCK_SHARE * pilots.left) / cost, 1, LARGEST_BLOCK))
@@ -71,8 +74,9 @@ def make_plan(
     # Settings of the user's own can make replicates vary far more than the survey suggests.
     wary = starts is not None or request.length is not None or request.lag is not None
     expected = request.replicates or request.target_ess * found.autocorrelation_time / length
-    count = np.clip(TRIAL_SHARE * expected, WARY_TRIALS if wary else USUAL_TRIALS, MOST_TRIALS)
-    count *= usual / USUAL_REPLICATES
+    # Solves are too dear for more trials than their share.
+    least = WARY_TRIALS if wary else 0 if pilots.problem.calls_python else USUAL_TRIALS
+    count = np.clip(TRIAL_SHARE * expected, least * usual / USUAL_REPLICATES, MOST_TRIALS)
     count = min(count, SIZING_SHARE * pilots.left / cost, (request.replicates or math.inf) / 4)
     count = int(max(count, FEWEST_TRIALS))
     reason = (

@@ -99,7 +99,7 @@ class LaggedEstimator:
         if self.shared.coarse_records:
             attrs["coarse_evaluations"] = sizing.coarse + int(found["tally"][COARSE_EVALUATIONS])
         stats = {name: found[name] for name in ("meeting_time", "cost")}
-        refusal = trapped_chains(sizing, found["meeting_time"])
+        refusal = trapped_chains(sizing, self.plan.waits(found["meeting_time"]))
         sd = variances.standard_deviations(sizing, self.plan.length)
         return Outcome(found["values"], mcse, stats, {}, attrs, refusal, wanted, sd)
 

@@ -89,7 +89,7 @@ def fewest_iterations(problem: Problem, found: Survey, target_ess: float) -> flo
     kurtosis = found.roughness.copy()
     kurtosis[problem.stepped] = np.minimum(kurtosis[problem.stepped], EVENT_KURTOSIS)
     surveyed = _surveyed_iterations(found)
-    iterations = min(VARIANCE_PRECISION * kurtosis.max(), MOST_SURVEYS * surveyed)
+    iterations = VARIANCE_PRECISION * kurtosis.max()
     for_target = target_ess * found.autocorrelation_time
     if problem.costly:
         return min(iterations, max(surveyed / 2, COSTLY_PLENTY * for_target))
@@ -97,7 +97,7 @@ def fewest_iterations(problem: Problem, found: Survey, target_ess: float) -> flo
     known, time = found.autocorrelation_times > 0, max(found.plain_autocorrelation_time, 1.0)
     excursions = found.reach[known] ** 2 / found.variance[known]
     effective = (excursions * time / found.autocorrelation_times[known]).max(initial=0)
-    plenty = max(2 * surveyed, PLENTY * for_target)
+    plenty = np.clip(PLENTY * for_target, 2 * surveyed, MOST_SURVEYS * surveyed)
     return max(min(iterations, plenty), min(effective, MOST_FOR_EXCURSIONS) * time)
 
 

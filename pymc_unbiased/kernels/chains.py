@@ -89,6 +89,17 @@ def correction_weight(time: int, burn_in: int, lag: int, last: int) -> int:
 
 
 @inner
+def set_phase(sampler: Sampler, time: int, burn_in: int, lag: int) -> bool:
+    """Set the kernel of this time, and return whether a pair can be expected to meet under it.
+
+    A trajectory that is too chaotic for meeting is short in the first `burn_in` of every `lag`
+    iterations. Chains a whole lag apart then share a kernel, and neither depends on the other.
+    """
+    sampler.burning_in[0] = time % lag < max(burn_in, 1)
+    return sampler.burning_in[0] >= sampler.moves[len(sampler.moves) - 1].shortens
+
+
+@inner
 def _add_terms(
     sampler: Sampler, chain: int, weight: float, sums: np.ndarray, notes: Notes, row: int
 ) -> None:
@@ -122,15 +133,16 @@ def run_lagged_pairs(
         spent = sampler.tally[EVALUATIONS]
         for chain in range(2):
             copy(starts[int(sampler.rng.random() * len(starts))], current(sampler, chain))
-        time, met = 0, -1
+        time, met, waited = 0, -1, 0
         while met < 0 or time <= last:
             if met < 0 and time >= lag:
                 if same_point(sampler, current(sampler, leader), current(sampler, follower)):
                     met = time - lag
                     continue
-                if time - lag == limit:
+                if waited == limit:
                     return
             coupled = met < 0 and time >= lag
+            waited += set_phase(sampler, time, burn_in, lag) and coupled
             iterate(sampler, 1 + coupled, coupled, 0.0)
             correction = correction_weight(time, burn_in, lag, last) if coupled else 0
             weight = correction + (burn_in <= time <= last)

@@ -16,7 +16,7 @@ import numpy as np
 from pymc_unbiased.core.jit.functions import call, entry, inner
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, POINT, SEED
 from pymc_unbiased.kernels.acceptance import evaluate_point
-from pymc_unbiased.kernels.chains import correction_weight
+from pymc_unbiased.kernels.chains import correction_weight, set_phase
 from pymc_unbiased.kernels.iteration import accumulate, iterate
 from pymc_unbiased.kernels.sampler import REVERSED, Sampler, current, same_point
 from pymc_unbiased.kernels.vectors import add, copy
@@ -113,6 +113,8 @@ def run_lagged_swaps(
             continue
         if coupled and time - lag >= limit:
             break
+        set_phase(fine, time, burn_in, lag)
+        set_phase(coarse, time, burn_in, lag)
         _advance(fine, swap.thin, coupled, coupled)
         _advance(coarse, swap.thin, coupled, coupled)
         correction = correction_weight(time, burn_in, lag, last) if coupled else 0

@@ -49,6 +49,7 @@ class Workspace(NamedTuple):
     distances: np.ndarray  # and of the squared whitened distances expected, while adapting
     uniform: np.ndarray  # of the last decision
     velocity: np.ndarray  # of a move that keeps one
+    burning_in: np.ndarray  # whether lagged chains are in a burn-in, which recurs at every lag
     delayed: int  # the index of that move, or the number of moves
     level: np.ndarray  # at which states are now evaluated: 0 or, in a subchain, the next
     coarse_level: float
@@ -95,6 +96,7 @@ class Sampler(PackedStruct):
             distances=np.zeros(len(spec.moves)),
             uniform=np.zeros(1),
             velocity=np.zeros(size),
+            burning_in=np.zeros(1, np.int64),
             delayed=[*spec.moves["kind"].tolist(), DELAYED].index(DELAYED),
             level=np.zeros(1),
             coarse_level=float(coarse_level),

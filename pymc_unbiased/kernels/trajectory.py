@@ -143,7 +143,8 @@ def follow_trajectory(
 @inner
 def propose_trajectory(sampler: Sampler, move: Any, step: float, chains: int, meet: bool) -> None:
     """Sharing the momentum contracts a pair. A single step is Gaussian, so it can meet exactly."""
-    steps = max(1, int(min(move.angle / move.step + 0.5, move.most_steps)))
+    angle = move.angle / (1 + move.shortens * sampler.burning_in[0])
+    steps = max(1, int(min(angle / move.step + 0.5, move.most_steps)))
     for chain in range(chains):
         if not current(sampler, chain)[HAS_GRADIENT]:
             evaluate_with_gradient(sampler, current(sampler, chain))

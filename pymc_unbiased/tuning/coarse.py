@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec
-from pymc_unbiased.core.target import LOG_PRIOR, points
+from pymc_unbiased.core.target import LOG_PRIOR, log_densities, points
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import Sampler
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
@@ -14,7 +14,8 @@ from pymc_unbiased.tuning.kernel import Kernel, Subchain
 from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots, Trace
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, delayed_move, run_round
 
-CHAINS, SHORTEST_ROUND, BUDGET_SHARE = 8, 8, 1 / 40  # That share of the budget is for each round.
+# Each round has so many chains, and this share of the budget, unless that makes it too short.
+CHAINS, BUDGET_SHARE, SHORTEST_ROUND = 8, 1 / 40, 6
 # Rounds on the coarse posterior: the most, and how many of the latest the correction is fitted to.
 MOST_ROUNDS, KEPT_ROUNDS = 6, 5
 # They end early once the true solver would accept this share of the moves.
@@ -24,6 +25,9 @@ GOOD_ACCEPTANCE = 0.85
 RENEWAL, LONGEST = 0.5, 128
 # Coarse solvers go unused if they fail at this share of the true states, or gain less than this.
 MOST_FAILURES, LEAST_GAIN = 0.05, 1.3
+# Moves that use no coarse solver free a chain from where the coarse posterior is far too thin. They
+# get so many solves an iteration, for each iteration that a typical state would hold it, up to 1.
+DIRECT_SOLVES = 0.1
 MOST_ENTRIES = 2_000_000  # in each factor of a correction
 
 
@@ -32,9 +36,13 @@ def delay_acceptance(
 ) -> tuple[Kernel, np.ndarray]:
     """Return a kernel that proposes by subchains, if that goes further for each true solve."""
     problem, size = pilots.problem, pilots.problem.continuous
-    if not (problem.coarse_records and size) or kernel.choice.independent:
+    length = int(min(BUDGET_SHARE * pilots.budget / CHAINS, FIRST_ROUND))
+    if (
+        not (problem.coarse_records and size)
+        or kernel.choice.independent
+        or length < SHORTEST_ROUND
+    ):
         return kernel, states
-    length = int(np.clip(BUDGET_SHARE * pilots.budget / CHAINS, SHORTEST_ROUND, FIRST_ROUND))
     states = np.resize(states, (max(len(states), CHAINS), states.shape[1]))
     plain, baseline = run_round(pilots, kernel, states, length)
     correction = fit_correction(pilots, baseline.states)
@@ -57,7 +65,7 @@ def delay_acceptance(
 
 def _fitted(pilots: Pilots, kernel: Kernel, trace: Trace, correction: np.ndarray) -> Kernel:
     """Alternate between solving along chains of the coarse posterior, and correcting it."""
-    problem, seen = pilots.problem, [trace.states]
+    problem, seen, true = pilots.problem, [trace.states], trace.settled_rows()
     subchain = Subchain(correction, 1, kernel.uses_gradient, forced=True)
     if not problem.follows_coarse_gradient:
         kernel = kernel.but(uses_gradient=False, reparameterises=False)
@@ -76,7 +84,10 @@ def _fitted(pilots: Pilots, kernel: Kernel, trace: Trace, correction: np.ndarray
             break
         correction = fit_correction(pilots, np.concatenate(seen, axis=1))
         subchain = subchain._replace(correction=correction, sweeps=sweeps)
-    return kernel.but(subchain=subchain._replace(forced=False))
+    ratios = log_densities(true) - log_densities(_evaluate_coarsely(pilots, true, correction))
+    ratios -= np.median(ratios)
+    direct = float(np.fmin(DIRECT_SOLVES * np.exp(ratios).mean() * np.exp(-ratios).mean(), 1.0))
+    return kernel.but(subchain=subchain._replace(direct_solves=direct, forced=False))
 
 
 def _with_trajectories(kernel: Kernel, rng: np.random.Generator) -> Kernel:

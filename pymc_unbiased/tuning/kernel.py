@@ -23,6 +23,7 @@ class Subchain(NamedTuple):
     correction: np.ndarray  # see `core.correction`
     sweeps: int
     true_gradient: bool  # whether moves on the true solvers may use theirs
+    direct_solves: float = 0.0  # by such moves, in an iteration
     forced: bool = False  # whether every proposal is taken, which is for tuning only
 
 
@@ -54,6 +55,7 @@ class Kernel:
 
     # With a gradient.
     jumps: float = 0.25  # the probability of a heavy-tailed independence move
+    shortens: bool = False  # whether a burn-in takes half the trajectory, so that pairs meet
     walled: bool = False  # whether walls stop most moves of all the coordinates at once
 
     # Without one.

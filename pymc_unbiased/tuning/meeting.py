@@ -26,11 +26,11 @@ FIRST_PAIRS, PAIRS = 2, 8
 # A run pays for about this many mean meeting times, in its burn-ins and its second chains.
 MEETINGS = 300
 # No other way is tried if pairs meet within this many iterations, or this share of the run's.
-QUICK, SMALL_SHARE = 32, 1 / 400
+QUICK, SMALL_SHARE = 32, 1 / 1200
 GROWTH = 3
 # A trial that gives an annealed jump less than this chance of a meeting says too little.
 LEAST_CHANCE = 0.03
-# Halving a trajectory makes each effective draw about this much dearer, against a jump that mixes.
+# Halving a trajectory for good makes each effective draw about this much dearer.
 SHORTENING_LOSS = 3.0
 
 
@@ -51,13 +51,16 @@ def tune_meeting(pilots: Pilots, kernel: Kernel, found: Survey, request: Request
     rows = found.states.reshape(-1, found.states.shape[-1])
     iterations, cost = request.target_ess * found.autocorrelation_time, found.cost
     limit, annealed = max(QUICK, int(SMALL_SHARE * iterations)), kernel
-    best, plain, shorter = Option(math.inf, kernel), [kernel], kernel.but(angle=kernel.angle / 2)
+    best, plain = Option(math.inf, kernel), [kernel]
+    # Only a burn-in needs the shorter trajectory, if it is ours to make long enough.
+    is_free = request.burn_in is None and request.lag is None
+    shorter = kernel.but(shortens=True) if is_free else kernel.but(angle=kernel.angle / 2)
     while True:
         for candidate in plain[:]:
-            share = 1 if candidate is kernel else 0.5
+            share = 1 if candidate is kernel or kernel.subchain else 0.5
             time = _meeting_time(pilots, candidate, rows, int(limit / share)) * share
             if time < math.inf:
-                loss = 1 if candidate is kernel else SHORTENING_LOSS
+                loss = 1 if candidate is kernel or is_free else SHORTENING_LOSS
                 total = cost * (loss * iterations + MEETINGS * time)
                 option = Option(total, candidate.but(meeting_cost=cost * time))
                 best = min(best, option, key=lambda x: x.cost)

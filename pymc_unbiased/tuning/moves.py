@@ -29,15 +29,14 @@ FEWEST_DEGREES = 4
 # this share goes to the three that free a chain from a tail, whose worth a pilot seldom sees.
 # Among more coordinates than RESCUED_SIZE they ever more seldom hit the one that is stuck.
 LEAST_SPARE, RESCUE_SHARE, RESCUED_SIZE = 0.05, 0.5, 8
+# While its step adapts it keeps this share, however badly it began, or it would never improve.
+LEAST_ADAPTING = 0.3
 # For each unit of a fit's misfit, an independence sampler widens these shares of its proposals by
 # these factors. The misfit is the share of proposals that tuning saw refused, up to a limit.
 WIDER_PROPOSALS, MOST_MISFIT = ((0.25, 16.0), (0.25, 6.0), (0.4, 2.5)), 0.4
 # A site with up to FEW_VALUES is always drawn from its full conditional; one with up to
 # MANY_VALUES, now and then.
 FEW_VALUES, MANY_VALUES = 4, 4096
-# Beside a subchain, about so many true solves an iteration go to moves that use no coarse solver.
-# They free a chain from where the coarse posterior is far too thin.
-DIRECT_SOLVES = 0.15
 
 
 def specify(kernel: Kernel, *, adapting: bool = False) -> KernelSpec:
@@ -50,7 +49,7 @@ def specify(kernel: Kernel, *, adapting: bool = False) -> KernelSpec:
         links = zip(kernel.links, rows, strict=False)
         moves += [move(kinds.LINKED, first=site, last=row) for site, row in links]
         if subchain := kernel.subchain:
-            moves += _direct_moves(kernel.direct)
+            moves += _direct_moves(kernel.direct, subchain.direct_solves)
             moves += [move(kinds.DELAYED, first=subchain.sweeps, optimises=subchain.forced)]
         moves += _continuous_moves(kernel, adapting)
     shifts = list(kernel.links.values())
@@ -75,15 +74,15 @@ def _continuous_moves(kernel: Kernel, adapting: bool) -> list[Move]:
         return [move(kinds.PRIOR) if kernel.choice.independent else _rotation(kernel)]
     if kernel.choice.independent and not adapting:
         return _independent_draws(kernel)
-    return _gradient_free(kernel)
+    return _gradient_free(kernel, LEAST_ADAPTING * adapting)
 
 
-def _direct_moves(kernel: Kernel) -> list[Move]:
-    """Make a kernel's own moves rare, but not jumps between modes that coarse solvers misweigh."""
+def _direct_moves(kernel: Kernel, solves: float) -> list[Move]:
+    """Thin a kernel's moves to so many solves, but not jumps, as modes may be misweighed."""
     moves = np.array(_continuous_moves(kernel, adapting=True), MOVE)
     sweeps = np.where(moves["kind"] == kinds.COORDINATES, len(kernel.gaussians[0].center), 1)
     is_kept = (moves["kind"] == kinds.INDEPENDENCE) & (len(kernel.gaussians) > 1)
-    moves["probability"] *= np.where(is_kept, 1.0, DIRECT_SOLVES / kernel.steps / sweeps)
+    moves["probability"] *= np.where(is_kept, 1.0, solves / kernel.steps / sweeps)
     moves["exclusive"] = moves["goal"] = 0
     return moves.tolist()
 
@@ -110,7 +109,7 @@ def _trajectories(kernel: Kernel, adapting: bool) -> list[Move]:
         probability = min(max(kernel.steps / 10, 0.3), 1.0)
         moves.append(move(kinds.TRAJECTORY, probability, angle=step, jitter=0.3, **shared))
     shared |= {"jitter": 0.05 if kernel.steps == 1 else 0.15, "goal": TRAJECTORY_GOAL}
-    return [*moves, move(kinds.TRAJECTORY, angle=kernel.angle, **shared)]
+    return [*moves, move(kinds.TRAJECTORY, angle=kernel.angle, shortens=kernel.shortens, **shared)]
 
 
 def _dynamics(kernel: Kernel, kind: int) -> list[Move]:
@@ -137,10 +136,10 @@ def _rotation(kernel: Kernel, probability: float = 1.0, **settings: float) -> Mo
     return move(kinds.CRANK_NICOLSON, probability, step=kernel.step, **settings)
 
 
-def _gradient_free(kernel: Kernel) -> list[Move]:
+def _gradient_free(kernel: Kernel, least_main: float) -> list[Move]:
     """One proposal an iteration, each kind as often as it gains distance."""
     gaussian, size = kernel.gaussians[0], len(kernel.gaussians[0].center)
-    coordinate, walk, wide_jump, jump, wider, wide, main = shares(kernel)
+    coordinate, walk, wide_jump, jump, wider, wide, main = shares(kernel, least_main)
     one = {"exclusive": 1}
     adapted = {"step": kernel.walk / math.sqrt(size), "jitter": 1.0, "goal": METROPOLIS_GOAL}
     heavy = {"degrees": FEWEST_DEGREES, "widening": _widening(gaussian, 2.0)}
@@ -155,7 +154,7 @@ def _gradient_free(kernel: Kernel) -> list[Move]:
     ]
 
 
-def shares(kernel: Kernel) -> np.ndarray:
+def shares(kernel: Kernel, least_main: float = 0.0) -> np.ndarray:
     """Return how often each of `_gradient_free`'s moves is made.
 
     The main move keeps the chance that it is accepted four times running, since only a very good
@@ -165,7 +164,7 @@ def shares(kernel: Kernel) -> np.ndarray:
     rescues, gains = allowed * (np.arange(7) < 3), allowed * np.add(kernel.distances or 0, 1e-12)
     rescue = RESCUE_SHARE * min(1, RESCUED_SIZE / len(kernel.gaussians[0].center))
     result = rescue * rescues / rescues.sum() + (1 - rescue) * gains / gains.sum()
-    result *= max(1 - kernel.acceptance**4 / len(kernel.gaussians), LEAST_SPARE)
+    result *= np.clip(1 - kernel.acceptance**4 / len(kernel.gaussians), LEAST_SPARE, 1 - least_main)
     result[-1] += 1 - result.sum()
     return result
 

@@ -17,6 +17,8 @@ CHAINS, POOL = 4, 256
 LARGEST = 1e70  # beyond which a fourth moment would overflow
 # The search for a better trajectory may spend this share of what the replicates will.
 SEARCH_SHARE = 0.2
+# Trials cannot rank kernels if rare excursions make their prices this uncertain.
+MOST_NOISE = 0.25
 # An iteration's fixed work, in evaluations.
 OVERHEAD = 1.0
 # One step that replaces two is this much longer than each, and must be accepted this often.
@@ -103,9 +105,11 @@ def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: 
 def search(pilots: Pilots, first: Survey, target_ess: float) -> Kernel:
     """Try longer, shorter, finer and coarser trajectories, for as long as that can pay."""
     best, kernel = first, first.kernel
-    if not kernel.uses_gradient or not pilots.problem.continuous:
-        return kernel
     rows, start = first.states.shape[1], pilots.spent
+    worst = np.argsort(first.autocorrelation_times)[-3:]
+    noise = first.roughness[worst].mean() / (CHAINS * rows * first.thin)
+    if not kernel.uses_gradient or not pilots.problem.continuous or noise > MOST_NOISE**2:
+        return kernel
 
     def affordable(candidate: Kernel) -> bool:
         trial = CHAINS * rows * first.thin * best.cost * candidate.steps / best.kernel.steps
