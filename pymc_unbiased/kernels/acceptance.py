@@ -29,7 +29,7 @@ from pymc_unbiased.kernels.sampler import (
     same_point,
 )
 from pymc_unbiased.kernels.transport import forward, pull_back
-from pymc_unbiased.kernels.vectors import copy, dot
+from pymc_unbiased.kernels.vectors import add, copy, dot
 
 # In units of the fitted scale: large enough to rise above an adaptive solver's noise.
 DIFFERENCE_STEP = 1e-4
@@ -37,6 +37,8 @@ DIFFERENCE_STEP = 1e-4
 LARGEST_DIFFERENCED = 1e11
 # A proposal less likely than this may be anywhere, even where quantities overflow.
 NEGLIGIBLE = 1e-8
+# In any dimension, this adds about 0.25 to the sd of the log of the true over the coarse density.
+FLATTENING = 0.35
 # Brackets within this share of the log densities say all that floating-point numbers could.
 ROUNDING = 8 * np.finfo(float).eps
 
@@ -47,10 +49,19 @@ def log_density(state: np.ndarray) -> float:
 
 
 @inner
+def _coarse_power(sampler: Sampler) -> float:
+    """A correction is worst in the tails, so the coarse posterior is flattened to cover them."""
+    return 1 - FLATTENING / math.sqrt(sampler.center.shape[1])
+
+
+@inner
 def _run(sampler: Sampler, routine: int, state: np.ndarray, level: float) -> None:
     """Evaluate a state, given its position in the kernels' coordinates."""
     state[LOG_JACOBIAN] = forward(sampler, state)
     evaluate_point(sampler, routine, state, level)
+    if level <= COARSE:
+        for entry in (LOG_PRIOR, LOWER, UPPER, LOG_JACOBIAN):
+            state[entry] *= _coarse_power(sampler)
 
 
 @inner
@@ -94,6 +105,8 @@ def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
         return
     gradient, shifted = force(sampler, state), sampler.states[SHIFTED]
     pull_back(sampler, state)
+    if sampler.level[0] <= COARSE:
+        add(_coarse_power(sampler) - 1, gradient, gradient)
     for entry in range(len(sampler.differenced)):
         gradient[sampler.differenced[entry]] = np.nan
     state[HAS_GRADIENT] = 1.0

@@ -1,5 +1,7 @@
 """Tune in rounds of doubling length, reparameterising between them, until the pilots agree."""
 
+import warnings
+
 import numpy as np
 
 from pymc_unbiased.core.errors import UnreliableChainsError
@@ -22,6 +24,12 @@ TUNING_SHARE = 0.03
 ROUND_LIMIT, EVALUATION_LIMIT = 2, 600
 # An annealed path may be so long that a pilot could afford only this many in a round.
 PATHS_A_ROUND = 16
+# Without a gradient, the user is told as soon as an effective draw is seen to take so many solves.
+DEAR_DRAW = 400
+SOLVER_REMEDY = (
+    "Give the Solver its gradient as `vjp`, or a cheap approximation as `coarse`, best with its "
+    "own gradient as `coarse_vjp`."
+)
 
 
 def reach_agreement(
@@ -30,7 +38,7 @@ def reach_agreement(
     problem, iterations, spent = pilots.problem, FIRST_ROUND, pilots.spent
     spreads = [kernel.gaussians[0].spread]
     kernel, trace = run_round(pilots, kernel, states, iterations)
-    states, visited = trace.last, [trace.last]
+    states, visited, is_dear = trace.last, [trace.last], False
     while True:
         iterations *= 2
         spreads.append(kernel.gaussians[0].spread)
@@ -56,6 +64,10 @@ def reach_agreement(
         if done and unprobed and (both := add_neck_mode(pilots, kernel, trace)):
             kernel, states = both
             continue
+        price = trace.evaluations / effective.min()
+        if price > DEAR_DRAW and problem.calls_python and not (kernel.uses_gradient or is_dear):
+            is_dear = True
+            warnings.warn(_solves_needed(price, ambition, pilots.spent), stacklevel=2)
         if done:
             return kernel, states
         if not agreed and iterations >= (MOST_ROWS if len(kernel.gaussians) == 1 else FIRST_ROUND):
@@ -66,11 +78,21 @@ def reach_agreement(
         runaway = bool(np.any((kernel.gaussians[0].spread > 1e30) & (growth > 100)))
         if runaway or (overdue and not agreed):
             check_resolution(problem, trace.states, *visited)
-            raise UnreliableChainsError(_why(problem, shares, growth), trace.states)
+            slow = f" Or the chains are only too slow without a gradient. {SOLVER_REMEDY}" * is_dear
+            raise UnreliableChainsError(_why(problem, shares, growth) + slow, trace.states)
         reason = f"pilots still disagree about {problem.layout.label(int(shares[:-1].argmax()))}"
         pilots.forecast(
             2 * trace.evaluations, f"{reason}, and an iteration takes {kernel.steps:,} evaluations"
         )
+
+
+def _solves_needed(price: float, ambition: float, spent: int) -> str:
+    total = f", so `target_ess`={ambition:,.0f} needs {price * ambition:,.0f} or more"
+    return (
+        f"Forecast, after {spent:,} solves: without a gradient, an effective draw has so far taken "
+        f"at least {price:,.0f} solves{total * (ambition > 0)}. The run goes on, but its chains "
+        f"may never agree. {SOLVER_REMEDY}"
+    )
 
 
 def _with_annealing(pilots: Pilots, kernel: Kernel, trace: Trace, iterations: int) -> Kernel:
