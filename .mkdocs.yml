@@ -23,6 +23,7 @@ nav:
   - bambi.md
   - guarantees.md
   - solvers.md
+  - costly.md
   - exact.md
   - multilevel.md
   - debias.md
