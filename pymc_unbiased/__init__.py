@@ -22,7 +22,9 @@ from pymc_unbiased.report.plots.bounds import plot_bounds
 from pymc_unbiased.report.plots.errors import plot_errors
 from pymc_unbiased.report.plots.levels import plot_levels
 from pymc_unbiased.report.plots.meetings import plot_meeting_times, plot_total_variation
+from pymc_unbiased.report.plots.sensitivity import plot_prior_sensitivity
 from pymc_unbiased.report.plots.worst_case import plot_worst_case
+from pymc_unbiased.report.sensitivity import prior_sensitivity
 from pymc_unbiased.report.summary import summary
 from pymc_unbiased.report.worst_case import worst_case_weights
 from pymc_unbiased.steps.exact import ExactMH
@@ -61,9 +63,11 @@ __all__ = [
     "plot_errors",
     "plot_levels",
     "plot_meeting_times",
+    "plot_prior_sensitivity",
     "plot_total_variation",
     "plot_worst_case",
     "predictive",
+    "prior_sensitivity",
     "problems",
     "refinement_summary",
     "summary",

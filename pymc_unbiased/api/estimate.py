@@ -13,6 +13,7 @@ from pymc_unbiased.core.request import Request
 from pymc_unbiased.execution.seeds import RandomSeed
 from pymc_unbiased.model.bambi import from_bambi, with_interface
 from pymc_unbiased.model.reading import find_model
+from pymc_unbiased.report.structure import with_structure
 
 
 @explaining_keywords
@@ -135,4 +136,6 @@ def estimate(
         checkpoint=checkpoint,
         progressbar=progressbar,
     )
+    if request.draws:
+        result = with_structure(result, model, quantities=quantities)
     return with_interface(model, result)

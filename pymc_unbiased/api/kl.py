@@ -1,15 +1,19 @@
 """Help to choose the budget of a misspecification bound."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy.special import softmax
 
-from pymc_unbiased.bounds.arguments import check_is_event, check_prob_is_used, probabilities
+from pymc_unbiased.bounds.arguments import check_is_event, one_level
 from pymc_unbiased.bounds.draws.budgets import kl_of_log_ratio, kl_to_move_mean, kl_to_move_quantile
 from pymc_unbiased.bounds.draws.quantity import Quantity, Side
-from pymc_unbiased.core.checks import finite_number, non_negative_number, one_of
+from pymc_unbiased.bounds.draws.regression import Regression
+from pymc_unbiased.bounds.gibbs import Budget
+from pymc_unbiased.core.checks import non_negative_number, one_of
 from pymc_unbiased.core.errors import InvalidInputError, UnreliableEstimateError
 from pymc_unbiased.model.comparison import Comparison
 from pymc_unbiased.report.draws import Names, as_dataset, by_chain, element_template, select_draws
@@ -39,7 +43,8 @@ def kl_between(
     -------
     xarray.DataArray
         One number, ready to pass as `kl`. Its coordinates hold ``mcse``, the reliability figures
-        and a ``reason``. It is infinite if the alternative has mass where the model has none.
+        and a ``reason``, and ``max_ratio``, the largest density ratio at any draw. It is infinite
+        if the alternative has mass where the model has none.
 
     Raises
     ------
@@ -83,7 +88,8 @@ def kl_between(
             "far enough away to fit it directly. Or take the wider model as the baseline.",
             xr.DataTree(result.to_dataset()),
         )
-    return result
+    largest = math.inf if found.outside else softmax(found.log_ratio).max()
+    return result.assign_coords(max_ratio=found.log_ratio.size * largest)
 
 
 def kl_from_log_density_error(error: float) -> float:
@@ -110,17 +116,21 @@ def kl_to_reach(
     statistic: str = "mean",
     prob: float | None = None,
     support: Support = None,
+    max_ratio: float | None = None,
+    perturb: Any = None,
+    model: Any = None,
 ) -> xr.DataArray | xr.DataTree:
     """Find the smallest budget at which a statistic could equal `value`.
 
     A conclusion such as "the effect is positive" survives every smaller budget. Where the draws
     cannot support the answer it is replaced by a lower limit, with its reason: the largest budget
-    that they do support, which is 0 for a heavy tail.
+    that they do support. With `perturb`, it is the doubt about those priors that would overturn
+    the conclusion.
 
     Parameters
     ----------
-    data, var_names, group, prob, support
-        As in `misspecification_bounds`.
+    data, var_names, group, prob, support, max_ratio, perturb, model
+        As in `misspecification_bounds`. The default `max_ratio` is that of the budget found.
     value : float, array or dict of them
         The value to reach, for all variables or by name.
     statistic : {"mean", "probability", "quantile"}
@@ -129,9 +139,9 @@ def kl_to_reach(
     Returns
     -------
     xarray.DataArray or xarray.DataTree
-        For an array of draws, the budgets in nats, with ``mcse``, ``reliable`` and ``reason``
-        among their coordinates. Otherwise a tree with each variable's budgets at its root, and
-        nodes ``mcse``, ``reliability`` and ``reason``.
+        For an array of draws, the budgets in nats, with ``mcse``, ``max_ratio``, ``reliable`` and
+        ``reason`` among their coordinates. Otherwise a tree with each variable's budgets at its
+        root, and nodes ``mcse``, ``max_ratio``, ``reliability`` and ``reason``.
 
     Examples
     --------
@@ -140,18 +150,20 @@ def kl_to_reach(
     0.5
     """
     one_of("statistic", statistic, ["mean", "probability", "quantile"])
-    check_prob_is_used(statistic, prob)
-    level = finite_number("prob", probabilities(prob).tolist()) if statistic == "quantile" else None
+    level = one_level(statistic, prob)
     if isinstance(value, Mapping) and var_names is None:
         var_names = list(value)
-    source = Source(data, group, support)
+    source = Source(data, group, support, max_ratio, perturb, model)
+    ratios: list[float] = []
 
-    def least_budget(quantity: Quantity, target: float) -> Side:
-        if level is not None:
-            return kl_to_move_quantile(quantity, target, level)
+    def least_budget(quantity: Quantity, target: float, given: Regression | None) -> Side:
         if statistic == "probability":
             check_is_event(quantity.is_event)
-        return kl_to_move_mean(quantity, target)
+        move: Any = kl_to_move_quantile if level else kl_to_move_mean
+        side = move(quantity, target, source.max_ratio, given, *level)
+        budget, is_closed = Budget(side.value, source.max_ratio), level or quantity.is_event
+        ratios.append(budget.closed_form_ratio if is_closed and not given else budget.max_ratio)
+        return side
 
     variables = []
     for name, draws in select_draws(data, var_names, group).items():
@@ -160,9 +172,14 @@ def kl_to_reach(
             raise InvalidInputError(f"`value` has no entry for {name!r}, which is in `var_names`.")
         wanted = value[name] if isinstance(value, Mapping) else value
         pairs = zip(source.quantities(draws), per_element("value", wanted, template), strict=True)
-        sides = ([least_budget(*pair)] for pair in pairs)
-        variables.append(label_sides(sides, template, {}))
+        sides = ([least_budget(*pair, source.given(draws))] for pair in pairs)
+        nodes = label_sides(sides, template, {})
+        variables.append(
+            nodes | {"max_ratio": nodes["value"].copy(data=np.reshape(ratios, template.shape))}
+        )
+        ratios.clear()
     if len(variables) == 1 and not isinstance(data, xr.DataTree | Mapping):
-        return as_array(variables[0], "kl")
-    refuse_reserved((nodes["value"].name for nodes in variables), ["mcse", "reliability", "reason"])
-    return as_tree(variables, "/", {"statistic": statistic})
+        found = as_array(variables[0], "kl").assign_coords(max_ratio=variables[0]["max_ratio"])
+        return found.assign_attrs(source.doubted)
+    refuse_reserved((nodes["value"].name for nodes in variables), list(variables[0])[1:])
+    return as_tree(variables, "/", {"statistic": statistic, **source.doubted})

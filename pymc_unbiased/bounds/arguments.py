@@ -38,6 +38,24 @@ def check_prob_is_used(statistic: str, prob: Any) -> None:
         raise InvalidInputError('`prob` is the level of a quantile: add statistic="quantile".')
 
 
+def one_level(statistic: str, prob: Any) -> list[float]:
+    """The level of a quantile in a list, which is empty for other statistics."""
+    check_prob_is_used(statistic, prob)
+    return [finite_number("prob", probabilities(prob).tolist())] if statistic == "quantile" else []
+
+
+def stated_ratio(max_ratio: Any) -> float | None:
+    """Read the cap on dQ/dP, where None stands for the default."""
+    if max_ratio is None:
+        return None
+    ratio = real_array("max_ratio", max_ratio, finite=False)
+    if ratio.ndim or not ratio > 1:
+        raise InvalidInputError(
+            f"`max_ratio` must be one number above 1, or `np.inf` for no cap, not {max_ratio!r}."
+        )
+    return float(ratio)
+
+
 def check_is_event(is_event: bool) -> None:
     if not is_event:
         raise InvalidInputError(

@@ -14,12 +14,15 @@ from scipy.special import expit, exprel, log_expit, rel_entr
 
 from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side
 from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, MIN_INDEPENDENT_DRAWS
-from pymc_unbiased.bounds.gibbs import worst_tilt
+from pymc_unbiased.bounds.gibbs import Budget, worst_tilt
 from pymc_unbiased.bounds.mixing import standard_error
 
 # Order α to the budgets on D_α(alternative ‖ baseline) and on D_α(baseline ‖ alternative).
 type RenyiBudgets = Mapping[float, tuple[float, float]]
 
+# Three effective draws are the 95% limit on what none of them showed.
+UNSEEN_DRAWS = 3
+ROUGH = "it rests on a few occurrences, so its error is rough"
 _FEW_HITS = 5
 # Past these log odds a probability rounds to 0 or 1.
 _CERTAIN_LOG_ODDS = 750.0
@@ -31,12 +34,18 @@ def bernoulli_kl(alternative: float, baseline: float) -> float:
     return max(float(both.sum()), 0.0)
 
 
-def probability_bound(probability: float, kl: float, sign: int) -> tuple[float, float]:
+def probability_bound(
+    probability: float, kl: float, sign: int, max_ratio: float = math.inf
+) -> tuple[float, float]:
     """The sharp upper (`sign` 1) or lower (-1) bound, and its derivative in `probability`."""
     if kl == 0 or probability in (0, 1):
         return probability, 1.0
     tilt = worst_tilt(np.array([0.0, sign]), kl, np.array([1 - probability, probability]))
     bound = float(tilt.weights[1])
+    if sign > 0 and bound > max_ratio * probability:
+        return max_ratio * probability, max_ratio
+    if sign < 0 and 1 - bound > max_ratio * (1 - probability):
+        return 1 - max_ratio * (1 - probability), max_ratio
     if tilt.slope < 1e-6:
         return bound, 1.0
     return bound, abs(bound - probability) / (probability * (1 - probability) * tilt.slope)
@@ -90,8 +99,7 @@ def cautious_probability(event: Quantity, sign: int) -> Side:
     side = Side(event.mean, error, ess=effective)
     toward, edge = (event.mean, 1.0) if sign > 0 else (1 - event.mean, 0.0)
     if toward == 0 or (event.draws_mean == 1 - edge and toward < 2 * error):
-        # Three effective draws are the 95% limit on what none of them showed.
-        limit = min(max(3 / effective, toward + 3 * np.nan_to_num(error)), 1.0)
+        limit = min(max(UNSEEN_DRAWS / effective, toward + 3 * np.nan_to_num(error)), 1.0)
         reason = (
             f"the event {'never' if sign > 0 else 'always'} occurred, so this starts from a 95% "
             f"limit on its probability, taking {effective:,.0f} draws as effective"
@@ -100,22 +108,24 @@ def cautious_probability(event: Quantity, sign: int) -> Side:
     if effective < MIN_INDEPENDENT_DRAWS and not event.unbiased:
         return side._replace(reliable=False, reason=FEW_DRAWS)
     if error > toward / math.sqrt(_FEW_HITS):
-        return side._replace(reason="it rests on a few occurrences, so its error is rough")
+        return side._replace(reason=ROUGH)
     return side
 
 
-def event_bounds(event: Quantity, budget: float | RenyiBudgets) -> Bounds:
+def event_bounds(event: Quantity, budget: Budget | RenyiBudgets) -> Bounds:
     """Bounds on an event's probability, under either kind of budget."""
     sides = []
     for sign in (-1, 1):
         start = cautious_probability(event, sign)
-        if start.reason == FEW_DRAWS and budget != 0:
+        if start.reason == FEW_DRAWS and (isinstance(budget, Mapping) or budget.kl):
             needed = MIN_INDEPENDENT_DRAWS * event.autocorr_time
             sides.append(start.refused(float(sign > 0), FEW_DRAWS, needed))
             continue
         if isinstance(budget, Mapping):
             bound, derivative = renyi_probability_bound(start.value, budget, sign)
         else:
-            bound, derivative = probability_bound(start.value, budget, sign)
+            bound, derivative = probability_bound(
+                start.value, budget.kl, sign, budget.closed_form_ratio
+            )
         sides.append(start._replace(value=bound, mcse=derivative * start.mcse))
     return Bounds(event.mean, *sides)

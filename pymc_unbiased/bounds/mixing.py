@@ -41,3 +41,11 @@ def standard_error(series: np.ndarray) -> float:
         * float((series / unit).std(ddof=1))
         * math.sqrt(autocorrelation_time(series) / series.size)
     )
+
+
+def batch_error(series: np.ndarray, time: float) -> float:
+    """A rougher standard error in a tenth of the time, given about the autocorrelation `time`."""
+    count = int(min(max(series.size / (10 * time), 10), 100))
+    means = series.ravel()[: series.size // count * count].reshape(count, -1).mean(axis=1)
+    unit = float(np.ptp(means)) or 1.0
+    return unit * float((means / unit).std(ddof=1)) / math.sqrt(count)

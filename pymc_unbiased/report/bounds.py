@@ -17,11 +17,13 @@ from pymc_unbiased.bounds.arguments import (
 )
 from pymc_unbiased.bounds.draws.correlations import correlation_bounds
 from pymc_unbiased.bounds.draws.means import mean_bounds
+from pymc_unbiased.bounds.draws.perturbation import narrowed
 from pymc_unbiased.bounds.draws.quantiles import quantile_bounds
-from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side, carry_refusals
+from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side, nested
+from pymc_unbiased.bounds.draws.regression import Regression
 from pymc_unbiased.bounds.draws.risk import risk_bounds
 from pymc_unbiased.bounds.draws.variances import sd_bounds, variance_bounds
-from pymc_unbiased.bounds.events import event_bounds
+from pymc_unbiased.bounds.gibbs import Budget
 from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import Names, element_template, select_draws
@@ -33,7 +35,7 @@ MAX_CORRELATIONS = 100_000
 
 def _probability_bounds(quantity: Quantity, budget: Any) -> Bounds:
     check_is_event(quantity.is_event)
-    return event_bounds(quantity, budget)
+    return mean_bounds(quantity, budget)
 
 
 STATISTICS: dict[str, Callable[..., Bounds]] = {
@@ -57,11 +59,14 @@ def misspecification_bounds(
     prob: float | Sequence[float] | None = None,
     support: Support = None,
     renyi: Mapping[float, Any] | None = None,
+    max_ratio: float | None = None,
+    perturb: Any = None,
+    model: Any = None,
 ) -> xr.DataTree:
-    """Bound a statistic over every distribution Q with KL(Q ‖ draws' distribution) ≤ `kl`.
+    """Bound a statistic over every Q with KL(Q ‖ P) ≤ `kl` and dQ/dP ≤ `max_ratio`.
 
-    The bounds are estimated from the draws. A side that they cannot support is infinite, or the
-    edge of the support, with its reason. No test on draws proves that a tail is light.
+    P is the distribution of the draws, from which the bounds are estimated. A side that they
+    cannot support is infinite, or at most the edge of the support, with its reason.
 
     Parameters
     ----------
@@ -79,17 +84,28 @@ def misspecification_bounds(
     statistic : str
         ``"mean"``, ``"probability"`` (the mean of an event), ``"quantile"``, ``"variance"``,
         ``"sd"``, ``"correlation"`` (of each pair in `var_names`, broadcast together) or
-        ``"risk_sensitive"`` (log E exp of the variable). All are sharp under `kl`, except that
+        ``"risk_sensitive"`` (log E exp of the variable). All are sharp, except that
         a correlation's range is attained but not certified.
     prob : float or sequence of float, optional
         The level of the quantile.
     support : pair or dict of pairs, optional
         Known limits ``(low, high)``, with None for no limit, for all variables or by name.
-        Without it, a variable whose draws are all 0 or 1 is taken for an event.
+        They narrow those that the model implies. With neither, a variable whose draws are all 0
+        or 1 is taken for an event.
     renyi : dict, optional
         In place of `kl`, for events and risk-sensitive functionals: ``{order: budget}``, with
         orders above 1. The upper side needs a budget on D(Q ‖ baseline) and the lower side one
         on D(baseline ‖ Q); give a pair if they differ. These bounds are not sharp.
+    max_ratio : float, optional
+        No outcome may become more than so many times likelier. By default it is 20 exp(2 `kl`),
+        and events and quantiles, which need no cap, have none. With ``np.inf``, a side of any
+        other statistic is finite only where the support has an edge.
+    perturb : str or list of str, optional
+        Doubt only the priors of these variables, all at once. Q may then differ from P only by a
+        function of them and of their parents, which gives a narrower bound.
+    model : pymc.Model or bambi.Model, optional
+        Gives the supports and the parents, which a result of `estimate` holds already. With
+        neither, `perturb` uses exactly the named variables.
 
     Returns
     -------
@@ -97,7 +113,8 @@ def misspecification_bounds(
         Nodes ``bounds``, ``mcse``, ``reason`` (text, empty if there is nothing to say) and
         ``reliability`` (along ``diagnostic``), each with a dimension ``bound``, and ``kl`` or
         ``prob`` where those are sequences. ``estimate`` holds the baseline's own value.
-        ``attrs`` say what was perturbed, and whether the bounds are sharp.
+        ``attrs`` hold ``kl`` and ``max_ratio``, and say what was perturbed, and whether the bounds
+        are sharp.
 
     Examples
     --------
@@ -122,8 +139,11 @@ def misspecification_bounds(
     check_prob_is_used(statistic, prob)
     levels = register("prob", probabilities(prob)) if statistic == "quantile" else []
     check_one_kind_of_budget(kl, renyi)
+    if renyi is not None and (max_ratio is not None or perturb is not None):
+        raise InvalidInputError("`max_ratio` and `perturb` go with `kl`, not with `renyi`.")
+    source = Source(data, group, support, max_ratio, perturb, model)
     if renyi is None:
-        all_budgets = register("kl", budgets(kl))
+        all_budgets: list[Any] = [source.budget(each) for each in register("kl", budgets(kl))]
     else:
         one_of("statistic", statistic, ["mean", "probability", "risk_sensitive"])
         compute = _probability_bounds if statistic == "mean" else compute
@@ -131,29 +151,54 @@ def misspecification_bounds(
         attrs |= {"renyi": str(all_budgets[0]), "sharpness": "not sharp"}
     axes["bound"] = ["lower", "upper"]
 
-    source, draws = Source(data, group, support), select_draws(data, var_names, group)
+    draws = select_draws(data, var_names, group)
 
-    def bound(quantity: Quantity, extras: Sequence[Sequence[Any]]) -> list[Bounds]:
-        found = []
+    def bound(
+        quantity: Quantity, given: Regression | None, extras: Sequence[Sequence[Any]]
+    ) -> list[Bounds]:
+        found, part = [], quantity.perturbed(given)
         for extra in extras:
-            by_budget = [compute(quantity, budget, *extra) for budget in all_budgets]
-            found += carry_refusals(by_budget, axes.get("kl", []))
+            by_budget = [
+                narrowed(compute(quantity, budget, *extra), compute, part, budget, *extra)
+                for budget in all_budgets
+            ]
+            found += nested(by_budget, axes.get("kl", []))
         return found
 
+    variables = []
     if statistic == "correlation":
-        variables = [
-            _label((bound(x, [[y]]) for x, y in pairs), template, axes)
-            for template, pairs in _pairs(draws, source)
-        ]
+        for template, first, second in _pairs(draws):
+            given = source.given(first) or source.given(second)
+            pairs = zip(source.quantities(first), source.quantities(second), strict=True)
+            variables.append(_label((bound(x, given, [[y]]) for x, y in pairs), template, axes))
     else:
         extras = [[level] for level in levels] or [[]]
-        variables = [
-            _label(
-                (bound(x, extras) for x in source.quantities(array)), element_template(array), axes
-            )
-            for array in draws.values()
-        ]
+        for array in draws.values():
+            found = (bound(x, source.given(array), extras) for x in source.quantities(array))
+            variables.append(_label(found, element_template(array), axes))
+    if renyi is None:
+        attrs |= source.stated(all_budgets[0], statistic)
+    if "kl" in axes:
+        del attrs["caption"]
+        attrs |= {"kl": axes["kl"], "max_ratio": [source.ratio(x, statistic) for x in all_budgets]}
     return as_tree(variables, "bounds", attrs)
+
+
+def bound_columns(
+    source: Source, draws: xr.DataArray, budget: Budget
+) -> tuple[dict[str, list[float]], list[str]]:
+    """The columns that a summary gains for one variable, and a note on each of its rows."""
+    found = [bounds for _, bounds in source.means(draws, budget)]
+    lower, upper = [x.lower.value for x in found], [x.upper.value for x in found]
+    return {"worst_lb": lower, "worst_ub": upper}, list(map(note, found))
+
+
+def note(bounds: Bounds) -> str:
+    """What a table must say of a row's two sides."""
+    sides = {"worst_lb": bounds.lower, "worst_ub": bounds.upper}
+    if bounds.lower.reason == bounds.upper.reason:
+        sides = {"worst_lb and worst_ub": bounds.lower}
+    return " ".join(f"For {name}, {side.reason}." for name, side in sides.items() if side.reason)
 
 
 def _label(found: Iterable[list[Bounds]], template: xr.DataArray, axes: Mapping[str, Any]) -> Nodes:
@@ -171,8 +216,8 @@ def _label(found: Iterable[list[Bounds]], template: xr.DataArray, axes: Mapping[
 
 
 def _pairs(
-    draws: Mapping[Hashable, xr.DataArray], source: Source
-) -> Sequence[tuple[xr.DataArray, Iterator[tuple[Quantity, Quantity]]]]:
+    draws: Mapping[Hashable, xr.DataArray],
+) -> Sequence[tuple[xr.DataArray, xr.DataArray, xr.DataArray]]:
     """Every pair of variables, broadcast together and named ``corr(a, b)``."""
     if len(draws) < 2:
         raise InvalidInputError(
@@ -193,5 +238,5 @@ def _pairs(
             raise InvalidInputError(
                 f"That is over {MAX_CORRELATIONS:,} correlations. Choose fewer with `var_names`."
             )
-        pairs.append((template, zip(source.quantities(x), source.quantities(y), strict=True)))
+        pairs.append((template, x, y))
     return pairs

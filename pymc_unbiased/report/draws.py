@@ -14,6 +14,8 @@ from pymc_unbiased.core.errors import InvalidInputError
 
 SAMPLE_DIMS = ("chain", "draw")
 UNNAMED = "x"
+# The node in which a selection keeps all the draws, since any of them may be perturbed.
+UNSELECTED = "unselected"
 _MOST_SHORT_CHAINS = 32
 _JUDGED_ELEMENTS = 10
 # Assumed for an event that never varied, when nothing beside it shows how the chains mix.
@@ -160,11 +162,12 @@ def select_draws(data: Any, var_names: Names, group: str) -> dict[Hashable, xr.D
 
 
 def select_coords(data: Any, group: str, coords: Mapping[str, Any] | None) -> Any:
-    """Keep the labels in `coords`, in the draws and in any unbiased estimates."""
+    """Keep the labels in `coords`, in the draws and in any unbiased estimates and supports."""
     if not coords:
         return data
     draws = as_dataset(data, group)
     nodes = dict(zip(("estimate", "mcse"), unbiased_estimates(data, group), strict=True))
+    nodes["support"] = node(data, "support")
     # Lists keep the dimension, and with it the label.
     kept = {dim: at if isinstance(at, slice) else np.atleast_1d(at) for dim, at in coords.items()}
     try:
@@ -172,7 +175,8 @@ def select_coords(data: Any, group: str, coords: Mapping[str, Any] | None) -> An
             name: each.sel({dim: at for dim, at in kept.items() if dim in each.dims})
             for name, each in nodes.items()
         }
-        return xr.DataTree.from_dict(nodes | {group: draws.sel(kept)})
+        others = {name: node(data, name) for name in ("prior", "posterior")}
+        return xr.DataTree.from_dict(others | nodes | {UNSELECTED: draws, group: draws.sel(kept)})
     except (KeyError, IndexError, ValueError) as error:
         raise InvalidInputError(f"`coords` does not match the draws: {error}") from error
 

@@ -1,6 +1,7 @@
 """Turn labelled draws into the scalar quantities that the bounds work on."""
 
 import functools
+import math
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -8,17 +9,24 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_unbiased.bounds.arguments import support_edges
-from pymc_unbiased.bounds.draws.quantity import Quantity
-from pymc_unbiased.core.checks import real_array
+from pymc_unbiased.bounds.arguments import stated_ratio, support_edges
+from pymc_unbiased.bounds.draws.means import mean_bounds
+from pymc_unbiased.bounds.draws.perturbation import narrowed
+from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity
+from pymc_unbiased.bounds.draws.regression import Regression
+from pymc_unbiased.bounds.gibbs import Budget
+from pymc_unbiased.core.checks import non_negative_number, real_array
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.report.draws import (
     as_dataset,
     element_template,
     elements,
+    node,
     slowest_mixing,
     unbiased_estimates,
 )
+from pymc_unbiased.report.perturbation import Perturbation
+from pymc_unbiased.report.structure import EDGE, with_structure
 
 type Support = Sequence[Any] | Mapping[Hashable, Sequence[Any]] | None
 
@@ -57,10 +65,35 @@ def _labelled_like(table: pd.Series | pd.DataFrame, template: xr.DataArray) -> x
     return xr.DataArray(table.to_numpy(), coords, dims)
 
 
-class Source:
-    """One group of a result, with the supports that the user states."""
+def doubt_text(attrs: Mapping[Any, Any]) -> str:
+    """A plot's line on the priors in doubt, if there are any."""
+    return "\nchanging only " + attrs["perturb"].partition(" (")[0] if "perturb" in attrs else ""
 
-    def __init__(self, data: Any, group: str, support: Support = None) -> None:
+
+def limits_text(attrs: Mapping[str, Any]) -> str:
+    """Both limits of one budget, from what `Source.stated` gives."""
+    limits = f"KL ≤ {attrs['kl']:.3g}, density ratio ≤ {attrs['max_ratio']:.3g}"
+    return limits + doubt_text(attrs)
+
+
+class Source:
+    """One group of a result, with what the user and the model say of it, and what is in doubt."""
+
+    def __init__(
+        self,
+        data: Any,
+        group: str,
+        support: Support = None,
+        max_ratio: float | None = None,
+        perturb: Any = None,
+        model: Any = None,
+    ) -> None:
+        self.data = data = with_structure(data, model, group)
+        self.max_ratio = stated_ratio(max_ratio)
+        self.perturbation = None if perturb is None else Perturbation(data, group, perturb)
+        implied = node(data, "support")
+        self._implied = implied if implied.attrs.get("group") == group else xr.Dataset()
+        self._are_events: set[bool] = set()
         self.estimates, self.errors = unbiased_estimates(data, group)
         self.mixing = functools.cache(lambda: slowest_mixing(data, group))
         self.support = support
@@ -68,6 +101,48 @@ class Source:
             unknown = [name for name in support if name not in as_dataset(data, group)]
             if unknown:
                 raise InvalidInputError(f"`support` names {unknown}, which have no draws here.")
+
+    def budget(self, kl: Any) -> Budget:
+        return Budget(non_negative_number("kl", kl), self.max_ratio)
+
+    def given(self, draws: xr.DataArray) -> Regression | None:
+        """The regression through which the priors in doubt act on `draws`, if one is needed."""
+        return self.perturbation.given(draws) if self.perturbation else None
+
+    def means(self, draws: xr.DataArray, budget: Budget) -> Iterator[tuple[Quantity, Bounds]]:
+        """Each element as it is perturbed, with the bounds on its mean."""
+        given = self.given(draws)
+        for quantity in self.quantities(draws):
+            whole, part = mean_bounds(quantity, budget), quantity.perturbed(given)
+            yield part, narrowed(whole, mean_bounds, part, budget)
+
+    @property
+    def doubted(self) -> dict[str, Any]:
+        """The attributes that say which priors are in doubt."""
+        if not (prior := self.perturbation):
+            return {}
+        return {"perturb": str(prior), "conditioned_on": list(map(str, prior.variables))}
+
+    def ratio(self, budget: Budget, statistic: str = "mean") -> float:
+        """The cap on dQ/dP for the quantities that have been read."""
+        of_events = self._are_events == {True} and statistic in (
+            "mean",
+            "probability",
+            "variance",
+            "sd",
+        )
+        is_closed = (of_events or statistic == "quantile") and not self.perturbation
+        return budget.closed_form_ratio if is_closed else budget.max_ratio
+
+    def stated(self, budget: Budget, statistic: str = "mean") -> dict[str, Any]:
+        """The attributes that say what bounds on the quantities read so far range over."""
+        attrs: dict[str, Any] = {"kl": budget.kl, "max_ratio": self.ratio(budget, statistic)}
+        caption = f"Worst cases within {limits_text(attrs)}"
+        if True in self._are_events and attrs["max_ratio"] < budget.closed_form_ratio:
+            caption += " (an event's closed form has no cap)"
+        if self.perturbation:
+            caption += f", changing only {self.perturbation}"
+        return attrs | self.doubted | {"caption": f"{caption}."}
 
     def quantities(self, draws: xr.DataArray) -> Iterator[Quantity]:
         """Each scalar element of a variable that is shaped (chain, draw, ...)."""
@@ -82,7 +157,12 @@ class Source:
             )
             unbiased = [x if np.isfinite(x[0]) else None for x in zip(*columns, strict=True)]
 
-        for series, low, high, known in zip(elements(draws), lows, highs, unbiased, strict=True):
+        implied = np.full((template.size, 2), [-math.inf, math.inf])
+        if name in self._implied and self._implied[name].sizes == {**template.sizes, EDGE: 2}:
+            implied = self._implied[name].transpose(*template.dims, EDGE).values.reshape(-1, 2)
+
+        rows = zip(elements(draws), lows, highs, implied, unbiased, strict=True)
+        for series, low, high, (first, last), known in rows:
             least, most = series.min(), series.max()
             if not (np.isfinite(least) and np.isfinite(most)):
                 raise InvalidInputError(
@@ -93,9 +173,13 @@ class Source:
                     f"{name!r} has draws from {least:g} to {most:g}, outside its `support` "
                     f"({low:g}, {high:g})."
                 )
-            may_be_event = stated is None or (low, high) == (0, 1)
+            # Draws outside the model's support were edited, and floats that never vary are fixed.
+            if first <= least and most <= last and (least < most or draws.dtype.kind != "f"):
+                low, high = max(low, first), min(high, last)
+            may_be_event = (low, high) == (0, 1) or (stated is None and low == -high == -math.inf)
             is_event = draws.dtype == bool or (may_be_event and _is_indicator(series, least, most))
             edges = (0.0, 1.0) if is_event else (float(low), float(high))
+            self._are_events.add(is_event)
             yield Quantity(series, *edges, is_event, known, self.mixing)
 
 

@@ -9,10 +9,9 @@ import xarray as xr
 from arviz_base import rcParams
 
 from pymc_unbiased.bounds.convergence import R_HAT, convergence
-from pymc_unbiased.bounds.draws.means import mean_bounds
-from pymc_unbiased.bounds.draws.quantity import Bounds
-from pymc_unbiased.core.checks import non_negative_number, positive_number
+from pymc_unbiased.core.checks import positive_number
 from pymc_unbiased.core.errors import InvalidInputError
+from pymc_unbiased.report.bounds import bound_columns
 from pymc_unbiased.report.describe import describe
 from pymc_unbiased.report.draws import (
     Names,
@@ -36,6 +35,9 @@ def summary(
     ci_prob: float | None = None,
     kl: float | None = None,
     support: Support = None,
+    max_ratio: float | None = None,
+    perturb: Any = None,
+    model: Any = None,
 ) -> pd.DataFrame:
     """Tabulate each quantity's mean, with its Monte Carlo error and its model error.
 
@@ -52,8 +54,8 @@ def summary(
         Probability of the credible interval. Its default and its kind follow ``az.rcParams``.
     kl : float, optional
         A budget in nats, as in `misspecification_bounds`.
-    support : pair or dict of pairs, optional
-        Known limits of the variables, as in `misspecification_bounds`.
+    support, max_ratio, perturb, model
+        What is known, and what is in doubt, as in `misspecification_bounds`.
 
     Returns
     -------
@@ -78,8 +80,10 @@ def summary(
     )
     estimates, errors = unbiased_estimates(data, group)
     dataset, names = summarised(data, var_names, group)
-    source = Source(data, group, support)
-    budget = None if kl is None else non_negative_number("kl", kl)
+    source = Source(data, group, support, max_ratio, perturb, model)
+    budget = None if kl is None else source.budget(kl)
+    if budget is None and (max_ratio is not None or perturb is not None):
+        raise InvalidInputError("`max_ratio` and `perturb` describe bounds, so give `kl` too.")
 
     blocks = []
     notes: dict[str, str] = {}
@@ -110,16 +114,15 @@ def summary(
                     f"Bounds need draws, and this result has none to match {name!r}. Leave out "
                     "`kl`, or use the forms in `pymc_unbiased.explicit`."
                 )
-            found = [mean_bounds(x, budget, with_error=False) for x in source.quantities(draws)]
-            columns["worst_lb"] = [bounds.lower.value for bounds in found]
-            columns["worst_ub"] = [bounds.upper.value for bounds in found]
-            remarks.append([_note(bounds) for bounds in found])
+            bounds, doubts = bound_columns(source, draws, budget)
+            columns |= bounds
+            remarks.append(doubts)
         for label, *own in zip(labels, *remarks, strict=True):
             if any(own):
                 notes[label] = " ".join(filter(None, own))
         blocks.append(pd.DataFrame(columns, labels, dtype=float))
     table = SummaryTable(pd.concat(blocks))
-    table.attrs["notes"] = notes
+    table.attrs = {"notes": notes} | (source.stated(budget) if budget else {})
     table.attrs["unbiased"] = ["mean"] if all(name in estimates for name in names) else []
     return table
 
@@ -134,13 +137,6 @@ def summarised(data: Any, var_names: Names, group: str) -> tuple[xr.Dataset, lis
     if not names:
         raise InvalidInputError("There are no variables with draws in `data`.")
     return dataset, names
-
-
-def _note(bounds: Bounds) -> str:
-    sides = {"worst_lb": bounds.lower, "worst_ub": bounds.upper}
-    if bounds.lower.reason == bounds.upper.reason:
-        sides = {"worst_lb and worst_ub": bounds.lower}
-    return " ".join(f"For {name}, {side.reason}." for name, side in sides.items() if side.reason)
 
 
 def _best_sd(data: Any, name: Hashable, columns: dict[str, Any]) -> dict[str, np.ndarray]:

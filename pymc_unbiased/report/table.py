@@ -66,8 +66,8 @@ class NotedTable(pd.DataFrame):
             labels.setdefault(note, []).append(label)
         lines = [f"{_listed(own)}: {note}" for note, own in labels.items()]
         if len(lines) > MAX_NOTES:
-            return [*lines[:MAX_NOTES], f'{len(lines) - MAX_NOTES} more in .attrs["notes"]']
-        return lines
+            lines = [*lines[:MAX_NOTES], f'{len(lines) - MAX_NOTES} more in .attrs["notes"]']
+        return [self.attrs["caption"], *lines] if "caption" in self.attrs else lines
 
     def __repr__(self) -> str:
         with pd.option_context("display.max_columns", None, "display.width", 200):

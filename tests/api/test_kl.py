@@ -43,6 +43,7 @@ def test_another_prior_compiled_as_by_default_feeds_the_bounds():
         {"x": MANY}, model_of(standard), model_of(lambda: pm.Normal("x", 0.3, 0.8))
     )
     assert_near(found, 0.08814355)
+    assert found.max_ratio == pytest.approx(np.exp(0.125) / 0.8, rel=0.01)
     assert pmu.summary(MANY, kl=found)["worst_ub"].item() > 0.3
 
 
@@ -171,7 +172,7 @@ def test_robustness_is_never_overstated():
     assert 0.3 < far < 50
     assert not far.reliable
     assert "lower limit" in far.reason.item()
-    assert pmu.kl_to_reach(np.exp(2 * NORMAL), 20) == 0
+    assert pmu.kl_to_reach(np.exp(3 * NORMAL), 2000) == 0
     assert pmu.kl_to_reach(NORMAL > 9, 0.5) <= stats.entropy([1, 1], [3, 1997])
     assert pmu.kl_to_reach(np.exp(NORMAL), -1, support=(0, None)) == np.inf
 

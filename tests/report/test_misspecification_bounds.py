@@ -13,7 +13,14 @@ import pymc_unbiased as pmu
 from pymc_unbiased.bounds.gibbs import divergence, worst_tilt
 from pymc_unbiased.core.layout import Field, Layout
 from pymc_unbiased.report.result import build_result
-from tests.benchmarks.misspecification import normal_chains, student_chains, upper_bounds
+from tests.benchmarks.misspecification import (
+    SCORES,
+    exact_bound,
+    normal_chains,
+    quantiles,
+    student_chains,
+    upper_bounds,
+)
 
 RNG = np.random.default_rng(0)
 NORMAL, OTHER = RNG.normal(size=(2, 4, 25_000))
@@ -39,7 +46,7 @@ def estimated(draws, estimate, error=1e-4):
     ("data", "options", "exact"),
     [
         (2 * NORMAL, {}, [-0.8944272, 0.8944272]),
-        (EXPONENTIAL, {}, [1 - 0.3831832, 1.5162212]),
+        (EXPONENTIAL, {}, [1 - 0.3831832, 1.51590]),
         (stats.norm.cdf(NORMAL) < 0.2, {}, [0.04621205, 0.3952107]),
         (NORMAL, {"statistic": "variance"}, [0.4932394, 1.772250]),
         (NORMAL, {"statistic": "sd"}, np.sqrt([0.4932394, 1.772250])),
@@ -70,11 +77,8 @@ def test_risk_sensitive_bounds():
     renyi = pmu.misspecification_bounds(renyi={2: 0.1}, **options)
     assert np.all(np.abs(only(renyi) - [1 / 16 - 0.1, 0.25 + 0.05]) < 4 * only(renyi, "mcse"))
     plain = pmu.misspecification_bounds(kl=0.1, **options)
-    assert only(plain)[0] == pytest.approx(
-        np.log(-worst_tilt(-np.exp(NORMAL.ravel() / 2), 0.1).mean)
-    )
-    assert only(plain)[1] == np.inf
-    assert "renyi" in only(plain, "reason")[1]
+    exact = np.log([-exact_bound(-np.exp(SCORES / 2), 0.1), exact_bound(np.exp(SCORES / 2), 0.1)])
+    assert np.all(np.abs(only(plain) - exact) < 4 * only(plain, "mcse"))
     too_wide = pmu.misspecification_bounds(5 * SMALL, renyi={2: 0.1}, statistic="risk_sensitive")
     assert only(too_wide)[1] == np.inf
 
@@ -153,18 +157,115 @@ def test_awkward_draws_give_nested_bounds(statistic):
         assert np.all(upper[1:] >= upper[:-1])
 
 
-def test_heavy_tails_are_infinite_and_normal_ones_are_not():
+@pytest.mark.parametrize(
+    ("law", "exact"),
+    [
+        (stats.norm(), 0.447214),
+        (stats.expon(), 1.51590),
+        (stats.lognorm(1), 3.01177),
+        (stats.t(3), 0.85804),
+    ],
+)
+def test_heavy_tails_with_a_mean_have_finite_bounds_that_cover(law, exact):
+    assert exact_bound(quantiles(law), 0.1) == pytest.approx(exact, abs=2e-5)
+    bound, error = upper_bounds(law.rvs((4, 1000, 300), random_state=1), 0.1)
+    assert np.isfinite(bound).all()
+    assert np.mean(bound + 2 * error >= exact) >= 0.9
+    assert abs(bound.mean() - exact) < 4 * bound.std() / np.sqrt(300)
+
+
+def test_sticky_heavy_tails_are_covered_too():
     rng = np.random.default_rng(1)
-    for heavy in (np.exp(normal_chains(rng, 300)), student_chains(rng, 300, 3)):
-        assert np.isinf(upper_bounds(heavy, 0.1)[0]).mean() >= 0.9
-    # One tail alone shows this in under half of the runs.
-    assert np.isinf(upper_bounds(rng.standard_t(5, (4, 1000, 300)), 0.1)[0]).mean() >= 0.65
-    lopsided = rng.standard_t(2, (4, 1000, 300))
-    lopsided = np.where(lopsided > 0, rng.exponential(size=lopsided.shape), lopsided)
-    assert np.isinf(upper_bounds(lopsided, 0.1)[0]).mean() <= 0.1
-    for correlation in (0, 0.9):
-        result = pmu.misspecification_bounds(normal_chains(rng, 300, correlation), 0.1)
-        assert np.isfinite(only(result)).mean() >= 0.99
+    cases = {
+        3.01177: np.exp(normal_chains(rng, 200, 0.9)),
+        0.85804: student_chains(rng, 200, 3, 0.9),
+    }
+    for exact, draws in cases.items():
+        bound, error = upper_bounds(draws, 0.1)
+        assert np.isfinite(bound).all()
+        assert np.mean(bound + 2 * error >= exact) >= 0.9
+
+
+def test_a_missing_moment_is_infinite_but_a_distant_lump_is_not():
+    rng = np.random.default_rng(1)
+    cauchy = abs(rng.standard_cauchy((4, 1000, 100)))
+    lower, upper = only(pmu.misspecification_bounds(cauchy, 0.1)).T
+    assert np.isfinite(lower).all()
+    assert np.isinf(upper).mean() >= 0.97
+    student = {"a": rng.standard_t(1.5, (4, 1000)), "b": SMALL}
+    assert only(pmu.misspecification_bounds(student["a"], 0.1, statistic="sd"))[1] == np.inf
+    found = pmu.misspecification_bounds(student, 0.1, statistic="correlation")
+    assert only(found).tolist() == [-1, 1]
+    for share in (0.003, 0.01, 0.04):
+        lumpy = SMALL + 50 * (rng.random(SMALL.shape) < share)
+        assert np.isfinite(only(pmu.misspecification_bounds(lumpy, 0.1))).all()
+
+
+@pytest.mark.parametrize(("kl", "max_ratio"), [(0.1, 1.5), (0.3, 3), (0.1, 1e4)])
+def test_a_stated_cap_is_kept(kl, max_ratio):
+    bound, error = upper_bounds(EXPONENTIAL, kl, max_ratio=max_ratio)
+    assert abs(bound - exact_bound(quantiles(stats.expon()), kl, max_ratio)) < 4 * error
+    weights = pmu.worst_case_weights(EXPONENTIAL, kl, max_ratio=max_ratio)
+    assert weights.max() * weights.size <= max_ratio * (1 + 1e-9)
+
+
+def test_a_budget_that_never_binds_gives_the_mean_of_the_top():
+    bound, error = upper_bounds(NORMAL, 5, max_ratio=10)
+    assert abs(bound - 10 * stats.norm.pdf(stats.norm.isf(0.1))) < 4 * error < 0.05
+    event = pmu.misspecification_bounds(np.arange(10_000) % 10 == 0, 5, max_ratio=1.1)
+    assert only(event) == pytest.approx([0.01, 0.11])
+    median = pmu.misspecification_bounds(NORMAL, 5, statistic="quantile", prob=0.5, max_ratio=2)
+    assert np.all(abs(only(median) - stats.norm.ppf([0.25, 0.75])) < 4 * only(median, "mcse"))
+    assert pmu.kl_to_reach(NORMAL, 2, max_ratio=10) == np.inf
+
+
+def test_a_cap_too_high_for_the_draws_to_see_takes_a_fitted_tail():
+    draws, exact = stats.t(3).rvs((4, 1000, 50), random_state=2), quantiles(stats.t(3))
+    bound, error = upper_bounds(draws, 0.1, max_ratio=1e6)
+    assert np.mean(bound + 2 * error >= exact_bound(exact, 0.1, 1e6)) >= 0.7
+    assert np.median(bound) > 2 * exact_bound(exact, 0.1)
+
+
+def test_with_no_cap_only_a_known_edge_gives_a_finite_side():
+    options = {"kl": 0.1, "max_ratio": np.inf}
+    for statistic in ("mean", "risk_sensitive"):
+        assert only(pmu.misspecification_bounds(SMALL, statistic=statistic, **options))[1] == np.inf
+    found = pmu.misspecification_bounds(EXPONENTIAL, support=(0, None), **options)
+    assert abs(only(found)[0] - (1 - 0.3831832)) < 4 * only(found, "mcse")[0]
+    assert only(found)[1] == np.inf
+    assert "explicit" in only(found, "reason")[1]
+    assert pmu.kl_to_reach(SMALL, 0.5, max_ratio=np.inf) == 0
+    # Mass that no draw showed may lie at a distant edge.
+    far = pmu.misspecification_bounds(SMALL, support=(-100, 100), **options)
+    unseen = worst_tilt(np.append(SMALL, 100), 0.1).mean
+    assert unseen < only(far)[1] < 2 * unseen
+    pair = {"a": stats.norm.cdf(SMALL), "b": stats.norm.cdf(OTHER[:, :1000])}
+    capped, plain = (
+        only(pmu.misspecification_bounds(pair, statistic="correlation", support=(0, 1), **each))
+        for each in ({"kl": 0.1}, options)
+    )
+    assert plain == pytest.approx(capped)
+    for draws, more in ((SMALL > 1, {}), (SMALL, {"statistic": "quantile", "prob": 0.3})):
+        default = pmu.misspecification_bounds(draws, 0.1, **more)
+        xr.testing.assert_equal(pmu.misspecification_bounds(draws, **options, **more), default)
+        assert default.attrs["max_ratio"] == np.inf
+
+
+def test_every_result_states_both_limits():
+    ratio = 20 * np.exp(0.2)
+    for result in (
+        pmu.misspecification_bounds(SMALL, 0.1),
+        pmu.summary(SMALL, kl=0.1),
+        pmu.worst_case_weights(SMALL, 0.1),
+        pmu.prior_sensitivity(SMALL, 0.1),
+    ):
+        assert (result.attrs["kl"], result.attrs["max_ratio"]) == pytest.approx((0.1, ratio))
+    assert "KL ≤ 0.1, density ratio ≤ 24.4" in repr(pmu.summary(SMALL, kl=0.1))
+    assert "event" in repr(pmu.summary({"x": SMALL, "positive": SMALL > 0}, kl=0.1))
+    several = pmu.misspecification_bounds(SMALL, [0, 0.1])
+    assert several.attrs["max_ratio"] == pytest.approx([20, ratio])
+    reach = pmu.kl_to_reach(SMALL, only(several)[1, 1])
+    assert (reach, reach.max_ratio) == pytest.approx((0.1, ratio))
 
 
 @pytest.mark.parametrize(
@@ -202,7 +303,9 @@ def test_too_large_a_budget_falls_back_on_the_edge_and_says_what_it_needs():
 
 
 def test_a_distant_edge_does_not_excuse_a_heavy_tail():
-    assert only(pmu.misspecification_bounds(np.exp(2 * SMALL), 0.1, support=(0, 1e9)))[1] == 1e9
+    found = pmu.misspecification_bounds(np.exp(3 * SMALL), 0.1, support=(0, 1e9))
+    assert 1e9 / SMALL.size < only(found)[1] < 1e9
+    assert "edge" in only(found, "reason")[1]
 
 
 @pytest.mark.parametrize("statistic", ["mean", "variance", "quantile"])
@@ -316,11 +419,11 @@ def test_units_do_not_matter(unit):
 
 
 def test_summary_sets_both_errors_side_by_side():
-    table = pmu.summary({"mu": SMALL, "tau": np.exp(2 * SMALL)}, kl=0.1)
+    table = pmu.summary({"mu": SMALL, "tau": np.exp(3 * SMALL)}, kl=0.1)
     expected = only(pmu.misspecification_bounds(SMALL, 0.1))
     assert table.loc["mu", ["worst_lb", "worst_ub"]].tolist() == expected.tolist()
     assert table.loc["tau", "worst_ub"] == np.inf
-    assert "tau: For worst_ub, the tail looks heavier" in repr(table)
+    assert "tau: For worst_ub, a moment that it needs" in repr(table)
     with pytest.raises(pmu.InvalidInputError, match="need draws"):
         pmu.summary(estimated(SMALL, 0.0).drop_nodes("posterior"), kl=0.1)
 
@@ -340,7 +443,7 @@ def test_worst_case_weights_attain_the_bound(bound, side):
 
 def test_worst_case_weights_say_when_the_truth_is_worse():
     with pytest.warns(UserWarning, match="beyond these draws"):
-        assert not pmu.worst_case_weights(np.exp(2 * SMALL), 0.1, "upper").reliable
+        assert not pmu.worst_case_weights(np.exp(3 * SMALL), 0.1, "upper").reliable
 
 
 @pytest.mark.parametrize(
@@ -354,6 +457,8 @@ def test_worst_case_weights_say_when_the_truth_is_worse():
         {"data": None}, {"data": []}, {"data": ["a"]}, {"data": [1, np.nan]}, {"data": {}},
         {"data": {"a": [1, 2], "b": [1]}}, {"data": {"bound": SMALL}},
         {"data": xr.DataArray([1.0], dims="site")}, {"var_names": "y"},
+        {"max_ratio": 1}, {"max_ratio": np.nan}, {"max_ratio": "20"}, {"max_ratio": [2, 3]},
+        {"kl": None, "renyi": {2: 1}, "max_ratio": 5, "data": SMALL > 0},
         {"kl": np.inf}, {"data": SMALL.T}, {"data": {"a/b": SMALL}},
         {"data": np.ma.masked_greater(SMALL, 1)},
         {"data": {"a": SMALL, "b": SMALL[0]}, "statistic": "correlation"},

@@ -14,7 +14,7 @@ RNG = np.random.default_rng(0)
 NORMAL = RNG.normal(size=(4, 1000))
 MARKUP = "$a^$<b>"
 DRAWS = az.from_dict(
-    {"posterior": {"theta": np.stack([NORMAL, np.exp(2 * NORMAL)], -1), "never": NORMAL > 9}},
+    {"posterior": {"theta": np.stack([NORMAL, np.exp(3 * NORMAL)], -1), "never": NORMAL > 9}},
     coords={"site": [MARKUP, "heavy"]},
     dims={"theta": ["site"]},
 )
@@ -31,6 +31,7 @@ PLOTS = {
     "bounds": lambda **options: pmu.plot_bounds(DRAWS, reference=0, **options),
     "errors": lambda **options: pmu.plot_errors(DRAWS, 0.1, **options),
     "worst_case": lambda **options: pmu.plot_worst_case(DRAWS, 0.1, **options),
+    "priors": lambda **options: pmu.plot_prior_sensitivity(DRAWS, 0.1, reference=0, **options),
     "meeting_times": lambda **options: pmu.plot_meeting_times(FIT, **options),
     "total_variation": lambda **options: pmu.plot_total_variation(FIT, **options),
     "instant meetings": lambda **options: pmu.plot_meeting_times(fit_with([0, 0]), **options),
@@ -67,6 +68,28 @@ def test_the_curves_are_the_bounds_and_stop_where_unsupported():
     upper = plot.viz["bound"]["index"].item()[1].get_ydata()
     expected = pmu.misspecification_bounds(NORMAL, budgets)["bounds"]["x"].sel(bound="upper")
     np.testing.assert_allclose(upper, [*expected[:2], np.nan])
+
+
+@pytest.mark.parametrize("name", ["bounds", "errors", "worst_case", "priors"])
+def test_plots_state_both_limits_and_follow_them(name):
+    options = {"var_names": "theta", "coords": {"site": MARKUP}, "perturb": "never"}
+    plot = PLOTS[name](max_ratio=7, backend="matplotlib", **options)
+    (axes,) = plot.get_viz("figure").axes
+    assert "KL" in axes.get_xlabel() + axes.get_title()
+    assert "density ratio ≤ 7" in axes.get_xlabel() + axes.get_title()
+
+
+def test_the_ranked_bars_are_the_table_even_for_a_selection():
+    other = np.random.default_rng(1).normal(size=NORMAL.shape)
+    draws = {"a": np.stack([NORMAL, other], -1), "b": other**3, "f": 3 * NORMAL + other}
+    table = pmu.prior_sensitivity(draws, 0.1, var_names="f", perturb=["b", "a"])
+    plot = pmu.plot_prior_sensitivity(
+        draws, 0.1, var_names="f", perturb=["b", "a"], coords={"a_dim_0": 1}, backend="matplotlib"
+    )
+    (axes,) = plot.get_viz("figure").axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["(everything)", "a", "b"]
+    ends = plot.viz["prior"]["index"].item().get_xdata().reshape(2, 3)[:, :2]
+    np.testing.assert_allclose(ends, table[["worst_lb", "worst_ub"]][1:])
 
 
 def test_an_unsupported_worst_case_is_named_and_not_drawn():

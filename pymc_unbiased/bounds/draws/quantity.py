@@ -9,7 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_unbiased.bounds.draws.pareto import exceedances, pareto_shape, tail_size, top_shape
+from pymc_unbiased.bounds.draws.pareto import exceedances, pareto_shape, shape_limits, tail_size
+from pymc_unbiased.bounds.draws.regression import Fit, Regression
+from pymc_unbiased.bounds.gibbs import Budget, Tilt, worst_tilt
 from pymc_unbiased.bounds.mixing import autocorrelation_time
 
 # This many independent draws on the largest value mark it as the edge of the support.
@@ -50,15 +52,15 @@ class Bounds(NamedTuple):
     upper: Side
 
 
-def carry_refusals(found: Sequence[Bounds], budgets: Sequence[float]) -> list[Bounds]:
-    """Carry a side that one budget could not support on to every larger budget."""
+def nested(found: Sequence[Bounds], budgets: Sequence[float]) -> list[Bounds]:
+    """Carry a side on to each larger budget whose own estimate is narrower."""
     ordered, result = np.argsort(budgets), list(found)
     for smaller, larger in itertools.pairwise(ordered):
         (_, low, high), (estimate, lower, upper) = result[smaller], result[larger]
         result[larger] = Bounds(
             estimate,
-            low if not low.reliable and low.value < lower.value else lower,
-            high if not high.reliable and high.value > upper.value else upper,
+            low if low.value < lower.value else lower,
+            high if high.value > upper.value else upper,
         )
     return result
 
@@ -68,7 +70,8 @@ class Quantity:
     """Finite draws shaped (chain, draw), and what else is known of them.
 
     `unbiased` is a better estimate of the mean, with its standard error. `mixing` gives the
-    autocorrelation time to assume if the draws never vary.
+    autocorrelation time to assume if the draws never vary. With `given`, the draws may be
+    reweighted only by a function of its variables.
     """
 
     draws: np.ndarray
@@ -77,6 +80,7 @@ class Quantity:
     is_event: bool = False
     unbiased: tuple[float, float] | None = None
     mixing: Callable[[], float] = field(default=lambda: 1.0)
+    given: Regression | None = None
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -123,19 +127,22 @@ class Quantity:
         return pareto_shape(self.excess)
 
     @cached_property
-    def shoulder_shape(self) -> float:
-        """The shape of the top fifth, which is steadier but says less about the far tail."""
-        return top_shape(self.values, self.values.size // 5)
+    def shape_limits(self) -> tuple[float, float]:
+        return shape_limits(self.values, self.autocorr_time)
 
-    @cached_property
-    def end_shapes(self) -> tuple[float, float]:
-        """The shapes of the lower and upper ends, each twice as long as a tail."""
-        size = 2 * tail_size(self.values.size)
-        return top_shape(-self.values, size), top_shape(self.values, size)
+    @property
+    def lacks_mean(self) -> bool:
+        """Whether the draws fail to show that the upper tail has a mean."""
+        return self.shape_limits[0] >= 1
 
     @cached_property
     def piles_up_at_top(self) -> bool:
         return bool(np.sum(self.values == self.top) >= _EDGE_DRAWS * self.autocorr_time)
+
+    @cached_property
+    def fit(self) -> Fit:
+        """All of the standardised quantity that a reweighting can act on."""
+        return self.given.fit(self.standardised) if self.given else Fit(self.standardised, 0.0)
 
     @cached_property
     def mirror(self) -> "Quantity":
@@ -143,10 +150,25 @@ class Quantity:
         unbiased = self.unbiased and (-self.unbiased[0], self.unbiased[1])
         mirror = replace(self, draws=-self.draws, low=-self.high, high=-self.low, unbiased=unbiased)
         mirror.autocorr_time = self.autocorr_time
+        if self.given and not self.is_constant:
+            mirror.fit = self.fit._replace(values=-self.fit.values)
         return mirror
+
+    def perturbed(self, given: Regression | None) -> "Quantity":
+        """The same draws, which only a function of the variables of `given` may reweight."""
+        perturbed = replace(self, given=given)
+        perturbed.autocorr_time = self.autocorr_time
+        return perturbed
 
     def derived(
         self, values: np.ndarray, low: float = -math.inf, high: float = math.inf
     ) -> "Quantity":
         """A function of the same draws."""
-        return Quantity(values.reshape(self.draws.shape), low, high)
+        return Quantity(values.reshape(self.draws.shape), low, high, given=self.given)
+
+    def tilt(self, budget: Budget) -> Tilt:
+        """The reweighting that raises the mean most. With `given`, it is in units of the fit."""
+        if self.given and not self.is_constant:
+            return worst_tilt(self.fit.values, budget.kl, max_ratio=budget.max_ratio)
+        cap = budget.closed_form_ratio if self.is_event else budget.max_ratio
+        return worst_tilt(self.values, budget.kl, max_ratio=cap)

@@ -12,21 +12,16 @@ from scipy.special import logsumexp
 
 from pymc_unbiased.bounds.draws.means import constant_side, upper_mean
 from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side
-from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, check_reliability, has_enough_draws
+from pymc_unbiased.bounds.draws.reliability import FEW_DRAWS, check_weights, has_enough_draws
 from pymc_unbiased.bounds.events import RenyiBudgets
-from pymc_unbiased.bounds.gibbs import divergence, tilt_by
+from pymc_unbiased.bounds.gibbs import Budget, tilt_by
 from pymc_unbiased.bounds.mixing import standard_error
 
-UNBOUNDED = (
-    "no Kullback-Leibler budget limits it unless the quantity is bounded above; give `support` "
-    "or a `renyi` budget"
-)
 
-
-def risk_bounds(quantity: Quantity, budget: float | RenyiBudgets) -> Bounds:
+def risk_bounds(quantity: Quantity, budget: Budget | RenyiBudgets) -> Bounds:
     """Sharp under a Kullback-Leibler budget; the best over the orders under Rényi budgets."""
     estimate = _log_moment(quantity, 1.0)
-    if budget == 0:
+    if isinstance(budget, Budget) and budget.kl == 0:
         return Bounds(estimate.value, estimate, estimate)
     if quantity.is_constant:
         lower = constant_side(quantity, quantity.top, quantity.low)
@@ -40,8 +35,6 @@ def risk_bounds(quantity: Quantity, budget: float | RenyiBudgets) -> Bounds:
             *np.exp([quantity.low - quantity.top, quantity.high - quantity.top]),
         )
     lower = _logarithm(upper_mean(growth.mirror, budget).negated(), quantity, quantity.low)
-    if quantity.high == math.inf and not quantity.piles_up_at_top:
-        return Bounds(estimate.value, lower, estimate.refused(math.inf, UNBOUNDED))
     upper = _logarithm(upper_mean(growth, budget), quantity, quantity.high)
     return Bounds(estimate.value, lower, upper)
 
@@ -73,7 +66,7 @@ def _renyi_sides(quantity: Quantity, budgets: RenyiBudgets) -> tuple[Side, Side]
             lower if has_enough_draws(quantity) else lower.refused(quantity.low, FEW_DRAWS)
         )
         tilt = tilt_by(quantity.values, conjugate)
-        upper = check_reliability(quantity, tilt, divergence(tilt.weights))
+        upper = check_weights(quantity, tilt)
         if upper.reliable:
             moment = _log_moment(quantity, conjugate)
             value = min(moment.value + forward / conjugate, quantity.high)

@@ -2,30 +2,28 @@
 
 import heapq
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import brentq
 
-from pymc_unbiased.bounds.draws.means import constant_side, upper_mean
+from pymc_unbiased.bounds.draws.means import constant_side, mean_bounds, upper_mean
 from pymc_unbiased.bounds.draws.quantity import Bounds, Quantity, Side
-from pymc_unbiased.bounds.events import event_bounds
-from pymc_unbiased.bounds.gibbs import worst_tilt
+from pymc_unbiased.bounds.gibbs import Budget, Tilt, worst_tilt
 from pymc_unbiased.bounds.mixing import standard_error
 
-# The square of a normal has an exponential tail, but a fit to a finite sample reads this high.
-SQUARE_TAIL_ALLOWANCE = 0.06
 # The search for the least variance ends within this share of it.
 _TOLERANCE = 1e-4
 
 
-def variance_bounds(quantity: Quantity, kl: float) -> Bounds:
+def variance_bounds(quantity: Quantity, budget: Budget) -> Bounds:
     """The sharp range of the variance."""
     if quantity.is_event:
-        return _event_variance(quantity, kl)
+        return _event_variance(quantity, budget)
     sd = quantity.sd
     variance = sd * sd
     largest = (quantity.high - quantity.low) ** 2 / 4
-    if kl == 0:
+    if budget.kl == 0:
         side = Side(variance, standard_error((quantity.draws - quantity.draws_mean) ** 2))
         return Bounds(variance, side, side)
     if quantity.is_constant:
@@ -33,17 +31,28 @@ def variance_bounds(quantity: Quantity, kl: float) -> Bounds:
 
     values = quantity.standardised
     low, high = ((edge - quantity.draws_mean) / sd for edge in (quantity.low, quantity.high))
-    centre = _widest_centre(values, kl)
+    first, second = quantity.fit.values, values * values
+    if quantity.given and (square := quantity.derived(second)).sd > 0:
+        second = 1 + square.sd * square.fit.values
+
+    def tilt(sign: int, centre: float) -> Tilt:
+        """The worst case for the mean square about `centre`."""
+        squares = second - 2 * centre * first + centre**2
+        return worst_tilt(sign * squares, budget.kl, max_ratio=budget.max_ratio)
+
+    # The problem is convex, and solved where the centre is the worst case's own mean.
+    ends = first.min() - 1, first.max() + 1
+    centre = brentq(lambda at: tilt(1, at).weights @ first - at, *ends, xtol=1e-9, maxiter=500)
     squares = quantity.derived((values - centre) ** 2, 0, max(centre - low, high - centre) ** 2)
-    upper = upper_mean(squares, kl, SQUARE_TAIL_ALLOWANCE)
+    upper = upper_mean(squares, budget)
     if np.ptp(squares.values) < 1e-7:  # Two values, and the centre midway between them.
         upper = Side(squares.top, 0.0)
     # Where the mean can run past the draws, so can the variance.
     for tail in (quantity, quantity.mirror):
-        if upper.reliable and not (mean := upper_mean(tail, kl, with_error=False)).reliable:
-            upper = mean._replace(value=math.inf)
-    squares = quantity.derived(-((values - _narrowest_centre(values, kl)) ** 2), high=0)
-    lower = upper_mean(squares, kl).negated()
+        if upper.reliable and not (mean := upper_mean(tail, budget)).reliable:
+            upper = mean._replace(value=math.inf) if mean.value == tail.high else upper
+    centre = _narrowest_centre(first, lambda at: tilt(-1, at), budget.kl)
+    lower = upper_mean(quantity.derived(-((values - centre) ** 2), high=0), budget).negated()
     lower, upper = (
         side._replace(value=min(side.value * sd * sd, largest), mcse=side.mcse * variance)
         for side in (lower, upper)
@@ -51,9 +60,9 @@ def variance_bounds(quantity: Quantity, kl: float) -> Bounds:
     return Bounds(variance, lower, upper)
 
 
-def sd_bounds(quantity: Quantity, kl: float) -> Bounds:
+def sd_bounds(quantity: Quantity, budget: Budget) -> Bounds:
     """The sharp range of the standard deviation."""
-    variance, *sides = variance_bounds(quantity, kl)
+    variance, *sides = variance_bounds(quantity, budget)
     roots = [
         side._replace(value=root, mcse=side.mcse / (2 * root) if root else math.sqrt(side.mcse))
         for side in sides
@@ -62,16 +71,7 @@ def sd_bounds(quantity: Quantity, kl: float) -> Bounds:
     return Bounds(math.sqrt(variance), *roots)
 
 
-def _widest_centre(values: np.ndarray, kl: float) -> float:
-    """The problem is convex, and solved where the centre is the worst case's own mean."""
-
-    def offset(centre: float) -> float:
-        return worst_tilt((values - centre) ** 2, kl).weights @ values - centre
-
-    return brentq(offset, values.min(), values.max(), xtol=1e-9, maxiter=500)
-
-
-def _narrowest_centre(values: np.ndarray, kl: float) -> float:
+def _narrowest_centre(values: np.ndarray, narrowest: Callable[[float], Tilt], kl: float) -> float:
     """Search globally, by branch and bound: there is a local minimum at every mode.
 
     The least mean square, less the centre's square, is concave in the centre. So between two
@@ -81,7 +81,7 @@ def _narrowest_centre(values: np.ndarray, kl: float) -> float:
 
     def square(centre: float) -> float:
         if centre not in tried:
-            tilt = worst_tilt(-((values - centre) ** 2), kl)
+            tilt = narrowest(centre)
             tried[centre] = (-tilt.mean, float(tilt.weights @ values))
         return tried[centre][0]
 
@@ -103,8 +103,8 @@ def _narrowest_centre(values: np.ndarray, kl: float) -> float:
     return best
 
 
-def _event_variance(event: Quantity, kl: float) -> Bounds:
-    probability, lower, upper = event_bounds(event, kl)
+def _event_variance(event: Quantity, budget: Budget) -> Bounds:
+    probability, lower, upper = mean_bounds(event, budget)
     ends = [
         side._replace(value=side.value * (1 - side.value), mcse=abs(1 - 2 * side.value) * side.mcse)
         for side in (lower, upper)

@@ -25,7 +25,8 @@ from pymc_unbiased.report.plots.canvas import (
     check_panel_count,
     padded_range,
 )
-from pymc_unbiased.report.source import Support
+from pymc_unbiased.report.source import Support, doubt_text
+from pymc_unbiased.report.structure import with_structure
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -44,6 +45,9 @@ def plot_bounds(
     statistic: str = "mean",
     prob: float | None = None,
     support: Support = None,
+    max_ratio: float | None = None,
+    perturb: Any = None,
+    model: Any = None,
     reference: float | None = None,
     plot_collection: PlotCollection | None = None,
     backend: str | None = None,
@@ -58,7 +62,7 @@ def plot_bounds(
 
     Parameters
     ----------
-    data, var_names, group, statistic, prob, support
+    data, var_names, group, statistic, prob, support, max_ratio, perturb, model
         As in `misspecification_bounds`.
     kl : float or sequence of float
         The largest budget to show, or all of them.
@@ -81,7 +85,7 @@ def plot_bounds(
     grid = np.unique(grid) if grid.size > 1 else grid.item() * _BUDGET_SHARES
     level = None if prob is None else finite_number("prob", prob)
     mark = None if reference is None else finite_number("reference", reference)
-    data = select_coords(data, group, coords)
+    data = select_coords(with_structure(data, model, group), group, coords)
     if statistic != "correlation":
         check_panel_count(len(all_labels(select_draws(data, var_names, group))))
     found = misspecification_bounds(
@@ -92,6 +96,8 @@ def plot_bounds(
         statistic=statistic,
         prob=level,
         support=support,
+        max_ratio=max_ratio,
+        perturb=perturb,
     )
 
     def stacked(node: str, *shape: int) -> np.ndarray:
@@ -159,4 +165,7 @@ def plot_bounds(
     canvas.limits("y", ranges)
     what = f"{level:g} quantile" if level else statistic.replace("_", "-")
     whose = f"{group.replace('_', ' ')} " if found.attrs["perturbed"] == group else ""
-    return canvas.finish("KL budget (nats)", whose + what)
+    ratios = found.attrs["max_ratio"]
+    cap = f"{ratios[0]:.3g}" if min(ratios) == max(ratios) else "20 exp(2 KL)"
+    xlabel = f"KL budget (nats), density ratio ≤ {cap}{doubt_text(found.attrs)}"
+    return canvas.finish(xlabel, whose + what)

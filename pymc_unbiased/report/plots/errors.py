@@ -19,7 +19,8 @@ from pymc_unbiased.report.plots.canvas import (
     painter,
     segments,
 )
-from pymc_unbiased.report.source import Support
+from pymc_unbiased.report.source import Support, limits_text
+from pymc_unbiased.report.structure import with_structure
 from pymc_unbiased.report.summary import summarised, summary
 
 if TYPE_CHECKING:
@@ -36,6 +37,9 @@ def plot_errors(
     group: str = "posterior",
     coords: Mapping[str, Any] | None = None,
     support: Support = None,
+    max_ratio: float | None = None,
+    perturb: Any = None,
+    model: Any = None,
     plot_collection: PlotCollection | None = None,
     backend: str | None = None,
     visuals: Visuals = None,
@@ -48,7 +52,7 @@ def plot_errors(
 
     Parameters
     ----------
-    data, kl, var_names, group, support
+    data, kl, var_names, group, support, max_ratio, perturb, model
         As in `summary`. At most 300 rows are drawn.
     coords, plot_collection, backend, aes_by_visuals, **pc_kwargs
         As in `plot_bounds`.
@@ -61,7 +65,8 @@ def plot_errors(
     >>> draws = np.random.default_rng(0).normal(size=(4, 1000, 3))
     >>> plot = plot_errors({"effect": draws}, kl=0.05, backend="none")
     """
-    budget, data = non_negative_number("kl", kl), select_coords(data, group, coords)
+    budget = non_negative_number("kl", kl)
+    data = select_coords(with_structure(data, model, group), group, coords)
     draws, chosen = summarised(data, var_names, group)
     rows = sum(element_template(draws[name]).size if name in draws else 1 for name in chosen)
     if not 0 < rows <= MAX_FOREST_ROWS:
@@ -69,7 +74,15 @@ def plot_errors(
             f"That makes {rows} rows; 1 to {MAX_FOREST_ROWS} are allowed. Choose with `var_names` "
             "or `coords`."
         )
-    table = summary(data, var_names, group=group, kl=budget, support=support)
+    table = summary(
+        data,
+        var_names,
+        group=group,
+        kl=budget,
+        support=support,
+        max_ratio=max_ratio,
+        perturb=perturb,
+    )
     mean, error = table["mean"].to_numpy(), 2 * table["mcse"].to_numpy()
     worst, heights = table[["worst_lb", "worst_ub"]].to_numpy(), -np.arange(rows, dtype=float)
     limits = padded_range(worst, mean - error, mean + error)
@@ -80,7 +93,10 @@ def plot_errors(
         return lambda b, _, target, **style: segments(b, starts, ends, at, target, **style)
 
     names = ["bound", "unsupported", "mcse", "estimate", "labels"]
-    title, size = f"Monte Carlo error and model error at KL ≤ {budget:g}", (560, 90 + 26 * rows)
+    title, size = (
+        f"Monte Carlo error and model error\n{limits_text(table.attrs)}",
+        (560, 110 + 26 * rows),
+    )
     canvas = Canvas(
         ["errors"], names, plot_collection, backend, visuals, aes_by_visuals, pc_kwargs, size
     )

@@ -7,9 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pymc_unbiased.bounds.draws.means import mean_bounds
-from pymc_unbiased.bounds.gibbs import worst_tilt
-from pymc_unbiased.core.checks import non_negative_number, one_of
+from pymc_unbiased.core.checks import one_of
 from pymc_unbiased.report.draws import Names, all_labels, select_coords, select_draws
 from pymc_unbiased.report.plots.canvas import (
     UNSUPPORTED,
@@ -20,7 +18,8 @@ from pymc_unbiased.report.plots.canvas import (
     histogram_outline,
     whole_bins,
 )
-from pymc_unbiased.report.source import Source, Support
+from pymc_unbiased.report.source import Source, Support, limits_text
+from pymc_unbiased.report.structure import with_structure
 
 if TYPE_CHECKING:
     from arviz_plots import PlotCollection
@@ -37,6 +36,9 @@ def plot_worst_case(
     group: str = "posterior",
     coords: Mapping[str, Any] | None = None,
     support: Support = None,
+    max_ratio: float | None = None,
+    perturb: Any = None,
+    model: Any = None,
     plot_collection: PlotCollection | None = None,
     backend: str | None = None,
     visuals: Visuals = None,
@@ -49,7 +51,7 @@ def plot_worst_case(
 
     Parameters
     ----------
-    data, kl, var_names, group, support
+    data, kl, var_names, group, support, max_ratio, perturb, model
         As in `misspecification_bounds`, with one budget.
     bound : {"both", "lower", "upper"}
         The sides to show.
@@ -65,17 +67,18 @@ def plot_worst_case(
     >>> plot = plot_worst_case({"effect": draws}, kl=0.2, backend="none")
     """
     sides = _SIDES if one_of("bound", bound, ["both", *_SIDES]) == "both" else (bound,)
-    budget, data = non_negative_number("kl", kl), select_coords(data, group, coords)
-    draws, source = select_draws(data, var_names, group), Source(data, group, support)
+    data = select_coords(with_structure(data, model, group), group, coords)
+    source = Source(data, group, support, max_ratio, perturb)
+    budget, draws = source.budget(kl), select_draws(data, var_names, group)
     labels = all_labels(draws)
     check_panel_count(len(labels))
 
     panels, titles = [], []
-    quantities = (quantity for array in draws.values() for quantity in source.quantities(array))
-    for label, quantity in zip(labels, quantities, strict=True):
-        found, values = mean_bounds(quantity, budget, with_error=False), quantity.values
+    means = (pair for array in draws.values() for pair in source.means(array, budget))
+    for label, (quantity, found) in zip(labels, means, strict=True):
+        values = quantity.values
         weights = {"baseline": np.full(values.size, 1 / values.size)} | {
-            side: worst_tilt(values if side == "upper" else -values, budget).weights
+            side: (quantity if side == "upper" else quantity.mirror).tilt(budget).weights
             for side in sides
             if getattr(found, side).reliable
         }
@@ -102,9 +105,9 @@ def plot_worst_case(
     names = ["baseline", *_SIDES]
     canvas = Canvas(labels, names, plot_collection, backend, visuals, aes_by_visuals, pc_kwargs)
     canvas.draw("baseline", outline("baseline", filled=True), "baseline", color="B3", alpha=0.45)
-    canvas.draw("lower", outline("lower"), f"lowest mean, KL ≤ {budget:g}", color="C0")
-    canvas.draw("upper", outline("upper"), f"highest mean, KL ≤ {budget:g}", color="C1")
-    return canvas.finish("value", "density", titles)
+    canvas.draw("lower", outline("lower"), "lowest mean", color="C0")
+    canvas.draw("upper", outline("upper"), "highest mean", color="C1")
+    return canvas.finish(f"value, {limits_text(source.stated(budget))}", "density", titles)
 
 
 def _bin_edges(values: np.ndarray) -> np.ndarray:
