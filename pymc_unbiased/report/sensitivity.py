@@ -14,9 +14,16 @@ from pymc_unbiased.report.draws import UNSELECTED, Names, all_labels, as_dataset
 from pymc_unbiased.report.perturbation import Perturbation, as_names, prior_draws
 from pymc_unbiased.report.source import Source, Support
 from pymc_unbiased.report.structure import recorded
-from pymc_unbiased.report.table import NotedTable
+from pymc_unbiased.report.table import SummaryTable
 
 EVERYTHING = "(everything)"
+
+
+class RankingTable(SummaryTable):
+    """Its notes are about priors too, so they stay whichever rows are kept."""
+
+    def _notes(self) -> dict[Any, str]:
+        return self.attrs.get("notes", {})
 
 
 def prior_sensitivity(
@@ -90,7 +97,7 @@ def prior_sensitivity(
         figures = np.dstack([figures, figures[..., 3] / figures[:, :1, 3]])
     order = np.argsort(-figures[..., 3], axis=1, kind="stable")
     index = [np.repeat(labels, len(found)), np.array(list(found), object)[order].ravel()]
-    table = NotedTable(
+    table = RankingTable(
         np.take_along_axis(figures, order[..., None], axis=1).reshape(-1, figures.shape[2]),
         pd.MultiIndex.from_arrays(index, names=["quantity", "prior"]),
         ["estimate", "worst_lb", "worst_ub", "shift", "mcse", "share"],

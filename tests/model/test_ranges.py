@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from pymc.distributions.transforms import ordered
 from pytensor.compile import Mode
 
+import pymc_unbiased as pmu
 from pymc_unbiased.model.ranges import ranges
 
 INF = np.inf
@@ -26,6 +27,7 @@ CASES = {
     "truncated count": (lambda: pm.Truncated("x", pm.Poisson.dist(2), 1, 9), 1, 9),
     "mixture": (lambda: pm.Mixture("x", [0.5, 0.5], pm.HalfNormal.dist([1, 2])), 0, INF),
     "fresh draw": (lambda: pm.Beta.dist(1, 1), 0, 1),
+    "prediction": (lambda: pmu.predictive(pm.Poisson("y", pm.HalfFlat("x"), observed=2)), 0, INF),
     "sigmoid": (lambda: pm.math.sigmoid(pm.Normal("x")), 0, 1),
     "by hand": (lambda: 1 / (1 + pt.exp(-pm.Normal("x"))), 0, 1),
     "probit": (lambda: pm.math.invprobit(pm.Normal("x")), 0, 1),
