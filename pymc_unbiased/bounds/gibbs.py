@@ -98,7 +98,7 @@ def _solve(values: np.ndarray, kl: float, baseline: np.ndarray, cap: float) -> T
         moments = free * gaps
         first = float(moments.sum())
         spent = slope * first + left * math.log(scale) + (1 - left) * log_cap
-        if abs(spent - kl) <= 1e-11 * kl + 16 * EPSILON * (1 + slope * abs(first)) or slope > 1e300:
+        if abs(spent - kl) <= 1e-11 * kl + 1e-13 * (1 + slope * abs(first)) or slope > 1e300:
             break
         low, high = (slope, high) if spent < kl else (low, slope)
         rate = slope * (float(moments @ gaps) - first * first / left)

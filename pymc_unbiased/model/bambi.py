@@ -22,6 +22,7 @@ class BambiView(pm.Model):
     parameters: dict[str, Variable]
     omitted: set[str]  # those that `fit` does not keep
     uncentred: dict[Variable, Variable]
+    centring: dict[str, tuple[list[str], list[float]]]  # a scalar intercept's slopes and means
 
 
 def from_bambi(model: Any) -> Any:
@@ -41,7 +42,8 @@ def _view(model: Any) -> BambiView:
     backend, view = model.backend.model, object.__new__(BambiView)
     view.__dict__.update(backend.__getstate__())
     view.named_vars, view.named_vars_to_dims = {**backend.named_vars}, {**view.named_vars_to_dims}
-    view.uncentred, view.parameters = _uncentred_intercepts(model), {}
+    view.uncentred, view.centring = _uncentred_intercepts(model)
+    view.parameters = {}
     # `predict` relies on this order of axes.
     order = sorted(backend.coords, key=lambda dim: dim.endswith("__factor_dim"))
     for variable in backend.free_RVs + backend.deterministics:
@@ -57,9 +59,9 @@ def _view(model: Any) -> BambiView:
     return view
 
 
-def _uncentred_intercepts(model: Any) -> dict[Variable, Variable]:
+def _uncentred_intercepts(model: Any) -> tuple[dict[Variable, Variable], dict[str, Any]]:
     """The backend centres its predictors, so its intercepts are those at the predictors' means."""
-    backend, found = model.backend.model, {}
+    backend, found, centring = model.backend.model, {}, {}
     for part in model.backend.distributional_components.values():
         if (design := part.design_matrix_without_intercept) is not None:
             terms = [part.component.intercept_term, *part.component.common_terms.values()]
@@ -67,7 +69,9 @@ def _uncentred_intercepts(model: Any) -> dict[Variable, Variable]:
             rank = 1 + len(backend.named_vars_to_dims.get(centred.name, ()))
             rows = pt.concatenate([pt.atleast_Nd(slope, n=rank) for slope in slopes])
             found[centred] = centred - pt.dot(design.mean(axis=0), rows)
-    return found
+            if rank == 1:
+                centring[centred.name] = [x.name for x in slopes], design.mean(axis=0).tolist()
+    return found, centring
 
 
 def refuse_backend(model: Any) -> None:

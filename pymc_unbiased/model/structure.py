@@ -13,11 +13,13 @@ from pymc_unbiased.model.reading import find_model
 
 class Structure(NamedTuple):
     """`parents` are the variables that fix each one's value. One with noise of its own, as a free
-    variable has, is listed among its own parents."""
+    variable has, is listed among its own parents. Bambi's prior is on an intercept plus some
+    slopes times their predictors' means, which are in `centring`."""
 
     supports: dict[str, Interval]
     parents: dict[str, list[str]]
     priors: list[str]
+    centring: dict[str, tuple[list[str], list[float]]]
 
 
 def read_structure(model: Any, quantities: Mapping[str, Variable]) -> Structure:
@@ -41,4 +43,5 @@ def read_structure(model: Any, quantities: Mapping[str, Variable]) -> Structure:
         dict(zip(expressions, ranges(model, list(expressions.values())), strict=True)),
         {name: parents(name, x) for name, x in expressions.items()},
         list(free.values()),
+        getattr(model, "centring", {}),
     )

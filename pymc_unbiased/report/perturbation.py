@@ -33,7 +33,7 @@ class Perturbation:
     def __init__(self, data: Any, group: str, perturb: Any) -> None:
         names, draws = as_names(perturb), prior_draws(data, group)
         known = recorded(data, "parents")
-        self._parents = known or {}
+        self._parents, self._centred = known or {}, set()
         parents = [x for name in names for x in self._parents.get(name, []) if x not in names]
         self.variables = list(dict.fromkeys([*names, *parents]))
         if missing := [name for name in self.variables if name not in draws]:
@@ -42,10 +42,19 @@ class Perturbation:
                 f"{list(draws)}. Pass the whole result, with any event added to its posterior, and "
                 "choose the quantities with `var_names`."
             )
-        arrays = [by_chain(draws[name]).to_numpy() for name in self.variables]
-        self._shapes = {array.shape[:2] for array in arrays}
-        self._check_shape(arrays[0].shape[:2])
-        table = np.hstack([x.reshape(x.shape[0] * x.shape[1], -1) for x in arrays], dtype=float)
+        arrays = {name: by_chain(draws[name]).to_numpy() for name in self.variables}
+        self._shapes = {array.shape[:2] for array in arrays.values()}
+        self._check_shape(arrays[names[0]].shape[:2])
+        columns = {k: x.reshape(x.shape[0] * x.shape[1], -1) for k, x in arrays.items()}
+        for name, (slopes, means) in (recorded(data, "centring") or {}).items():
+            # Unless its slopes are all in doubt too, only the centred intercept is.
+            if name in names and not set(slopes) <= set(names):
+                shift = np.hstack([columns[slope] for slope in slopes]) @ means
+                columns[name] = columns[name] + shift[:, None]
+                self._centred.add(name)
+                parents = [x for x in parents if x not in slopes]
+        self.variables = list(dict.fromkeys([*names, *parents]))
+        table = np.hstack([columns[name] for name in self.variables], dtype=float)
         if not np.isfinite(table).all():
             raise InvalidInputError(f"`perturb` has NaN or infinite draws among {self.variables}.")
         self._regression = Regression(table) if can_regress(table) else None
@@ -66,7 +75,7 @@ class Perturbation:
         """What to regress `draws` on. A function of these variables alone needs no regression."""
         self._check_shape(draws.shape[:2])
         needs = self._parents.get(draws.name, [draws.name])
-        is_fixed = draws.name in self.variables or set(needs) <= set(self.variables)
+        is_fixed = draws.name in {*self.variables} - self._centred or {*needs} <= {*self.variables}
         return None if is_fixed else self._regression
 
     def _check_shape(self, shape: tuple[int, ...]) -> None:

@@ -20,10 +20,8 @@ def with_structure(
     """Return `data` with a node ``support`` that describes `group`, if there is a `model`."""
     if model is None:
         return data
-    draws, (supports, parents, priors) = (
-        as_dataset(data, group),
-        read_structure(model, quantities or {}),
-    )
+    draws, structure = as_dataset(data, group), read_structure(model, quantities or {})._asdict()
+    supports = structure.pop("supports")
     if not supports.keys() & {*draws, *node(data, "posterior")}:
         raise ModelError(f"`model` has none of the variables {list(draws)}. Pass the one sampled.")
     edges = {}
@@ -37,7 +35,7 @@ def with_structure(
             )
         if np.isfinite(ends).any():
             edges[name] = xr.DataArray(ends, template.coords, (*template.dims, EDGE))
-    attrs = {"group": group, "parents": json.dumps(parents), "priors": json.dumps(priors)}
+    attrs = {"group": group} | {key: json.dumps(value) for key, value in structure.items()}
     has_groups = isinstance(data, xr.DataTree) and data.children
     tree = data.copy() if has_groups else xr.DataTree.from_dict({group: draws})
     tree["support"] = xr.DataTree(xr.Dataset(edges, {EDGE: ["lower", "upper"]}, attrs))
@@ -45,5 +43,5 @@ def with_structure(
 
 
 def recorded(data: Any, key: str) -> Any:
-    """The ``"parents"`` or the ``"priors"`` of a result, or None if it does not hold them."""
+    """A field of the model's `Structure`, or None if the result does not hold it."""
     return json.loads(node(data, "support").attrs.get(key, "null"))

@@ -27,7 +27,7 @@ def _rounded(value: float, precision: float, digits: int) -> str:
 def _error_column(column: str) -> str | None:
     if column.startswith(("eti", "hdi")):
         return f"mcse{column[-3:]}"
-    return {"mean": "mcse", "sd": "mcse_sd", "shift": "mcse"}.get(column)
+    return {"mean": "mcse", "sd": "mcse_sd"}.get(column)
 
 
 def _cell(column: Any, value: Any, row: dict[Any, Any]) -> Any:
@@ -37,10 +37,10 @@ def _cell(column: Any, value: Any, row: dict[Any, Any]) -> Any:
         return "0" if value <= ROUNDING * abs(row.get("mean", 0)) else _rounded(value, value, 2)
     if isinstance(error := row.get(_error_column(str(column))), float):
         return _rounded(value, error, 2)
-    if column == "share":
-        return f"{value:.2f}"
-    if column != "mean" and isinstance(spread := row.get("sd", row.get("shift")), float):
-        return _rounded(value, spread, 3)
+    if "share" in row:  # A ranking of priors.
+        return f"{value:.2f}" if column == "share" else _rounded(value, row.get("mcse", 0), 2)
+    if column != "mean" and isinstance(row.get("sd"), float):
+        return _rounded(value, row["sd"], 3)
     return f"{value:.10g}"
 
 

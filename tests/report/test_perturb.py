@@ -1,7 +1,10 @@
 """Doubt about single priors: `perturb=`, the ranking, and what they take from the model."""
 
+from pathlib import Path
+
 import arviz as az
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 import xarray as xr
@@ -248,3 +251,20 @@ def test_bad_input_is_refused(options):
     }
     with pytest.raises(pmu.UnbiasedError):
         pmu.summary(draws, "f", **{"kl": 0.1} | options)
+
+
+def test_bambis_prior_is_on_the_centred_intercept():
+    bambi = pytest.importorskip("bambi")
+    x = np.linspace(2, 4, 20)
+    model = bambi.Model("y ~ x", pd.DataFrame({"x": x, "y": x + NOISE[0, :20]}))
+    draws = {"Intercept": A - 3 * B, "x": B, "sigma": np.exp(NOISE)}
+    shares = pmu.prior_sensitivity(draws, 0.1, model=model)["share"]
+    assert shares["x", "Intercept"] < 0.03
+    assert shares["Intercept", "Intercept"] == pytest.approx(0.1**0.5, abs=0.03)
+
+
+def test_a_result_of_the_first_release_has_no_structure_and_says_so():
+    old = xr.load_datatree(Path(__file__).parents[1] / "stored/format_1/estimate.nc")
+    table = pmu.prior_sensitivity(old, 0.01)
+    assert set(table.loc["spread"].index) == {"(everything)", "spread", "effect"}
+    assert "exactly the named" in repr(table)

@@ -13,6 +13,7 @@ from pymc_unbiased.bounds.draws.reliability import (
     MIN_WEIGHTED_DRAWS,
     NO_MEAN,
     check_size,
+    has_enough_draws,
 )
 from pymc_unbiased.bounds.events import UNSEEN_DRAWS, event_bounds
 from pymc_unbiased.bounds.gibbs import Budget, Tilt, influence, worst_tilt
@@ -48,7 +49,7 @@ def upper_mean(quantity: Quantity, budget: Budget) -> Side:
         return constant_side(quantity, quantity.mean, quantity.high)
     if budget.max_ratio == quantity.high == math.inf:
         return Side(math.nan).refused(math.inf, NO_EDGE)
-    if quantity.high == math.inf and quantity.lacks_mean:
+    if quantity.high == math.inf and has_enough_draws(quantity) and quantity.lacks_mean:
         return Side(math.nan, tail_shape=quantity.tail_shape).refused(math.inf, NO_MEAN)
 
     tilt = quantity.tilt(budget)

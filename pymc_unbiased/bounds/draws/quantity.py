@@ -132,8 +132,9 @@ class Quantity:
 
     @property
     def lacks_mean(self) -> bool:
-        """Whether the draws fail to show that the upper tail has a mean."""
-        return self.shape_limits[0] >= 1
+        """Whether the draws fail to show that a heavy upper tail has a mean."""
+        # Few draws cannot show that even for a normal, so the shape must be three errors above 0.
+        return self.tail_shape * math.sqrt(self.excess.size) > 3 and self.shape_limits[0] >= 1
 
     @cached_property
     def piles_up_at_top(self) -> bool:
