@@ -196,9 +196,8 @@ def test_a_missing_moment_is_infinite_but_a_distant_lump_is_not():
     assert only(pmu.misspecification_bounds(student["a"], 0.1, statistic="sd"))[1] == np.inf
     found = pmu.misspecification_bounds(student, 0.1, statistic="correlation")
     assert only(found).tolist() == [-1, 1]
-    assert np.isfinite(
-        only(pmu.misspecification_bounds(normal_chains(rng, 99)[:1, :200], 0.05))
-    ).all()
+    short = pmu.misspecification_bounds(rng.normal(size=(1, 200, 200)), 0.05)
+    assert not any("moment" in reason for reason in only(short, "reason").flat)
     for share in (0.003, 0.01, 0.04):
         lumpy = SMALL + 50 * (rng.random(SMALL.shape) < share)
         assert np.isfinite(only(pmu.misspecification_bounds(lumpy, 0.1))).all()

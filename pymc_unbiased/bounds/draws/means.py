@@ -81,9 +81,11 @@ def _direct(quantity: Quantity, budget: Budget, tilt: Tilt, side: Side) -> Side:
         if gap > rough:
             return side.refused(tilt.mean + offset + gap, AT_EDGE)
     else:
-        gap = _gap_to_fitted_tail(quantity, budget, tilt, rough)
-        if gap > 2 * rough:
-            side = side._replace(value=side.value + gap - 2 * rough, reason=FITTED_TAIL)
+        # The draws' own bound is right on average, unless most of the true one lies beyond them.
+        slack = max(2 * rough, tilt.mean - quantity.draws_mean)
+        gap = _gap_to_fitted_tail(quantity, budget, tilt, slack)
+        if gap > slack:
+            side = side._replace(value=side.value + gap - slack, reason=FITTED_TAIL)
         # A run that missed the far tail has a low bound, and too small an error of its own.
         # A chain lingers out there, though not for a whole autocorrelation time.
         gap *= 2 * time**0.25
@@ -127,7 +129,7 @@ def _gap_to_edge(
     return worst_tilt(np.append(values, edge), budget.kl, masses, budget.max_ratio).mean - tilt.mean
 
 
-def _gap_to_fitted_tail(quantity: Quantity, budget: Budget, tilt: Tilt, rough: float) -> float:
+def _gap_to_fitted_tail(quantity: Quantity, budget: Budget, tilt: Tilt, slack: float) -> float:
     """What the bound would gain if the largest draw were spread over a fitted Pareto tail."""
     values, excess, shape = quantity.values, quantity.excess, quantity.tail_shape
     if math.isnan(shape) or quantity.piles_up_at_top:
@@ -137,7 +139,7 @@ def _gap_to_fitted_tail(quantity: Quantity, budget: Budget, tilt: Tilt, rough: f
     tail = np.clip(tail + (quantity.top - excess[-1]), quantity.top, quantity.high)
     effects = influence(tilt, np.append(quantity.top, tail), budget.max_ratio)
     gap = float(masses @ (effects[1:] - effects[0])) / values.size
-    if gap < 2 * rough:  # This first-order gain is an upper bound.
+    if gap < slack:  # This first-order gain is an upper bound.
         return gap
     masses = np.append(np.ones(values.size), masses)
     masses[values.argmax()] = 0
