@@ -13,6 +13,7 @@ from pymc_unbiased.tuning.fit.ridge import ridge_regression
 from pymc_unbiased.tuning.kernel import Kernel, Subchain
 from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots, Trace
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, delayed_move, run_round
+from pymc_unbiased.tuning.survey import LARGEST
 
 # Each round has so many chains, and this share of the budget, unless that makes it too short.
 CHAINS, BUDGET_SHARE, SHORTEST_ROUND = 8, 1 / 40, 6
@@ -59,7 +60,9 @@ def delay_acceptance(
         np.quantile(_squared_jumps(x, size), 0.25, axis=0) / max(x.evaluations, 1)
         for x in (trial, baseline)
     )
-    helps = np.mean(gains > LEAST_GAIN * plain_gains) >= 0.5
+    # A subchain that only diffuses goes less far than its jumps suggest, and is slow to meet.
+    is_diffusing = plain.uses_gradient and sweeps >= LONGEST
+    helps = np.mean(gains > LEAST_GAIN * plain_gains) >= 0.5 and not is_diffusing
     return (kernel, trial.last) if helps else (plain, baseline.last)
 
 
@@ -114,7 +117,7 @@ def fit_correction(pilots: Pilots, states: np.ndarray) -> np.ndarray:
     # In order, since a solver may take the corrected results of an earlier one.
     for known, results in problem.coarse_records:
         coarse = _evaluate_coarsely(pilots, true, correction)
-        solved = np.isfinite(coarse[:, known]).all(axis=1) & (true[:, LOG_PRIOR] > -np.inf)
+        solved = (abs(coarse[:, known]) < LARGEST).all(axis=1) & (true[:, LOG_PRIOR] > -np.inf)
         errors = true[solved, results] - coarse[solved, results]
         fit = ridge_regression(coarse[solved, known], errors, chain[solved], MOST_ENTRIES // size)
         added = np.zeros((2, len(fit.left), size))

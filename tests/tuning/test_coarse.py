@@ -53,6 +53,12 @@ def test_a_coarse_solver_that_fails_on_much_of_the_posterior_is_soon_dropped():
     assert fit.attrs["failure_rate"] == 0
 
 
+def test_a_coarse_solver_that_overflows_is_dropped():
+    fit = pmu.estimate(bent_model(Bent(), Bent(slope=1e300)), **SHORT)
+    assert_right(fit)
+    assert fit.attrs["coarse_evaluations"] < 1000
+
+
 def test_a_mode_that_the_coarse_solver_lacks_keeps_its_weight():
     with pm.Model():
         x = pm.Normal("x", 0.5, 1.5)
