@@ -3,6 +3,7 @@
 from pymc_unbiased import explicit, markov, problems
 from pymc_unbiased.api.debias import debias
 from pymc_unbiased.api.estimate import estimate
+from pymc_unbiased.api.evidence import log_marginal_likelihood
 from pymc_unbiased.api.kl import kl_between, kl_from_log_density_error, kl_to_reach
 from pymc_unbiased.api.multilevel import estimate_multilevel
 from pymc_unbiased.api.refinement import refinement_summary
@@ -57,6 +58,7 @@ __all__ = [
     "kl_from_log_density_error",
     "kl_to_reach",
     "level_summary",
+    "log_marginal_likelihood",
     "markov",
     "misspecification_bounds",
     "plot_bounds",

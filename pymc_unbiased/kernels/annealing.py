@@ -18,7 +18,13 @@ from pymc_unbiased.core.jit.functions import entry, heed_interrupt, inner
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR, POINT
 from pymc_unbiased.kernels.acceptance import evaluate, evaluate_with_gradient, log_density
 from pymc_unbiased.kernels.angles import is_wrapped
-from pymc_unbiased.kernels.mixture import log_integer_law, log_mixture, pick, shortfall
+from pymc_unbiased.kernels.mixture import (
+    draw_integer,
+    log_integer_law,
+    log_mixture,
+    pick,
+    shortfall,
+)
 from pymc_unbiased.kernels.sampler import (
     ACCELERATION,
     COLOURED,
@@ -63,26 +69,12 @@ def propose_annealed(sampler: Sampler, move: Any, chains: int) -> None:
 
 
 @entry
-def run_paths(
-    sampler: Sampler, ends: np.ndarray, forward: np.ndarray, backward: np.ndarray
-) -> None:
-    """Fill each row with the log ratios along a path of the first move, as far as it gets.
-
-    Backward paths lead from the states `ends`, and forward ones need only the first of them.
-    """
-    move, state = sampler.moves[0], sampler.states[PATH]
-    for row in range(len(forward) + len(backward)):
+def run_forward_paths(sampler: Sampler, log_weights: np.ndarray) -> None:
+    """Weigh paths of the first move. The weights lack only q's constant factor."""
+    copy(current(sampler, np.int64(0)), sampler.states[PATH])
+    for row in range(len(log_weights)):
         heed_interrupt()
-        back = row - len(forward)
-        copy(ends[max(back, 0)], state)
-        ratios = sampler.path_ratios[FORWARD if back < 0 else BACKWARD]
-        for stage in range(len(ratios)):
-            ratios[stage] = -np.inf if back < 0 else np.inf
-        if back < 0:
-            _walk_forward(sampler, move)
-        else:
-            _walk_backward(sampler, move)
-        copy(ratios, forward[row] if back < 0 else backward[back])
+        log_weights[row] = _walk_forward(sampler, sampler.moves[0])
 
 
 @inner
@@ -217,11 +209,7 @@ def _redraw(sampler: Sampler, mode: int, state: np.ndarray, share: float) -> boo
     sites, bins, inside = sampler.sites, sampler.bins[mode], True
     for index in range(len(sites)):
         if bins[index, 1] and sampler.rng.random() < share:
-            place = pick(sampler.histograms[mode, index], sampler.rng.random())
-            value = bins[index, 0] + place * bins[index, 1]
-            state[POINT + sites[index].coordinate] = value + int(
-                sampler.rng.random() * bins[index, 1]
-            )
+            state[POINT + sites[index].coordinate] = draw_integer(sampler, mode, index)
     for group in range(len(sampler.totals)):
         taker = sites[int(sampler.totals[group, 2])]
         state[POINT + taker.coordinate] += shortfall(sampler, group, state)

@@ -5,9 +5,13 @@ import math
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import inner
+from pymc_unbiased.core.kernel_spec import TABLED_VALUES
 from pymc_unbiased.core.target import LOG_PRIOR, POINT
 from pymc_unbiased.kernels.sampler import OFFSET, Sampler, current, position, proposal
 from pymc_unbiased.kernels.vectors import dot, normalise, whiten
+
+# A histogram of many values covers only those that were seen, so it is mixed with a logistic law.
+LOGISTIC_SHARE = 0.02
 
 
 @inner
@@ -17,15 +21,32 @@ def log_integer_law(sampler: Sampler, component: int, state: np.ndarray) -> floa
     for index in range(len(sampler.sites)):
         # A site that takes a remainder has bins of no width, and no law of its own.
         if bins[index, 1]:
-            value = state[POINT + sampler.sites[index].coordinate]
-            place = (value - bins[index, 0]) // bins[index, 1]
-            if not 0 <= place < histograms.shape[1]:
-                return -np.inf
-            total += math.log(histograms[index, int(place)] / bins[index, 1])
+            site, chance = sampler.sites[index], 0.0
+            place = (state[POINT + site.coordinate] - bins[index, 0]) // bins[index, 1]
+            if 0 <= place < histograms.shape[1]:
+                chance = histograms[index, int(place)] / bins[index, 1]
+            if site.upper - site.lower >= TABLED_VALUES:
+                gap = abs(state[POINT + site.coordinate] - site.center)
+                far, near = math.exp((gap + 0.5) / site.scale), math.exp((gap - 0.5) / site.scale)
+                chance += LOGISTIC_SHARE * (1 / (1 + near) - 1 / (1 + far) - chance)
+            total += math.log(chance)
     for group in range(len(sampler.totals)):
         if shortfall(sampler, group, state):
             return -np.inf
     return total
+
+
+@inner
+def draw_integer(sampler: Sampler, component: int, index: int) -> float:
+    """Draw one site from the law of `log_integer_law`, which may leave its bounds."""
+    site, uniform = sampler.sites[index], sampler.rng.random()
+    if site.upper - site.lower >= TABLED_VALUES and sampler.rng.random() < LOGISTIC_SHARE:
+        return np.rint(site.center + site.scale * math.log(uniform / (1 - uniform)))
+    place, bins = (
+        pick(sampler.histograms[component, index], uniform),
+        sampler.bins[component, index],
+    )
+    return bins[0] + place * bins[1] + int(sampler.rng.random() * bins[1])
 
 
 @inner

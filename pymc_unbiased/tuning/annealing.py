@@ -32,34 +32,50 @@ class Paths(NamedTuple):
     acceptance: np.ndarray
     tally: np.ndarray
 
+    def log_weights(self, kernel: Kernel) -> np.ndarray:
+        """Return those of the forward paths, then of the backward ones."""
+        return (self.ratios @ np.diff(kernel.annealing.temperatures)).T
+
 
 def lengthen_path(
     pilots: Pilots, kernel: Kernel, rows: np.ndarray, longest: float
 ) -> tuple[Kernel, float]:
     """Add temperatures, up to `longest`, until a pair would often meet. Return that chance too."""
-    owners = nearest(kernel.gaussians, positions(rows, pilots.problem, kernel.transport))
-    by_mode = [rows[owners == mode] for mode in range(len(kernel.gaussians))]
-    kernel = fit_reference(pilots.problem, kernel, by_mode)
+    kernel = fit_reference(pilots.problem, kernel, by_mode(pilots.problem, kernel, rows))
     while True:
-        betas = kernel.annealing.temperatures
-        length = len(betas) - 1
+        length = len(kernel.annealing.temperatures) - 1
         count = int(np.clip(CHEAP_TRIAL / length / PATHS, 1, MOST_PATHS / PATHS))
-        spec = specify(kernel)._replace(moves=_only_jumps(kernel))
-        tasks = [(pilots.rng().choice(rows, count), pilots.rng()) for _ in range(PATHS)]
-        parts = pilots.run.map(pilots.phase, _try_jumps, tasks, common=(spec,), record=Paths)
-        ratios = np.concatenate([part.ratios for part in parts])[..., :-1]
-        pilots.charge(np.sum([part.tally for part in parts], axis=0))
-        forward, backward = (ratios @ np.diff(betas)).T
+        paths = try_paths(pilots, kernel, rows, count)
+        forward, backward = paths.log_weights(kernel)
         gaps = backward - forward
         chance, gap = _meeting_chance(forward, backward), np.median(np.nan_to_num(gaps, nan=1e9))
         if chance >= GOOD_CHANCE or 1.5 * length > longest:
             return kernel, chance
         growth = np.clip(gap / GOOD_GAP, 1.5, 4)
-        betas = _respaced(betas, ratios, math.ceil(min(growth * length, longest)))
-        kernel = kernel.but(
-            annealing=kernel.annealing._replace(temperatures=betas),
-            path_steps=_adapted(kernel, np.sum([part.acceptance for part in parts], axis=0)),
-        )
+        kernel = lengthened(kernel, paths, math.ceil(min(growth * length, longest)))
+
+
+def by_mode(problem: Problem, kernel: Kernel, rows: np.ndarray) -> list[np.ndarray]:
+    owners = nearest(kernel.gaussians, positions(rows, problem, kernel.transport))
+    return [rows[owners == mode] for mode in range(len(kernel.gaussians))]
+
+
+def try_paths(pilots: Pilots, kernel: Kernel, rows: np.ndarray, count: int) -> Paths:
+    """Run `count` jumps in each of `PATHS` tasks, from random ones of the states `rows`."""
+    tasks = [(pilots.rng().choice(rows, count), pilots.rng()) for _ in range(PATHS)]
+    spec = only_jumps(kernel)
+    parts = pilots.run.map(pilots.phase, _try_jumps, tasks, common=(spec,), record=Paths)
+    ratios, acceptance, tally = zip(*parts, strict=True)
+    paths = Paths(np.concatenate(ratios)[..., :-1], sum(acceptance), sum(tally))
+    pilots.charge(paths.tally)
+    return paths
+
+
+def lengthened(kernel: Kernel, paths: Paths, length: int) -> Kernel:
+    """Fit so many temperatures, and the steps between them, to the kernel's trial paths."""
+    betas = _respaced(kernel.annealing.temperatures, paths.ratios, length)
+    annealing = kernel.annealing._replace(temperatures=betas)
+    return kernel.but(annealing=annealing, path_steps=_adapted(kernel, paths.acceptance))
 
 
 def jump_cost(kernel: Kernel) -> int:
@@ -67,8 +83,9 @@ def jump_cost(kernel: Kernel) -> int:
     return 2 * (len(kernel.annealing.temperatures) - 1)
 
 
-def _only_jumps(kernel: Kernel) -> np.ndarray:
-    return np.array([annealed_jump(kernel.but(annealed=1.0))], MOVE)
+def only_jumps(kernel: Kernel) -> KernelSpec:
+    jump = annealed_jump(kernel.but(annealed=1.0))
+    return specify(kernel)._replace(moves=np.array([jump], MOVE))
 
 
 def _try_jumps(
@@ -118,10 +135,10 @@ def _adapted(kernel: Kernel, counts: np.ndarray) -> tuple[float, float]:
     return min(step, QUARTER_TURN), float(np.clip(share, 0.5 / max(len(kernel.sites), 1), 1))
 
 
-def fit_reference(problem: Problem, kernel: Kernel, by_mode: Sequence[np.ndarray]) -> Kernel:
+def fit_reference(problem: Problem, kernel: Kernel, groups: Sequence[np.ndarray]) -> Kernel:
     """Fit each mode's histograms to its states, and give a kernel that has none a shortest path."""
     old, sites = kernel.annealing, kernel.sites
-    values = [points(rows, problem.layout.size)[:, sites["coordinate"]] for rows in by_mode]
+    values = [points(rows, problem.layout.size)[:, sites["coordinate"]] for rows in groups]
     totals = _fixed_totals(problem, sites, np.vstack(values))
     histograms = np.zeros((len(values), len(sites), TABLED_VALUES))
     bins = np.zeros((len(values), len(sites), 2))

@@ -65,8 +65,9 @@ def censored():
 
 
 def missing_and_observed_parents():
-    with pm.Model() as model, pytest.warns(pm.exceptions.ImputationWarning):
-        y = pm.Normal("y", pm.Normal("mu"), observed=[*DATA, np.nan])
+    with pm.Model() as model:
+        with pytest.warns(pm.exceptions.ImputationWarning):
+            y = pm.Normal("y", pm.Normal("mu"), observed=[*DATA, np.nan])
         z = pm.Normal("z", pm.Normal("x", observed=5.0), observed=4.0)
     quantities = {"new": pmu.predictive(y) > 1, "given": pmu.predictive(z)}
     return Case(model, {"new": NEW.sf(1), "given": 5.0}, quantities, ["mu"])
