@@ -60,14 +60,11 @@ def _moments(x, logs):
     return np.average(x, axis=0, weights=weights), np.sqrt(covariance.diagonal()), covariance
 
 
-def heads(x):
-    """Steady flow through a log-conductivity with one cosine for each unknown."""
-    places = (np.arange(60) + 0.5) / 60
-    waves = np.cos(np.pi * np.outer(np.arange(x.shape[-1]), places))
-    return (
-        np.cumsum(np.exp(-x @ (waves / (1 + np.arange(x.shape[-1]))[:, None]) / 2), -1)[..., 4::5]
-        / 60
-    )
+def heads(x, cells=60):
+    """Steady flow through a log-conductivity with one cosine for each unknown, by midpoints."""
+    orders = np.arange(x.shape[-1])[:, None]
+    waves = np.cos(np.pi * orders * (np.arange(cells) + 0.5) / cells) / (2 + 2 * orders)
+    return np.cumsum(np.exp(-x @ waves), axis=-1)[..., cells // 12 - 1 :: cells // 12] / cells
 
 
 def smooth(size=5):

@@ -1,6 +1,7 @@
 """A checked call, and the way from its models and its `step` to a tuned kernel."""
 
 import functools
+import itertools
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -65,7 +66,8 @@ class Call(NamedTuple):
         """Whether to try a surrogate: the solvers allow one, and the user has chosen no chain."""
         prepared, request = self.levels.prepared(0), self.request
         chosen = prepared.choice, self.initvals, request.burn_in, request.lag, request.length
-        return self.is_plain and all(x is None for x in chosen) and is_learnable(prepared.problem)
+        is_free = request.method == "lagged" and all(x is None for x in chosen)
+        return is_free and is_learnable(prepared.problem)
 
     def given_points(self, level: int) -> np.ndarray | None:
         """`initvals` has the shapes of level 0, so later coordinates keep their initial values."""
@@ -82,18 +84,14 @@ class Call(NamedTuple):
         load_kernels(self.levels.problem(0))
         first_kernel(self.levels.model(0), self.levels.prepared(0))
 
-    def find_modes(self, pilots: Pilots) -> list[LocalFit]:
+    def search(self, pilots: Pilots, level: int) -> list[LocalFit]:
         """Climb to the modes by the solvers' outputs, which tell more than a gradient does."""
-        problem = self.levels.problem(0)
-        structure = read_structure(self.levels.model(0), problem)
+        problem = self.levels.problem(level)
+        structure = read_structure(self.levels.model(level), problem)
         kernel = Kernel.first(problem, Choice(), structure, problem.start)
-        modes = find_modes(pilots, kernel, self._start_finder(pilots, 0), PILOTS)
-        masses = np.array([mode.log_mass for mode in modes])
-        return [
-            x.fits[0]
-            for x, light in zip(modes, negligible(problem, masses), strict=True)
-            if not light
-        ]
+        modes = find_modes(pilots, kernel, self._start_finder(pilots, level), PILOTS)
+        is_light = negligible(problem, np.array([mode.log_mass for mode in modes]))
+        return [mode.fits[0] for mode in itertools.compress(modes, ~is_light)]
 
     def survey(
         self, pilots: Pilots, level: int, request: Request

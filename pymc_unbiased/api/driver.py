@@ -16,6 +16,7 @@ from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.outcome import Outcome
 from pymc_unbiased.estimators.error_bars import least_effective_size, standard_errors
 from pymc_unbiased.estimators.multilevel.estimator import MultilevelEstimator
+from pymc_unbiased.estimators.multilevel.learned_estimator import LearnedLevelsEstimator
 from pymc_unbiased.estimators.posterior_draws import check_draws
 from pymc_unbiased.estimators.single_level import LaggedEstimator
 from pymc_unbiased.estimators.surrogate import SurrogateEstimator
@@ -81,9 +82,16 @@ def drive(call: Call, **execution: Any) -> xr.DataTree:
 
 def _tuned(call: Call, run: Run, chains: Estimator) -> Estimator:
     """Learn a surrogate if one may fit. Otherwise tune `chains`, from what that found."""
-    if call.may_learn:
+    if call.may_learn and isinstance(chains, MultilevelEstimator):
+        learned = LearnedLevelsEstimator(
+            call.levels, call.request, chains.layout, call.cost, call.survival, False
+        )
+        if learned.learn(run, call.search):
+            return learned
+        chains.spent = learned.spent
+    elif call.may_learn:
         learner = SurrogateEstimator(run.shared, call.request)
-        if (attempt := learner.learn(run, call.find_modes)) is None:
+        if (attempt := learner.learn(run, call.search)) is None:
             return learner
         call = call._replace(attempt=attempt)
     chains.tune(run, call.survey)

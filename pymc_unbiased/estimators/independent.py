@@ -6,7 +6,7 @@ over which leads, so it usually needs no third. The surrogate then takes out its
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import logsumexp, softmax
@@ -40,6 +40,20 @@ class IndependentPlan(NamedTuple):
     def waits(self, meeting_times: np.ndarray) -> np.ndarray:
         return meeting_times
 
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """What a result says of it. An independent proposal is pCN at a quarter turn."""
+        return {
+            "lag": 1,
+            "burn_in": 0,
+            "length": self.length,
+            "step_size": np.pi / 2,
+            "trajectory_angle": 0.0,
+            "modes": len(self.surrogate.shares),
+            "temperatures": 0,
+            "surrogate_terms": max(len(x.coefficients) for x in self.surrogate.polynomials),
+        }
+
 
 class Batches(NamedTuple):
     """The log of each batch's mean weight, and its weighted means of the quantities' deviations."""
@@ -47,12 +61,25 @@ class Batches(NamedTuple):
     log_weights: np.ndarray
     means: np.ndarray
 
+    @classmethod
+    def of(cls, surrogate: Surrogate, particles: Particles, count: int) -> Self:
+        """Cut proposals into `count` batches."""
+        logs = particles.log_weights.reshape(count, -1)
+        deviations = surrogate.deviations(particles.values).reshape(*logs.shape, -1)
+        shares = np.nan_to_num(softmax(logs, axis=1))[..., None]
+        return cls(logsumexp(logs, axis=1), (shares * deviations).sum(axis=1))
+
 
 def solve_proposals(
     problem: Problem, surrogate: Surrogate, count: int, rng: np.random.Generator
 ) -> tuple[Particles, np.ndarray]:
     """Return `count` solved proposals, and their tally."""
-    proposed = surrogate.propose(problem, count, rng)
+    return solve(problem, surrogate, surrogate.propose(problem, count, rng), rng)
+
+
+def solve(
+    problem: Problem, surrogate: Surrogate, proposed: Particles, rng: np.random.Generator
+) -> tuple[Particles, np.ndarray]:
     states, tally = evaluate(problem, IDENTITY, 0, 0.0, proposed.states)
     if not problem.bracketed:
         return surrogate.solved(problem, proposed, states), tally
@@ -73,17 +100,13 @@ def run_block(problem: Problem, plan: IndependentPlan, seed: int, phase: str, in
     rng, surrogate, size = stream(seed, phase, index), plan.surrogate, plan.length // 2
     tally, first = np.zeros(TALLY_SIZE, np.int64), []
 
-    def batches(count: int) -> Batches:
+    def batches(count: int) -> list[Batches]:
         particles, spent = solve_proposals(problem, surrogate, count * size, rng)
         tally[:] += spent
         first.append(particles)
-        logs = particles.log_weights.reshape(count, size)
-        deviations = surrogate.deviations(particles.values)
-        shares = np.nan_to_num(softmax(logs, axis=1))[..., None]
-        means = (shares * deviations.reshape(count, size, -1)).sum(axis=1)
-        return Batches(logsumexp(logs, axis=1), means)
+        return [Batches.of(surrogate, particles, count)]
 
-    sums, times = coupled_means(batches, plan.block_size, plan.limit, rng)
+    (sums,), times = coupled_means(batches, plan.block_size, plan.limit, rng)
     noise = (first[0].predicted - first[0].expected).reshape(plan.block_size, plan.length, -1)
     offsets, squares = np.hsplit(sums - plan.multiples * noise.mean(axis=1), 2)
     kept = max(plan.recording.draws - index * plan.block_size * plan.length, 0)
@@ -99,36 +122,56 @@ def run_block(problem: Problem, plan: IndependentPlan, seed: int, phase: str, in
 
 
 def coupled_means(
-    batches: Callable[[int], Batches], count: int, limit: int, rng: np.random.Generator
+    batches: Callable[[int], list[Batches]],
+    count: int,
+    limit: int,
+    rng: np.random.Generator,
+    patience: float = 1.0,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return `count` unbiased means under the weighted law of batches, and the meeting times.
+    """Return `count` unbiased means under each weighting of the batches, and the meeting times.
 
     If the lighter batch leads, it accepts the heavier at once. Otherwise the leader stays until it
-    accepts a batch, as its follower then does too. Each difference is averaged over its decision.
+    accepts a batch, as its follower then does too. Differences are averaged over every decision,
+    so they change smoothly with the weights. A pair goes on with a chance of being apart, to the
+    power 1 / `patience`, and is weighted to make up for that. Axes are (weighting, pair, ...).
     """
-    logs, means = batches(2 * count)
-    order = 2 * np.arange(count) + (logs[::2] < logs[1::2])
-    (top, bottom), (leader, follower) = logs[[order, order ^ 1]], means[[order, order ^ 1]]
-    chance = _acceptance(top, bottom)
-    sums = (leader + follower + (1 - chance)[:, None] * (leader - follower)) / 2
-    times, (apart,) = np.zeros(count, np.int64), np.nonzero(rng.random(count) >= chance)
-    while len(apart):
+    logs, means = map(np.array, zip(*batches(2 * count), strict=True))
+    logs, means = logs.reshape(-1, count, 2), means.reshape(len(logs), count, 2, -1)
+    order = np.argsort(logs, axis=2)
+    logs, means = np.take_along_axis(logs, order, 2), np.take_along_axis(means, order[..., None], 2)
+    top, leader, sums = logs[..., 1:], means[:, :, 1], means.mean(axis=2)
+    # For each batch at which the follower may stand: its log weight, the chance that it is there
+    # and the pair is apart, and how far the leader's means are from its own.
+    logs, gaps = logs[..., :1], (leader - means[:, :, 0])[:, :, None]
+    chances, going = 1 - _acceptance(top, logs), np.ones(count)
+    times, apart, lots = np.zeros(count, np.int64), np.arange(count), rng.random(count)
+    while True:
+        sums[:, apart] += (chances[..., None] * gaps).sum(axis=2) / (2 * going[:, None])
+        going = chances.sum(axis=2).max(axis=0) ** (1 / patience)
+        if not (on := lots[apart] < going).any():
+            return sums, times
         if times.max() == limit:
             raise UnreliableChainsError(
                 f"A pair of chains did not meet within `max_meeting_time`={limit:,} iterations, "
                 "and to drop it would bias the estimate. A solve found much mass where the "
                 "surrogate has none. Pass `step=pmu.PCN`, which uses no surrogate."
             )
+        apart, going, logs, gaps, chances = (
+            apart[on],
+            going[on],
+            logs[:, on],
+            gaps[:, on],
+            chances[:, on],
+        )
         times[apart] += 1
-        logs, means = batches(len(apart))
-        joins, follows = (_acceptance(x[apart], logs)[:, None] for x in (top, bottom))
-        gaps = leader[apart] - follower[apart], leader[apart] - means
-        sums[apart] += ((1 - follows) * gaps[0] + (follows - joins) * gaps[1]) / 2
-        uniform = rng.random(len(apart))
-        moves = uniform < follows[:, 0]
-        bottom[apart[moves]], follower[apart[moves]] = logs[moves], means[moves]
-        apart = apart[uniform >= joins[:, 0]]
-    return sums, times
+        new, means = map(np.array, zip(*batches(len(apart)), strict=True))
+        joins, follows = (
+            _acceptance(top[:, apart], new[..., None]),
+            _acceptance(logs, new[..., None]),
+        )
+        chances = np.dstack([chances * (1 - follows), (chances * (follows - joins)).sum(axis=2)])
+        logs = np.dstack([logs, new])
+        gaps = np.concatenate([gaps, (leader[:, apart] - means)[:, :, None]], axis=2)
 
 
 def _acceptance(old: np.ndarray, new: np.ndarray) -> np.ndarray:

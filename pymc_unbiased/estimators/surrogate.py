@@ -1,6 +1,5 @@
 """A small problem with a Python solver, by a learned surrogate, in the driver's stages."""
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -9,12 +8,13 @@ import numpy as np
 from pymc_unbiased.core.errors import ModelError
 from pymc_unbiased.core.outcome import Outcome
 from pymc_unbiased.core.plan import from_arrays, to_arrays
+from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators import independent
 from pymc_unbiased.estimators.independent import LOG_WEIGHT, IndependentPlan, independence_chain
 from pymc_unbiased.estimators.posterior_draws import Draws
 from pymc_unbiased.estimators.single_level import LaggedEstimator
-from pymc_unbiased.estimators.surrogate_planning import Tuning, plan_batches
+from pymc_unbiased.estimators.surrogate_planning import FIXED_BATCH, Tuning, plan_batches
 from pymc_unbiased.execution.run import Arrays, Run
 from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.sampler import EVALUATIONS
@@ -26,12 +26,13 @@ from pymc_unbiased.tuning.survey import CHAINS
 
 # The search for modes walks from one start for so many effective draws, or a quarter of the draws.
 DRAWS_A_WALK = 200
+FEWEST = 56  # replicates, unless a budget allows fewer
 # A proposal for the draws alone is chosen from at most so many candidates, and so many
 # proposals make a task.
 DRAWN_CANDIDATES, DRAWN_TOGETHER = 12, 16
 
-# Returns a fit at each mode, heaviest first.
-type ModeFinder = Callable[[Pilots], list[LocalFit]]
+# Returns a fit at each mode of a level, heaviest first.
+type ModeSearch = Callable[[Pilots, int], list[LocalFit]]
 
 
 class Attempt(NamedTuple):
@@ -51,22 +52,14 @@ class SurrogateEstimator(LaggedEstimator):
 
     make_block = staticmethod(independent.run_block)
 
-    def learn(self, run: Run, find_modes: ModeFinder) -> Attempt | None:
+    def learn(self, run: Run, search: ModeSearch) -> Attempt | None:
         """Set `plan` and `sizing`, or return the attempt that failed."""
         request = self.request
 
         @np.errstate(all="ignore")
         def tuning() -> Arrays:
-            pilots = Pilots(run, request.max_evaluations, "Surrogate")
-            pilots.require(fewest_solves(self.shared))
-            ambition = request.ambition or 8.0 * (request.replicates or 0)
-            pilots.walks = int((ambition + 4 * CHAINS * request.draws) / DRAWS_A_WALK)
-            fits, found = find_modes(pilots), None
-            try:
-                learned = learn(pilots, fits, min(ambition, pilots.left))
-                found = learned and plan_batches(pilots, learned, request)
-            except ModelError:  # Chains may never go where a solver gave up or an index failed.
-                pass
+            pilots = sparing_pilots(run, request)
+            found = plan_surrogate(pilots, fits := search(pilots, 0), request, FEWEST)
             return to_arrays(found or Attempt(pilots.tally, np.array([x.states[-1] for x in fits])))
 
         stored = run.remember("tuning by a surrogate", tuning)
@@ -78,35 +71,55 @@ class SurrogateEstimator(LaggedEstimator):
 
     @property
     def attrs(self) -> dict[str, Any]:
-        plan = self.plan
-        return {"lag": 1, "burn_in": 0, "length": plan.length, "thin": 1} | {
-            "step_size": math.pi / 2,
-            "trajectory_angle": 0.0,
-            "modes": len(plan.surrogate.shares),
-            "temperatures": 0,
-            "surrogate_terms": max(len(x.coefficients) for x in plan.surrogate.polynomials),
-        }
+        return self.plan.attrs | {"thin": 1}
 
     def draw(self, run: Run, outcome: Outcome) -> Draws:
-        """Run independence samplers on the replicates' proposals, and on as many more as needed."""
-        request, size = self.request, BATCH if self.shared.batched else DRAWN_TOGETHER
-        left = request.max_evaluations - int(outcome.attrs["evaluations"])
-        held = sum(len(values) for values, _ in self._store)
-        total = CHAINS * int(min(request.draws, (held + max(left, 0)) / CHAINS))
-        tasks = [(start, min(size, total - start)) for start in range(held, total, size)]
+        draws, spent = self.request.draws, int(outcome.attrs["evaluations"])
+        left = self.request.max_evaluations - spent
 
         def drawn() -> Arrays:
-            more = run.map("Draws", _propose, tasks, common=(self.plan, run.seed), record=Draws)
-            parts = [*self._store, *((x.values, x.headers) for x in more)]
-            values, headers = (np.concatenate(x) for x in zip(*parts, strict=True))
-            rng, rows = stream(run.seed, "chains", 0), np.arange(total).reshape(CHAINS, -1)
-            for own in rows if total else ():
-                own[:] = own[independence_chain(headers[own, LOG_WEIGHT], rng)]
-            return to_arrays(
-                Draws(0, values[rows], headers[rows], sum(x.evaluations for x in more))
-            )
+            return to_arrays(draw_independently(run, self.plan, self._store, draws, left))
 
-        return from_arrays(Draws, run.remember(f"draws {held} {total}", drawn))
+        return from_arrays(Draws, run.remember(f"draws {spent} {left}", drawn))
+
+
+def sparing_pilots(run: Run, request: Request) -> Pilots:
+    """Return pilots whose search for modes is in proportion to the run, if it can be afforded."""
+    pilots = Pilots(run, request.max_evaluations, "Surrogate")
+    pilots.require(fewest_solves(run.shared))
+    pilots.walks = int((_ambition(request) + 4 * CHAINS * request.draws) / DRAWS_A_WALK)
+    return pilots
+
+
+def plan_surrogate(
+    pilots: Pilots, fits: list[LocalFit], request: Request, fewest: int
+) -> Tuning | None:
+    try:
+        learned = learn(pilots, fits, min(_ambition(request), pilots.left))
+        return learned and plan_batches(pilots, learned, request, fewest)
+    except ModelError:  # Chains may never go where a solver gave up or an index failed.
+        return None
+
+
+def _ambition(request: Request) -> float:
+    return request.ambition or 2.0 * FIXED_BATCH * (request.replicates or 0)
+
+
+def draw_independently(
+    run: Run, plan: IndependentPlan, store: ProposalStore, draws: int, left: float
+) -> Draws:
+    """Run independence samplers on the stored proposals, and on more as far as `left` allows."""
+    held = sum(len(values) for values, _ in store)
+    total = CHAINS * int(min(draws, max((held + max(left, 0)) / CHAINS, 1)))
+    size = BATCH if run.shared.batched else DRAWN_TOGETHER
+    tasks = [(start, min(size, total - start)) for start in range(held, total, size)]
+    more = run.map("Draws", _propose, tasks, common=(plan, run.seed), record=Draws)
+    parts = [*store, *((x.values, x.headers) for x in more)]
+    values, headers = (np.concatenate(x) for x in zip(*parts, strict=True))
+    rng, rows = stream(run.seed, "chains", 0), np.arange(total).reshape(CHAINS, -1)
+    for own in rows:
+        own[:] = own[independence_chain(headers[own, LOG_WEIGHT], rng)]
+    return Draws(0, values[rows], headers[rows], sum(x.evaluations for x in more))
 
 
 @np.errstate(all="ignore")

@@ -27,8 +27,7 @@ from pymc_unbiased.tuning.surrogate.learning import Learned, numbers_held, poste
 from pymc_unbiased.tuning.surrogate.proposals import DEFENSIVE_SHARE
 from pymc_unbiased.tuning.survey import CHAINS, LARGEST, Survey
 
-# Replicates: the usual fewest, and the fewest for which a tight budget makes batches smaller.
-FEWEST, FEWEST_PLANNED = 56, 30
+FEWEST_PLANNED = 30  # replicates, for which a tight budget makes batches smaller
 # The proposals in a batch: at most, and when the user fixes the number of replicates.
 LARGEST_BATCH, FIXED_BATCH = 8, 4
 # A short trial tends to miss the few solves in the tails that make most of the variance.
@@ -44,7 +43,7 @@ class Tuning(NamedTuple):
     sizing: Sizing
 
 
-def plan_batches(pilots: Pilots, learned: Learned, request: Request) -> Tuning | None:
+def plan_batches(pilots: Pilots, learned: Learned, request: Request, fewest: int) -> Tuning | None:
     """Return the cheapest plan, or None if some quantity needs a chain to judge it."""
     if (found := _describe(pilots, learned)) is None:
         return None
@@ -63,7 +62,7 @@ def plan_batches(pilots: Pilots, learned: Learned, request: Request) -> Tuning |
         return blank._replace(
             ratios=(variance + unevenness / size) / (2 * size),
             cost=2 * size + 1.2 * math.sqrt(unevenness * size),
-            fewest=max(FEWEST, math.ceil(solves / (2 * size))),
+            fewest=max(fewest, math.ceil(solves / (2 * size))),
         )
 
     def total_cost(size: int) -> float:

@@ -16,7 +16,7 @@ def sampler(rng, weights=WEIGHTS, values=VALUES):
     def batches(count):
         drawn = rng.integers(len(weights), size=count)
         with np.errstate(divide="ignore"):
-            return Batches(np.log(weights[drawn]), values[drawn, None])
+            return [Batches(np.log(weights[drawn]), values[drawn, None])]
 
     return batches
 
@@ -25,16 +25,17 @@ def error(values):
     return abs(values.mean() - MEAN) / (values.std() / np.sqrt(len(values)))
 
 
+@pytest.mark.parametrize("patience", [1, 2])
 @np.errstate(invalid="ignore")
-def test_single_proposals_with_very_uneven_weights_are_unbiased():
+def test_single_proposals_with_very_uneven_weights_are_unbiased(patience):
     rng = np.random.default_rng(0)
-    assert error(coupled_means(sampler(rng), 200_000, 1000, rng)[0]) < 4
+    assert error(coupled_means(sampler(rng), 200_000, 1000, rng, patience)[0][0]) < 4
 
 
 @np.errstate(invalid="ignore")
 def test_keeping_only_the_pairs_that_met_at_once_is_biased():
     rng = np.random.default_rng(0)
-    values, times = coupled_means(sampler(rng), 200_000, 1000, rng)
+    (values,), times = coupled_means(sampler(rng), 200_000, 1000, rng)
     assert error(values[times == 0]) > 20
 
 

@@ -99,11 +99,11 @@ def test_solvers_that_no_one_polynomial_fits(problem):
 def test_a_wrong_surrogate_biases_only_a_method_that_trusts_it(small, monkeypatch, is_trusted):
     plan_batches, solved = surrogate.plan_batches, proposals.Surrogate.solved
 
-    def spoilt(pilots, learned, request):
+    def spoilt(pilots, learned, *rest):
         (frame,) = learned.surrogate.frames
         frames = (frame._replace(center=frame.center + 0.4 * frame.axes[0]),)
         wrong = learned._replace(surrogate=learned.surrogate._replace(frames=frames))
-        return plan_batches(pilots, wrong, request)
+        return plan_batches(pilots, wrong, *rest)
 
     def trusting(self, problem, proposed, states):
         found = solved(self, problem, proposed, states)

@@ -57,6 +57,8 @@ SETTLING_DRAWS = 100
 class MultilevelEstimator:
     """`tune` sets the base's `plan` and `sizing`. `survival` is the user's law, if any."""
 
+    plan: Any
+
     def __init__(
         self,
         hierarchy: Hierarchy,
@@ -66,16 +68,17 @@ class MultilevelEstimator:
         survival: np.ndarray | None,
         is_one_model: bool,
     ) -> None:
-        self.shared, self.request, self._layout = hierarchy, request, layout
+        self.shared, self.request, self.layout = hierarchy, request, layout
         self._sum = TelescopingSum((), hierarchy.finest_level, request, cost)
         self._survival, self._is_one_model = survival, is_one_model
+        self.spent = 0.0  # in the levels' costs, before the pilot
 
     def compile(self) -> None:
         load_loops(self.shared.problem(0), self.request.method)
 
     def tune(self, run: Run, survey: Surveyor) -> None:
-        found = tune_levels(run, survey, self._sum, may_skip=self._survival is None)
-        self._sum, self._reached, variance, self._spent = found
+        found = tune_levels(run, survey, self._sum, self.spent, may_skip=self._survival is None)
+        self._sum, self._reached, variance, self.spent = found
         self.plan, sizing = self._sum.tuned[0].plan, self._sum.tuned[0].sizing
         self.sizing = sizing._replace(variance=variance, declined=self._sum.declined)
 
@@ -86,15 +89,16 @@ class MultilevelEstimator:
     def replicate(self, run: Run) -> Outcome:
         request, terms, finest = self.request, self._sum, self._sum.finest_level
         unit, most = terms.cost(0), request.max_evaluations
-        if self._spent > most * unit / 2:
+        if self.spent > most * unit / 2:
             raise InvalidInputError(
                 f"Tuning the levels took over half of `max_evaluations`={most:,.0f}, and a pilot "
-                f"is still to come. Raise it to {5 * self._spent / unit:,.0f} or more."
+                f"is still to come. Raise it to {5 * self.spent / unit:,.0f} or more."
             )
+        draw, plan, settings = self._source()
         increments = Increments(
-            draw_increments,
-            terms,
-            self._layout,
+            draw,
+            plan,
+            self.layout,
             # Chains that need not meet go on growing after the finest level.
             finest - terms.base if finest is not None and request.method == "lagged" else None,
             measured_level=self._reached - terms.base,
@@ -103,17 +107,16 @@ class MultilevelEstimator:
             has_limit=finest is None,
         )
         variance = np.where(terms.declined, 0.0, self.sizing.variance)
-        settings = PYTHON_SETTINGS if self.shared.problem(0).calls_python else SETTINGS
         outcome = truncate(
             run,
             increments,
-            terms.increment_cost,
+            plan.increment_cost,
             settings._replace(survival=self._survival),
             scale=variance if variance.any() else None,
             replicates=request.replicates,
             target_mcse=np.sqrt(variance / (GAP_MARGIN * request.target_ess)),
             max_cost=most * unit,
-            spent=self._spent,
+            spent=self.spent,
         )
         if outcome.refusal is None:
             outcome = allow_for_plateaus(run, terms, self._reached, self.sizing.variance, outcome)
@@ -123,9 +126,14 @@ class MultilevelEstimator:
         outcome.attrs.update(self._attrs(outcome) if outcome.stats else {})
         return outcome
 
+    def _source(self) -> tuple[Callable[..., Arrays], Any, TruncationSettings]:
+        """Return the function that draws increments, its plan, and the settings that suit it."""
+        is_slow = self.shared.problem(0).calls_python
+        return draw_increments, self._sum, PYTHON_SETTINGS if is_slow else SETTINGS
+
     def _attrs(self, outcome: Outcome) -> dict[str, Any]:
         terms, stats, finest = self._sum, outcome.stats, self._sum.finest_level
-        tuning = (self._spent + float(outcome.attrs["pilot_cost"])) / terms.cost(0)
+        tuning = (self.spent + float(outcome.attrs["pilot_cost"])) / terms.cost(0)
         attrs: dict[str, Any] = {
             "thin": terms.tuned[-1].thin,
             "evaluations": math.ceil(tuning + stats["cost"].sum() / terms.cost(0)),
@@ -143,7 +151,7 @@ class MultilevelEstimator:
         if outcome.refusal is not None:
             return None
         draws, last, finest = self.request.draws, self._sum.tuned[-1], self._sum.finest_level
-        spent = self._spent + float(outcome.attrs["pilot_cost"]) + outcome.stats["cost"].sum()
+        spent = self.spent + float(outcome.attrs["pilot_cost"]) + outcome.stats["cost"].sum()
         left = self.request.max_evaluations * self._sum.cost(0) - spent
         iterations = CHAINS * (draws + SETTLING_DRAWS) * last.thin
         seen = int(outcome.levels["level"][-1])

@@ -45,11 +45,11 @@ class Reweighting(NamedTuple):
 
 
 def tune_levels(
-    run: Run, survey: Surveyor, blank: TelescopingSum, may_skip: bool
+    run: Run, survey: Surveyor, blank: TelescopingSum, spent: float, may_skip: bool
 ) -> tuple[TelescopingSum, int, np.ndarray, float]:
     """Tune the levels of a sum and, if it `may_skip` some, choose its base.
 
-    Also returns the deepest level compared, the quantities' variances there, and the cost.
+    Also returns the deepest level compared, the quantities' variances there, and all `spent`.
     """
     cost = blank.cost
     hierarchy: Hierarchy = run.shared
@@ -57,7 +57,7 @@ def tune_levels(
     if finest is not None and (finest < least or cost(finest) <= AFFORDABLE * cost(0)):
         least = finest
     tuned: list[TunedLevel] = []
-    spent, distances = 0.0, [math.inf]
+    distances = [math.inf]
     for level in itertools.count():
         with at_level(hierarchy, level), np.errstate(all="ignore"):
             seen = None

@@ -119,7 +119,7 @@ def truncate(
         least, too_rare = judge_rarity(final)
         mcse, refusal = np.maximum(mcse, least), refusal or too_rare
 
-    attrs = _attrs(final, scheme, run.seed, seen.cost + pilot.looked + paid)
+    attrs = _attrs(final, scheme, run.seed, seen.cost + pilot.looked + paid + sample.surplus)
     attrs |= {"replicates": count, "law_rate": law_rate(survival)}
     if count < wanted:
         attrs["replicates_wanted"] = wanted

@@ -30,6 +30,7 @@ class Sample(NamedTuple):
     truncation_levels: np.ndarray  # by replicate
     owners: list[np.ndarray]  # by level, the replicates that drew it
     draws: list[Arrays]  # by level, the owners' draws and then the pilot's
+    surplus: float  # the reported cost of the last block's replicates that were not wanted
 
     def values(self, used: np.ndarray, offsets: np.ndarray) -> np.ndarray:
         """Return the replicates, given the probability that each level is drawn."""
@@ -80,6 +81,7 @@ def run_replicates(
         PHASE, replicate_block, design, len(by_block), early=early.tolist(), sizes=sizes
     )
     kept = blocks[-1]["replicate"] < count - starts[-2]
+    surplus = float(blocks[-1].get("cost", np.zeros(len(kept)))[~kept].sum())
     blocks[-1] = {name: column[kept] for name, column in blocks[-1].items()}
     numbered = [
         {"replicate": start + block["replicate"], "level": block["level"]}
@@ -87,7 +89,7 @@ def run_replicates(
     ]
     draws = _by_level([*blocks, *pilot], [*pilot[0]])
     owners = [level["replicate"] for level in _by_level(numbered, ["replicate"])]
-    return Sample(levels, owners + [np.empty(0, int)] * (len(draws) - len(owners)), draws)
+    return Sample(levels, owners + [np.empty(0, int)] * (len(draws) - len(owners)), draws, surplus)
 
 
 def _by_level(parts: Sequence[Arrays], names: list[str]) -> list[Arrays]:

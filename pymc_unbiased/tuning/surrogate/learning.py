@@ -63,14 +63,10 @@ def fewest_solves(problem: Problem) -> int:
 def learn(pilots: Pilots, fits: Sequence[LocalFit], ambition: float) -> Learned | None:
     """Return a surrogate that is good enough, or None. `fits` hold one Gaussian for each mode."""
     problem, rng, size = pilots.problem, pilots.rng(), pilots.problem.continuous
-    components = tuple(Component.of(fit.gaussian) for fit in fits)
-    shares = np.full(len(fits), 1 / len(fits))
-    candidates = int(
-        np.clip(MOST_HELD / 256 / numbers_held(problem), FEWEST_CANDIDATES, CANDIDATES)
-    )
-    surrogate = Surrogate(
-        components, shares, (), (), 0.0, np.empty(0), np.empty(0), candidates, pilots.levels
-    )
+    components = [Component.of(fit.gaussian) for fit in fits]
+    candidates = np.clip(MOST_HELD / 256 / numbers_held(problem), FEWEST_CANDIDATES, CANDIDATES)
+    surrogate = Surrogate.around(components)
+    surrogate = surrogate._replace(candidates=int(candidates), levels=pilots.levels)
     count = POINTS_A_TERM * (size + math.comb(min(size, WIDENED) + 1, 2) + 1)
     count = int(max(min(count, pilots.left / 3.5 / len(fits)), 1.2 * size + 8, GLIMPSE + 8))
     if len(fits) > MOST_SPARING or count * len(fits) + GLIMPSE > 0.6 * pilots.left:
@@ -110,15 +106,21 @@ def numbers_held(problem: Problem) -> int:
 
 
 def _fitted(problem: Problem, surrogate: Surrogate, design: np.ndarray) -> Surrogate | None:
-    """Fit a polynomial to the solves near each mode, with less weight on the unlikely ones."""
-    design, size = design[log_densities(design) > -np.inf], problem.continuous
-    owners, polynomials = surrogate.densities(points(design, size))[0], []
+    design = design[log_densities(design) > -np.inf]
+    return fit_outputs(problem, surrogate, design, problem.records.outputs(design))
+
+
+def fit_outputs(
+    problem: Problem, surrogate: Surrogate, states: np.ndarray, outputs: np.ndarray
+) -> Surrogate | None:
+    """Fit a polynomial to the rows near each mode, with less weight on the unlikely ones."""
+    size, logps, polynomials = problem.continuous, log_densities(states), []
+    owners = surrogate.densities(at := points(states, size))[0]
     for index, component in enumerate(surrogate.components):
-        if len(own := design[owners == index]) < size + 4:
+        if np.count_nonzero(own := owners == index) < size + 4:
             return None
-        falls = log_densities(own).max() - log_densities(own)
-        white, outputs = component.whiten(points(own, size)), problem.records.outputs(own)
-        polynomials.append(fit_polynomial(white, outputs, 1 / (1 + (falls / (size + 6)) ** 2)))
+        weights = 1 / (1 + ((logps[own].max() - logps[own]) / (size + 6)) ** 2)
+        polynomials.append(fit_polynomial(component.whiten(at[own]), outputs[own], weights))
     return surrogate._replace(frames=surrogate.components, polynomials=tuple(polynomials))
 
 

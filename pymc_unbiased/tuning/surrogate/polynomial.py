@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 MOST_DEGREE, MOST_TERMS = 6, 700
-# A fit has at most so many terms for each point, since least squares grows wild near one.
-TERMS_A_POINT = 0.7
+# A fit has at most so many terms for each point, and so many points to spare, since least squares
+# grows wild without them.
+TERMS_A_POINT, SPARE_POINTS = 0.7, 10
 # More terms must cut the error to this share, since they go further wrong in the tails.
 CLEAR_GAIN = 0.85
 CURVED_DIRECTIONS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24)
@@ -50,8 +51,9 @@ def fit_polynomial(at: np.ndarray, outputs: np.ndarray, weights: np.ndarray) -> 
     slopes = straight.coefficients[1:] * units * np.where(straight.logged, np.median(outputs, 0), 1)
     # The directions in which the outputs change most are taken to be those in which they curve.
     directions = np.linalg.eigh(slopes @ slopes.T)[1].T[::-1]
+    most_terms = min(TERMS_A_POINT * len(at), len(at) - SPARE_POINTS, MOST_TERMS)
     best, least = straight, errors @ units
-    for count, degree in _shapes(at.shape[1], min(TERMS_A_POINT * len(at), MOST_TERMS)):
+    for count, degree in _shapes(at.shape[1], most_terms):
         radius = np.linalg.norm(at @ directions[:count].T, axis=1).max()
         terms = itertools.combinations_with_replacement(range(-1, count), degree)
         factors = np.array([x for x in terms if x[-2] >= 0])

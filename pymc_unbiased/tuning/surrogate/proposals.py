@@ -7,6 +7,7 @@ posterior π whatever the surrogate (Liu 2001, section 2.5.4).
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -98,6 +99,12 @@ class Surrogate(NamedTuple):
     candidates: int  # for each proposal
     levels: np.ndarray = np.empty(0)  # at which brackets start
 
+    @classmethod
+    def around(cls, components: Sequence[Component]) -> Self:
+        """Return one that has only its q."""
+        shares = np.full(len(components), 1 / len(components))
+        return cls(tuple(components), shares, (), (), 0.0, np.empty(0), np.empty(0), 1)
+
     def draw(self, problem: Problem, count: int, rng: np.random.Generator) -> Candidates:
         """Return candidates from q."""
         counts = rng.multinomial(count, self.shares)
@@ -123,16 +130,19 @@ class Surrogate(NamedTuple):
         total = np.logaddexp(narrow + math.log(1 - WIDE_SHARE), wide + math.log(WIDE_SHARE))
         return logs[1].argmax(axis=0), total, np.exp(wide - total)
 
+    def predict(self, at: np.ndarray, owners: np.ndarray | None = None) -> np.ndarray:
+        """Return the solvers' outputs, by the polynomial of each point's likeliest component."""
+        owners = self.densities(at)[0] if owners is None else owners
+        outputs = np.empty((len(at), len(self.polynomials[0].logged)))
+        for index, frame in enumerate(self.frames):
+            outputs[owners == index] = self.polynomials[index](frame.whiten(at[owners == index]))
+        return outputs
+
     def consider(self, problem: Problem, states: np.ndarray) -> Candidates:
         """Evaluate copies of states without a solve."""
         states, at = unsolved(problem, states), points(states, problem.continuous)
         owners, log_proposal, wide = self.densities(at)
-        outputs = np.empty((len(at), len(self.polynomials[0].logged)))
-        for index, (frame, polynomial) in enumerate(
-            zip(self.frames, self.polynomials, strict=True)
-        ):
-            outputs[owners == index] = polynomial(frame.whiten(at[owners == index]))
-        problem.records.give(states, outputs)
+        problem.records.give(states, self.predict(at, owners))
         evaluate_states(idle_sampler(problem), states, NO_ROWS)
         return Candidates(states, owners, log_proposal, wide, log_densities(states) - log_proposal)
 
