@@ -30,6 +30,8 @@ from pymc_unbiased.tuning.survey import CHAINS, LARGEST, Survey
 FEWEST_PLANNED = 30  # replicates, for which a tight budget makes batches smaller
 # The proposals in a batch: at most, and when the user fixes the number of replicates.
 LARGEST_BATCH, FIXED_BATCH = 8, 4
+# A block has at least so many solves, and more once there are enough blocks for many workers.
+SMALLEST_BLOCK, BLOCKS = 8, 64
 # A short trial tends to miss the few solves in the tails that make most of the variance.
 SHORT_TRIAL = 1.6
 # Draws from the surrogate's posterior that describe the quantities, and their numbers at most.
@@ -83,8 +85,10 @@ def plan_batches(pilots: Pilots, learned: Learned, request: Request, fewest: int
         recording=Recording(learned.surrogate.means, 1, CHAINS * request.draws),
     )
     # A batched solver gets all of a short run at once, in as few equal blocks as will do.
-    count = min(total_cost(size), pilots.left) / sizing(size).cost
-    share = count / math.ceil(count * plan.length / BATCH) if pilots.problem.batched else 4 / size
+    count = request.replicates or min(total_cost(size), pilots.left) / sizing(size).cost
+    share = count / math.ceil(count * plan.length / BATCH)
+    if not pilots.problem.batched:
+        share = min(share, max(SMALLEST_BLOCK / plan.length, count / BLOCKS))
     return Tuning(plan._replace(block_size=max(int(share), 1)), sizing(size))
 
 
