@@ -125,12 +125,8 @@ class Source:
 
     def ratio(self, budget: Budget, statistic: str = "mean") -> float:
         """The cap on dQ/dP for the quantities that have been read."""
-        of_events = self._are_events == {True} and statistic in (
-            "mean",
-            "probability",
-            "variance",
-            "sd",
-        )
+        is_moment = statistic in ("correlation", "risk_sensitive")
+        of_events = self._are_events == {True} and not is_moment
         is_closed = (of_events or statistic == "quantile") and not self.perturbation
         return budget.closed_form_ratio if is_closed else budget.max_ratio
 

@@ -215,7 +215,7 @@ def real_models(root):
     }  # fmt: skip
 
 
-def refits(_, __, root):
+def refits(rng, _, root):
     """How many standard errors the furthest refitted, or power-scaled, mean lies outside."""
 
     def report(label, baseline, name, kl, ratio, means, errors):
@@ -227,22 +227,24 @@ def refits(_, __, root):
                 xr.where(means[x] > baseline["estimate"][x], 1, 0),
             )
             edge, error = bounds.isel(bound=side), result["mcse"][x].isel(bound=side)
+            # The budget is an estimate too, and the shift grows as its root.
+            error = np.hypot(error, (edge - centre) * getattr(kl, "mcse", 0) / (2 * kl))
             beyond = (2 * side - 1) * (means[x] - edge) / np.hypot(error, errors[x])
             scores += list(np.ravel(beyond))
             used = max(used, float(((means[x] - centre) / (edge - centre)).max()) * (x == name))
         print(
             f"| {label} | {name} | {float(kl):.3f} | {float(ratio):.1f} of "
             f"{result.attrs['max_ratio']:.0f} | {np.sum(np.array(scores) > 2)} of {len(scores)} "
-            f"| {max(scores):.1f} | {used:.0%} |"
+            f"| {np.nanmax([-np.inf, *scores]):.1f} | {used:.0%} |"
         )
 
     print("| Model | Prior | `kl` | Ratio | Outside | Worst score | Own shift over its bound |")
     for label, (build, rivals) in real_models(root).items():
         model = build()
-        baseline = fit(model, random_seed=0)
-        for seed, (name, prior) in enumerate(rivals, 1):
+        baseline = fit(model, random_seed=rng)
+        for name, prior in rivals:
             other = build(**{name: prior})
-            kl, refit = pmu.kl_between(baseline, model, other), fit(other, random_seed=seed)
+            kl, refit = pmu.kl_between(baseline, model, other), fit(other, random_seed=rng)
             report(label, baseline, name, kl, kl.max_ratio, refit["estimate"], refit["mcse"])
         draws = baseline["posterior"].to_dataset()
         logs = pm.stats.compute_log_prior(
@@ -250,7 +252,8 @@ def refits(_, __, root):
         )
         for name, log in logs.items():
             for power in (0.8, 1.25):
-                weights = np.exp((power - 1) * log.sum(set(log.dims) - {"chain", "draw"}))
+                total = log.sum(set(log.dims) - {"chain", "draw"})
+                weights = np.exp(total.azstats.power_scale_lw(alpha=power, dim=["chain", "draw"]))
                 weights /= weights.mean()
                 moves = (weights - 1) * (draws - draws.mean(["chain", "draw"]))
                 means = baseline["estimate"].dataset + moves.mean(["chain", "draw"])

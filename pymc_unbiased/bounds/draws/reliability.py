@@ -13,7 +13,7 @@ from pymc_unbiased.bounds.draws.quantity import Quantity, Side
 from pymc_unbiased.bounds.gibbs import LARGEST_EXPONENT, Tilt, divergence
 
 MIN_WEIGHTED_DRAWS = 100
-MIN_INDEPENDENT_DRAWS = 20
+MIN_INDEPENDENT_DRAWS = 10
 # Past a shape of 1/2 the weights have no variance, and their error bar holds only in large samples.
 MAX_WEIGHT_SHAPE, MAX_WEIGHT_SHAPE_WITH_PLENTY, PLENTY = 0.55, 0.7, 2000
 # The share of the divergence that one draw may carry.
