@@ -241,6 +241,7 @@ def test_with_no_cap_only_a_known_edge_gives_a_finite_side():
     far = pmu.misspecification_bounds(SMALL, support=(-100, 100), **options)
     unseen = worst_tilt(np.append(SMALL, 100), 0.1).mean
     assert unseen < only(far)[1] < 2 * unseen
+    assert only(far)[1] - 2.5 * only(far, "mcse")[1] < 0.2**0.5
     pair = {"a": stats.norm.cdf(SMALL), "b": stats.norm.cdf(OTHER[:, :1000])}
     capped, plain = (
         only(pmu.misspecification_bounds(pair, statistic="correlation", support=(0, 1), **each))

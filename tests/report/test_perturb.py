@@ -72,14 +72,21 @@ def test_exact_answers_for_other_statistics():
     assert_near(found, np.sqrt(variances / (variances + 1)))
 
 
+def test_with_no_cap_a_part_needs_an_edge_too():
+    assert np.isinf(bounds(A + NOISE, max_ratio=np.inf)[0]).all()
+    assert_near(bounds(A + NOISE > 0, max_ratio=np.inf), both(stats.norm.cdf(SCORES)))
+    far = bounds(A + NOISE, max_ratio=np.inf, support=(-200, 200))[0]
+    assert 2 * SHIFT < far[1] < 10
+
+
 def test_interactions_and_curves_among_many_variables():
     many = np.random.default_rng(1).normal(size=(4, 2000, 30))
     noise, step = NOISE[:, :2000], pmu.explicit.event(0.1, probability=0.5).upper
-    for f, exact in {
-        "curve": (2.0 * (many.sum(axis=-1) > 0) + noise, 2 * step),
-        "interaction": ((1 + many[..., 3]) * (1 + many[..., 20]) + noise / 2, None),
-    }.values():
-        exact = exact or worst_tilt((f - noise / 2).ravel(), 0.1, max_ratio=24.4).mean
+    product = (1 + many[..., 3]) * (1 + many[..., 20])
+    for f, exact in (
+        (2.0 * (many.sum(axis=-1) > 0) + noise, 2 * step),
+        (product + noise / 2, worst_tilt(product.ravel(), 0.1, max_ratio=24.4).mean),
+    ):
         found = upper_bounds({"x": f, "many": many}, 0.1, var_names="x", perturb="many")
         assert_near(found, exact)
 

@@ -79,7 +79,7 @@ def _direct(quantity: Quantity, budget: Budget, tilt: Tilt, side: Side) -> Side:
     if budget.max_ratio == math.inf or quantity.lacks_mean:
         gap = _gap_to_edge(quantity, values, quantity.high, budget, tilt)
         if gap > rough:
-            return side.refused(tilt.mean + offset + gap, AT_EDGE)
+            side, gap = side.refused(tilt.mean + offset + gap, AT_EDGE), gap / 2
     else:
         # The draws' own bound is right on average, unless most of the true one lies beyond them.
         slack = max(2 * rough, tilt.mean - quantity.draws_mean)
@@ -104,13 +104,14 @@ def _through_fit(quantity: Quantity, budget: Budget, tilt: Tilt, side: Side) -> 
     )
     # Weights from a noisy fit fall short of the worst ones by about this.
     gap = math.sqrt(shift**2 + missed * float(ratios.var())) - shift
+    side = side._replace(value=quantity.mean + quantity.sd * shift)
+    error += quantity.sd * gap
     if budget.max_ratio == math.inf:
         edge = max((quantity.high - quantity.draws_mean) / quantity.sd, fitted.max())
         beyond = quantity.sd * _gap_to_edge(quantity, fitted, edge, budget, tilt)
         if beyond > error:
-            return side.refused(quantity.mean + quantity.sd * (shift + gap) + beyond, AT_EDGE)
-    value = quantity.mean + quantity.sd * shift
-    return side._replace(value=value, mcse=error + quantity.sd * gap)
+            side, error = side.refused(side.value + beyond, AT_EDGE), math.hypot(error, beyond / 2)
+    return side._replace(mcse=error)
 
 
 def _error(quantity: Quantity, effect: np.ndarray, error: Callable[[np.ndarray], float]) -> float:

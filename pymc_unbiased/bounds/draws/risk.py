@@ -40,7 +40,7 @@ def risk_bounds(quantity: Quantity, budget: Budget | RenyiBudgets) -> Bounds:
 
 
 def _logarithm(side: Side, quantity: Quantity, edge: float) -> Side:
-    if not side.reliable:
+    if math.isnan(side.mcse):
         return side._replace(value=edge)
     if side.value <= 0:
         return side.refused(edge, "its exponential is too small to represent")

@@ -110,12 +110,9 @@ def plot_bounds(
     )
     supported = np.where(reliable, bounds, np.nan)
     ranges = [
-        padded_range(each, each - error, each + error, estimate, [] if mark is None else mark)
-        for each, error, estimate in zip(bounds, errors, estimates, strict=True)
+        with_room(padded_range(x, x - error, x + error, estimate, [] if mark is None else mark), x)
+        for x, error, estimate in zip(bounds, errors, estimates, strict=True)
     ]
-    for panel, (low, high) in enumerate(ranges):  # Leave room to show an infinite side.
-        room = 0.4 * (high - low) * np.isinf(bounds[panel]).any(axis=0)
-        ranges[panel] = (low - room[0], high + room[1])
 
     def band(b: Any, panel: int, target: Any, **style: Any) -> Any:
         inside = np.where(reliable[panel], bounds[panel], np.nan_to_num(estimates[panel]))
@@ -169,3 +166,9 @@ def plot_bounds(
     cap = f"{ratios[0]:.3g}" if min(ratios) == max(ratios) else "20 exp(2 KL)"
     xlabel = f"KL budget (nats), density ratio ≤ {cap}{doubt_text(found.attrs)}"
     return canvas.finish(xlabel, whose + what)
+
+
+def with_room(limits: tuple[float, float], bounds: np.ndarray) -> tuple[float, float]:
+    """Widen `limits` to show an infinite side of `bounds`, which are shaped (row, side)."""
+    room = 0.4 * (limits[1] - limits[0]) * np.isinf(bounds).any(axis=0)
+    return limits[0] - room[0], limits[1] + room[1]

@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_unbiased.core.checks import finite_number, whole_number
 from pymc_unbiased.report.draws import Names, all_labels, select_coords, select_draws
+from pymc_unbiased.report.plots.bounds import with_room
 from pymc_unbiased.report.plots.canvas import (
     UNSUPPORTED,
     AesByVisuals,
@@ -87,7 +88,8 @@ def plot_prior_sensitivity(
     further, heights = np.where(upper - estimate > estimate - lower, upper, lower), -np.arange(most)
     heights, error = heights[: priors.shape[1]], (further - 2 * mcse, further + 2 * mcse)
     limits = [
-        padded_range(marks, *each) for each in zip(estimate, lower, upper, *error, strict=True)
+        with_room(padded_range(marks, *each), np.column_stack(each[:2]))
+        for each in zip(lower, upper, estimate, *error, strict=True)
     ]
     starts, ends = (np.where(np.isinf(side), estimate, side) for side in (lower, upper))
     beyond = [
