@@ -90,4 +90,4 @@ def _upper(first: Quantity, second: Quantity, budget: Budget) -> Side:
         points = map(np.append, (x, y), np.meshgrid(*axes))
         edge = _correlation(next(points), next(points), np.pad(weights, (0, 33**2)))[1].max()
     side = upper_mean(first.derived(gradient, high=edge), budget)
-    return side._replace(value=value if side.reliable else 1.0)
+    return side._replace(value=value) if side.reliable else side._replace(value=1.0, mcse=math.nan)

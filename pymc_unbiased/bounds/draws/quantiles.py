@@ -74,7 +74,7 @@ def _upper_through_fit(quantity: Quantity, budget: Budget, prob: float) -> Side:
         value = max(np.quantile(values, prob, weights=weights, method="inverted_cdf"), start)
     side = upper_mean(event, budget)
     if not side.reliable:
-        return side._replace(value=quantity.high)
+        return side._replace(value=quantity.high, mcse=math.nan)
     levels = np.clip([prob - side.mcse, prob + side.mcse], 0, 1)
     low, high = np.quantile(values, levels, weights=weights, method="inverted_cdf")
     return side._replace(value=float(value), mcse=float(high - low) / 2)
