@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import itertools
 import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -13,6 +14,7 @@ import pytensor.tensor as pt
 from pymc.initial_point import make_initial_point_expression, make_initial_point_fn
 from pytensor.compile import SharedVariable
 from pytensor.graph import (
+    Apply,
     FunctionGraph,
     Op,
     Variable,
@@ -22,6 +24,7 @@ from pytensor.graph import (
     rewrite_graph,
 )
 from pytensor.graph.op import HasInnerGraph
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from pytensor.link.numba.dispatch import basic as numba_dispatch
 from pytensor.tensor.random.type import RandomType
 
@@ -107,6 +110,15 @@ def interpreted() -> contextlib.AbstractContextManager[None]:
     return flags(cxx="")
 
 
+@node_rewriter([pt.add, pt.mul])
+def _fewer_operands(graph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """Split a long sum or product, as the interpreter takes under 32 operands at once."""
+    parts = node.inputs
+    while len(parts) > 31:
+        parts = [node.op(*some) for some in itertools.batched(parts, 31)]
+    return None if parts is node.inputs else [node.op(*parts)]
+
+
 def interpret(
     inputs: Sequence[Variable],
     outputs: Sequence[Variable],
@@ -122,6 +134,7 @@ def interpret(
     if stable:
         mode = pytensor.compile.Mode("py", "fast_run").excluding("fusion", "inplace", "BlasOpt")
     mode = mode.including("local_check_parameter_to_ninf_switch")
+    mode = mode.register((dfs_rewriter(_fewer_operands), 100))
     with interpreted():
         if indices.has_unchecked(outputs):
             # An input may itself be computed, as a random variable is, and must not be copied.
