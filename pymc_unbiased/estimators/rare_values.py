@@ -64,7 +64,8 @@ def _stretched(states: np.ndarray, factors: np.ndarray, sites: np.ndarray) -> np
     rows = states[np.linspace(0, len(states) - 1, len(factors)).astype(int)]
     offsets = rows - rows.mean(axis=0)
     offsets[:, POINT + sites["coordinate"]] = 0
-    return rows + (factors[:, None] - 1) * offsets
+    offsets *= factors[:, None] - 1
+    return np.add(rows, offsets, out=rows)
 
 
 def _far_states(pilots: Pilots, states: np.ndarray) -> np.ndarray:

@@ -42,6 +42,7 @@ def reach_agreement(
     while True:
         iterations *= 2
         spreads.append(kernel.gaussians[0].spread)
+        del trace  # It may be as large as the next.
         kernel, trace = run_round(pilots, kernel, states, iterations)
         visited.append(states := trace.last)
         shares = _disagreement(problem, kernel, trace.states)

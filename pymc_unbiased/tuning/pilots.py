@@ -125,7 +125,11 @@ class Pilots:
             for spec, state in zip(each, states, strict=True)
         ]
         chains = self.run.map(self.phase, _run_one, tasks, record=Trace)
-        trace = Trace(*(np.stack(part) for part in zip(*chains, strict=True)))
+        # Each chain is let go as it is copied, since they can be a run's largest arrays.
+        trace = Trace(*(np.empty((len(tasks), *x.shape), x.dtype) for x in chains[0]))
+        while chains:
+            for whole, part in zip(trace, chains.pop(), strict=True):
+                whole[len(chains)] = part
         self.charge(trace.tally.sum(axis=0))
         return trace
 

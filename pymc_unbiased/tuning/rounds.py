@@ -21,6 +21,7 @@ from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots, Trace
 
 FIRST_ROUND, MOST_ROWS = 32, 256
+MOST_HELD = 2**19  # numbers that a pilot keeps, beyond its first few states
 # A mode is refitted only to this many draws or more.
 FEWEST_DRAWS = 20
 # Above this dimension, moving one coordinate at a time costs more than walls do.
@@ -33,7 +34,8 @@ def run_round(
     pilots: Pilots, kernel: Kernel, states: np.ndarray, iterations: int
 ) -> tuple[Kernel, Trace]:
     """Run the pilots with an adapting step, and refit the kernel to what they saw."""
-    rows = min(iterations, MOST_ROWS)
+    held = 2 * FIRST_ROUND + MOST_HELD // states.shape[-1]
+    rows = min(iterations, MOST_ROWS, 2 ** int(np.log2(held)))
     rate = min(0.5, 3 / np.sqrt(iterations))
     spec = specify(kernel, adapting=True)
     # An early fit may be so poor that a whole trajectory would take very many steps.

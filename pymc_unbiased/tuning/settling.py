@@ -3,6 +3,7 @@
 import numpy as np
 
 from pymc_unbiased.core.request import Request
+from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.meeting import tune_meeting
 from pymc_unbiased.tuning.pilots import Pilots
@@ -11,7 +12,7 @@ from pymc_unbiased.tuning.transport.resolution import check_resolution
 
 # Rows of each chain in a survey: the fewest, at a first glimpse, in a trial of a kernel, and the
 # most. The numbers that a chain holds are limited too.
-FEWEST_ROWS, GLIMPSE_ROWS, TRIAL_ROWS, MOST_ROWS, MOST_HELD = 32, 128, 400, 1000, 2_500_000
+FEWEST_ROWS, GLIMPSE_ROWS, TRIAL_ROWS, MOST_ROWS, MOST_HELD = 32, 128, 400, 1000, 2_400_000
 # Slow chains are thinned to about this many draws for each effective one.
 DRAWS_PER_EFFECTIVE = 5
 # Other kernels are tried if the run will cost this many times as much as one trial.
@@ -23,7 +24,8 @@ LEAST_RUN, COSTLY_PLENTY = 1536, 3
 def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: Request) -> Survey:
     """Settle the kernel, and survey it at enough length to serve as the posterior draws."""
     problem = pilots.problem
-    most = max(100, MOST_HELD // (problem.quantities.size + problem.target.state_size))
+    row = problem.target.state_size + 2 * problem.quantities.size + NOISE_TERMS * problem.continuous
+    most = max(100, MOST_HELD // row)
     affordable = GLIMPSE_SHARE * pilots.left / (CHAINS * kernel.steps)
     rows = int(np.clip(affordable, FEWEST_ROWS, min(pilots.effort * GLIMPSE_ROWS, most)))
     found = survey(pilots, kernel, states[:: max(1, len(states) // CHAINS)], rows, 1)
@@ -50,6 +52,8 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
         CHAINS * rows * thin * found.cost,
         f"each of its draws takes {thin * found.cost:,.0f} evaluations",
     )
-    found = survey(pilots, kernel, found.states[:, -1], rows, thin)
+    states = found.states[:, -1].copy()
+    del found  # It may be as large as the next.
+    found = survey(pilots, kernel, states, rows, thin)
     check_resolution(problem, found.states)
     return found

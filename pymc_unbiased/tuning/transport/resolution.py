@@ -9,7 +9,7 @@ from pymc_unbiased.core.target import Problem, points
 # A power law through these quantiles, followed for two more decades, must leave less than 1e-4 of
 # the mass below the least scale.
 QUANTILES = (0.9, 0.99)
-MOST_ENTRIES = 2**21
+MOST_ENTRIES = 2**18
 # A shape may be vast at the extremes of the widest coordinates, if they span this many e-folds.
 WIDEST, LONG_SPAN = 8, 12.0
 
