@@ -117,7 +117,7 @@ def _describe(pilots: Pilots, learned: Learned) -> Survey | None:
         controls=no_controls(len(middle)),
         variance=pooled_variance(values),
         autocorrelation_times=learned.variance,
-        plain_autocorrelation_time=1.0,
+        plain_times=np.ones(problem.estimated),
         roughness=np.zeros(len(middle)),
         cost=1.0,
         acceptance=1 / (1 + learned.unevenness),

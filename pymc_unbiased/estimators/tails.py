@@ -15,6 +15,8 @@ from pymc_unbiased.tuning.survey import Survey
 
 # Generalised Pareto shapes: the variance is finite below 1/2, and the mean below 1.
 SUSPECT, HEAVY, HOPELESS = 0.42, 0.5, 0.8
+# If most elements of a variable are suspect, those with at least this shape are judged together.
+LONG = 0.25
 # The most draws that count as a tail, and the fewest that say anything.
 LONGEST_TAIL, SHORTEST_TAIL = 4096, 10
 ROUNDING, FOR_MEDIAN = 1e-9, 500
@@ -95,16 +97,27 @@ class TailJudge:
         order = order[~is_settled[order]][:most]
         self.suspects, self._largest = self.suspects[order], self._largest[:, order]
 
+    def share_verdict(self, columns: np.ndarray) -> None:
+        """Call these all heavy if any is, for tails that are taken to have one shape.
+
+        Near the limit each would pass or fail by chance, and one that passed would rule the run.
+        """
+        if self.heavy[columns].any():
+            self.heavy[columns] = np.maximum(self.heavy[columns], HEAVY)
+            others = ~np.isin(self.suspects, columns)
+            self.suspects, self._largest = self.suspects[others], self._largest[:, others]
+
 
 def judge_chain_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
     """Run the survey's chains on while a tail is in doubt, and say why to decline each quantity."""
     problem = pilots.problem
     values = survey.values[..., : problem.estimated].reshape(-1, problem.estimated)
     middle, draws = np.median(values[:: max(1, len(values) // FOR_MEDIAN)], axis=0), len(values)
-    is_suspect = tail_shapes(abs(values - middle), draws // SCREENED) > SUSPECT
-    judge = TailJudge(
-        values, middle, np.flatnonzero(is_suspect & (survey.variance > 0)), TailTest()
-    )
+    shapes = tail_shapes(abs(values - middle), draws // SCREENED) * (survey.variance > 0)
+    judge = TailJudge(values, middle, np.flatnonzero(shapes > SUSPECT), TailTest())
+    columns, slices = np.arange(len(shapes)), problem.quantities.slices.values()
+    variables = [columns[place] for place in slices if len(columns[place]) > 1]
+    alike = [own[shapes[own] > LONG] for own in variables if np.median(shapes[own]) > SUSPECT]
     spec, states, start = specify(survey.kernel), survey.states[:, -1], pilots.spent
     most = MOST_PYTHON_EVALUATIONS if problem.calls_python else MOST_EVALUATIONS
     allowed = min(most, SHARE_OF_EVALUATIONS * pilots.left)
@@ -121,4 +134,6 @@ def judge_chain_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
             states, draws = trace.last, draws + wanted * len(states)
             judge.add(np.concatenate(quantities_at(problem, trace.states)[..., judge.suspects]))
         judge.look()
+        for own in alike:
+            judge.share_verdict(own)
     return np.select([judge.heavy > HOPELESS, judge.heavy > 0], [NO_MEAN, NO_VARIANCE])

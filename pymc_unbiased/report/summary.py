@@ -140,7 +140,7 @@ def summarised(data: Any, var_names: Names, group: str) -> tuple[xr.Dataset, lis
 
 
 def _best_sd(data: Any, name: Hashable, columns: dict[str, Any]) -> dict[str, np.ndarray]:
-    """Take the replicates' sd where it is the more precise, and none where there is no mean."""
+    """Take the replicates' sd where it is the more precise. Without a mean, no error bar holds."""
     best = np.array([columns["sd"], columns["mcse_sd"]])
     if name in node(data, "sd"):
         theirs = np.array([node(data, x)[name].to_numpy().ravel() for x in ("sd", "mcse_sd")])
@@ -150,7 +150,8 @@ def _best_sd(data: Any, name: Hashable, columns: dict[str, Any]) -> dict[str, np
     # Nor is what may have a rare value known to have no spread.
     unseen = columns["mcse"] * np.sqrt(node(data, "posterior")[name].size / best.shape[1])
     best[1] = np.where(best.any(axis=0), best[1], unseen)
-    return dict(zip(("sd", "mcse_sd"), best + 0 * columns["mcse"], strict=True))
+    best[1, np.isnan(columns["mcse"]) & np.isfinite(best[0])] = np.inf
+    return {"sd": best[0], "mcse_sd": best[1]}
 
 
 def _shortfalls(draws: Any, goal: float) -> list[str]:

@@ -16,7 +16,7 @@ def _rounded(value: float, precision: float, digits: int) -> str:
     if precision <= ROUNDING * abs(value):
         return f"{value:.13g}"
     if not (math.isfinite(value) and precision < math.inf):
-        return f"{value:.6g}"
+        return f"{value:.{1 if precision == math.inf else 6}g}"
     last = math.floor(math.log10(precision)) - digits + 1
     first = max(math.floor(math.log10(abs(value))), last) if value else last
     if last <= 4 and first >= -6 and first < 9:

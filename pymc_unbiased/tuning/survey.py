@@ -33,7 +33,7 @@ class Survey(NamedTuple):
     controls: Controls
     variance: np.ndarray  # of each estimated quantity under the posterior
     autocorrelation_times: np.ndarray  # iterations per effective draw, with controls; 0 if unknown
-    plain_autocorrelation_time: float  # the most of any quantity, without controls
+    plain_times: np.ndarray  # the same without controls
     roughness: np.ndarray  # in iterations; see `Residuals`
     cost: float  # evaluations per iteration
     acceptance: float  # of the main move
@@ -42,13 +42,17 @@ class Survey(NamedTuple):
     def declining(self, reasons: np.ndarray) -> Self:
         """Add reasons to decline quantities, which then have no say in the run's size."""
         declined = np.where(self.declined, self.declined, reasons)
-        measures = {x: getattr(self, x) for x in ("variance", "autocorrelation_times", "roughness")}
-        kept: dict[str, Any] = {name: np.where(declined, 0.0, x) for name, x in measures.items()}
+        measures = "variance", "autocorrelation_times", "plain_times", "roughness"
+        kept: dict[str, Any] = {x: np.where(declined, 0.0, getattr(self, x)) for x in measures}
         return self._replace(declined=declined, **kept)
 
     @property
     def autocorrelation_time(self) -> float:
         return float(self.autocorrelation_times.max()) or 1.0
+
+    @property
+    def plain_autocorrelation_time(self) -> float:
+        return float(self.plain_times.max()) or 1.0
 
     @property
     def pool(self) -> np.ndarray:
@@ -94,7 +98,7 @@ def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: 
         controls,
         variance,
         autocorrelation_time,
-        float(plain.max()) or 1.0,
+        plain,
         roughness,
         cost,
         trace.acceptance(-1),

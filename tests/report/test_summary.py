@@ -2,6 +2,7 @@ import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import signal, stats
 
 import pymc_unbiased as pmu
 from pymc_unbiased.core.layout import Field, Layout
@@ -83,3 +84,31 @@ def test_var_names_can_exclude(sampled):
 def test_bad_arguments_are_refused(sampled, arguments):
     with pytest.raises(pmu.InvalidInputError):
         pmu.summary(sampled, **arguments)
+
+
+@pytest.mark.parametrize("kind", ["eti", "hdi"])
+def test_the_error_bars_of_correlated_draws_cover(kind):
+    noise = np.random.default_rng(0).normal(size=(4, 1100, 400))
+    draws = signal.lfilter([0.8], [1, -0.6], noise, axis=1)[:, 100:]
+    with az.rc_context({"stats.ci_kind": kind}):
+        table = pmu.summary(draws, ci_prob=0.9)
+    exact = [1, *stats.norm.ppf([0.05, 0.95])]
+    gaps = table[["sd", f"{kind}90_lb", f"{kind}90_ub"]].to_numpy() - exact
+    covered = abs(gaps) < 1.96 * table[["mcse_sd", "mcse_lb", "mcse_ub"]].to_numpy()
+    assert abs(covered.mean(axis=0) - 0.95).max() < 3.5 * np.sqrt(0.95 * 0.05 / 400)
+
+
+def test_each_figure_has_the_digits_of_its_own_error(sampled):
+    mu = sampled.posterior["mu"]
+    draws = {"mu": 1000 + mu, "fixed": 1234567.891 + 0 * mu, "rounded": (0.1 + mu) + (0.6 - mu)}
+    rows = [line.split()[1:] for line in repr(pmu.summary(draws)).splitlines()[1:]]
+    assert [len(x.partition(".")[2]) for x in rows[0]] == [3] * 8
+    assert rows[1] == ["1234567.891", "0", "0", "1234567.891", "1234567.891", "0", "0", "0"]
+    assert rows[2] == ["0.7", "0", "0", "0.7", "0.7", "0", "0", "0"]
+
+
+def test_the_table_says_which_columns_are_unbiased(sampled):
+    table = pmu.summary(estimated({"posterior": sampled.posterior.to_dataset()}))
+    assert table.attrs["unbiased"] == ["mean"]
+    assert "Only `mean` is unbiased" in repr(table)
+    assert "unbiased" not in repr(pmu.summary(sampled))
