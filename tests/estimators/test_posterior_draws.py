@@ -50,7 +50,7 @@ def test_error_bars_of_the_sd_and_the_interval_cover(model):
 
 
 def test_the_replicates_sharpen_the_sd(model):
-    fit = pmu.estimate(model, target_ess=3e5, random_seed=1, **QUIET)
+    fit = pmu.estimate(model, replicates=5000, random_seed=1, **QUIET)
     plain = pmu.summary(fit.posterior.to_dataset())
     assert (pmu.summary(fit)["mcse_sd"] < plain["mcse_sd"] / 3).all()
     assert abs(errors(fit)).max() < 4
@@ -68,7 +68,7 @@ def test_the_replicates_sharpen_the_sd(model):
     ],
 )
 def test_slow_chains_still_give_draws_worth_reporting(model, options):
-    step = pmu.PCN(model=model, beta=0.25)
+    step = pmu.PCN(model=model, step_size=0.25)
     fit = pmu.estimate(model, step=step, random_seed=1, **options, **QUIET)
     ess, r_hat = diagnostics(fit)
     assert fit.posterior["rate"].shape == (4, 1000, 3)
@@ -80,7 +80,7 @@ def test_slow_chains_still_give_draws_worth_reporting(model, options):
 
 
 def test_a_budget_binds_the_draws_and_the_summary_says_so(model):
-    step = pmu.PCN(model=model, beta=0.25)
+    step = pmu.PCN(model=model, step_size=0.25)
     with pytest.warns(UserWarning, match="max_evaluations"):
         fit = pmu.estimate(model, step=step, max_evaluations=30_000, random_seed=1, **QUIET)
     assert fit.attrs["evaluations"] < 1.05 * 30_000
