@@ -19,6 +19,7 @@ plugins:
 nav:
   - index.md
   - estimate.md
+  - evidence.md
   - compatibility.md
   - bambi.md
   - guarantees.md

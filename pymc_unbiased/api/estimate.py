@@ -51,7 +51,8 @@ def estimate(
     var_names : str or list of str, optional
         The free variables and Deterministics to estimate; by default, all.
     quantities : mapping, optional
-        Further expressions of the model's variables, by name, such as ``{"p": tau > 1}``.
+        Further expressions of the model's variables, by name, such as ``{"p": tau > 1}``. They
+        may hold fresh draws, from `predictive` or ``.dist()``.
     target_ess : float, default 2500
         Aim for standard errors as small as this many independent draws would give, for every
         quantity. Easy models often get far more.
@@ -59,10 +60,11 @@ def estimate(
         Run this many independent replicates instead.
     max_evaluations : int, optional
         A budget in evaluations of the log density, tuning included. It sizes the run beforehand
-        and never cuts a replicate, so it holds on average. Draws that tuning did not already
-        make cost extra: pass ``draws=0`` to go without.
+        and never cuts a replicate, so it holds on average. Draws get only what is left, so
+        there may be fewer.
     draws : int, default 1000
-        The length of the four ordinary chains in the `posterior` group.
+        The length of the four chains in the `posterior` group. They are thinned to reach a bulk and
+        tail ESS of this or `target_ess`, whichever is less.
     step : step method, optional
         `PCN`, `CoupledIndependence` or `ExactMH`, as an instance, a class or a
         `functools.partial`. By default the kernel is chosen from the model.
@@ -89,8 +91,8 @@ def estimate(
     Returns
     -------
     xarray.DataTree
-        With `estimate`, `mcse`, `replicates` and `replicate_stats`, and the groups of a result
-        of `pm.sample`.
+        With `estimate`, `mcse`, `sd`, `mcse_sd`, `replicates` and `replicate_stats`, and the groups
+        of a result of `pm.sample`.
 
     Raises
     ------

@@ -77,7 +77,7 @@ def estimate_evidence(pilots: Pilots, found: Survey, target_mcse: float) -> Evid
     tasks = [(index,) for index in range(math.ceil(count / size))]
     common = (only_jumps(kernel), rows[0], size, pilots.run.seed)
     blocks = pilots.run.map("Paths", _run_block, tasks, common=common)
-    pilots.charge(sum(tally for _, tally in blocks))
+    pilots.charge(np.sum([tally for _, tally in blocks], axis=0))
     logs = np.concatenate([logs for logs, _ in blocks])
 
     log_mean = logsumexp(logs) - math.log(len(logs))

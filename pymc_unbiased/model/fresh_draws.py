@@ -97,7 +97,8 @@ def seeded(named: Mapping[str, Variable], seed: Variable, at: graphs.Probe) -> d
 def _as_term(
     name: str, node: Apply, inputs: Sequence[Variable], seed: Variable, at: graphs.Probe
 ) -> dict[Variable, Variable]:
-    arguments, inner = {}, []
+    arguments: dict[Variable, Variable] = {}
+    inner = []
     for x in inputs:
         if isinstance(x.type, RandomType):
             inner.append(shared(np.random.default_rng()))

@@ -66,7 +66,7 @@ def try_paths(pilots: Pilots, kernel: Kernel, rows: np.ndarray, count: int) -> P
     spec = only_jumps(kernel)
     parts = pilots.run.map(pilots.phase, _try_jumps, tasks, common=(spec,), record=Paths)
     ratios, acceptance, tally = zip(*parts, strict=True)
-    paths = Paths(np.concatenate(ratios)[..., :-1], sum(acceptance), sum(tally))
+    paths = Paths(np.concatenate(ratios)[..., :-1], np.sum(acceptance, 0), np.sum(tally, 0))
     pilots.charge(paths.tally)
     return paths
 

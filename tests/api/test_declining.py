@@ -114,7 +114,7 @@ def test_an_observed_variable_in_a_quantity_is_ambiguous():
         y = pm.Normal("y", x, observed=data)
         residual = pm.Deterministic("residual", y - x)
         for ambiguous in (y.max() > data.max(), ((y - x) ** 2).sum()):
-            with pytest.raises(pmu.InvalidInputError, match=r"'y'.*sample_posterior_predictive"):
+            with pytest.raises(pmu.InvalidInputError, match=r"'y'.*pmu.predictive"):
                 quietly(quantities={"p": ambiguous})
         fit = quietly(quantities={"total": residual.sum(), "scaled": x * y.shape[0]})
     assert abs(fit.estimate["total"] - 1) < 4 * fit.mcse["total"]
