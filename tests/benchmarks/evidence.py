@@ -37,6 +37,7 @@ def compare(build, seeds, chains):
     errors, mcse = np.array([(float(x) - exact, float(x.mcse)) for x in found]).T
     precision, peer = seeds / seconds / np.mean(errors**2), np.nan
     if chains:
+        theirs(model, 1, draws=300)
         values, their_seconds = cpu_seconds(theirs, model, chains)
         peer = chains / their_seconds / np.mean((values - exact) ** 2)
     covered = np.mean(abs(errors) < 1.96 * mcse)
