@@ -58,6 +58,11 @@ def test_error_bars_cover_and_follow_the_target():
     assert estimated(model, target_mcse=0.005).mcse < 0.0065
 
 
+def test_a_narrow_mode_of_the_prior_is_always_found():
+    model, exact = models.two_modes()
+    assert all(abs(estimated(model, seed) - exact) < 0.03 for seed in range(10))
+
+
 def test_integers_beyond_those_that_were_drawn_count():
     """Pilots miss a thousandth or so of each count's mass, and the losses would add up."""
     with pm.Model() as model:

@@ -31,16 +31,18 @@ class Optima(NamedTuple):
 
 
 class Region(NamedTuple):
-    """The coordinates that starts differ in, and a normal fit to their prior."""
+    """The coordinates that starts differ in, a normal fit to their prior, and its draws."""
 
     free: np.ndarray
     prior: Gaussian
+    draws: np.ndarray
 
     @classmethod
     def of(cls, free: np.ndarray, draws: np.ndarray) -> Self:
         """Fit states by their quantiles, as a vague prior gives a few wild ones."""
         low, middle, high = np.quantile(draws[:, POINT + free], [0.12, 0.5, 0.88], axis=0)
-        return cls(free, Gaussian.diagonal(middle, np.where(high > low, (high - low) / 2.35, 1.0)))
+        prior = Gaussian.diagonal(middle, np.where(high > low, (high - low) / 2.35, 1.0))
+        return cls(free, prior, draws[:, POINT + free])
 
 
 def screened_coordinates(problem: Problem) -> np.ndarray:
@@ -56,7 +58,7 @@ def new_optima(
     pilots: Pilots, known: Sequence[LocalFit], region: Region, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Optimise from `count` starts. Return the new optima that may hold mass, and their widths."""
-    problem, (free, prior), rng = pilots.problem, region, pilots.rng()
+    problem, (free, prior, _), rng = pilots.problem, region, pilots.rng()
     log_proposal, at = _candidates(problem, known, region, CANDIDATES * count, rng)
     states = pilots.evaluate(at)
     keys = states[:, LOG_PRIOR] - log_proposal + rng.gumbel(size=len(at))
@@ -134,7 +136,11 @@ def _candidates(
     at = np.tile(points(known[0].states[-1], problem.layout.size), (count, 1))
     at[:, region.free] = region.prior.center + region.prior.scale * noise
     squares = (noise**2).sum(axis=1, keepdims=True)
-    return logsumexp(-squares / (2 * widths**2) - size * np.log(widths), axis=1), at
+    log_proposal = logsumexp(-squares / (2 * widths**2) - size * np.log(widths), axis=1)
+    # The normal knows nothing of a prior's own modes, so its draws are always among the starts.
+    own = region.draws[: count // (2 * CANDIDATES)]
+    at[: len(own), region.free], log_proposal[: len(own)] = own, -1e6
+    return log_proposal, at
 
 
 def _optimise(problem: Problem, spec: KernelSpec, scale: np.ndarray, starts: np.ndarray) -> Optima:
