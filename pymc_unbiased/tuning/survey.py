@@ -15,8 +15,9 @@ from pymc_unbiased.tuning.pilots import Pilots, quantities_at
 
 CHAINS, POOL = 4, 256
 LARGEST = 1e70  # beyond which a fourth moment would overflow
-# The search for a better trajectory may spend this share of what the replicates will.
-SEARCH_SHARE = 0.2
+# The search for a better trajectory may spend this share of what the replicates will. Each trial
+# keeps this share of the steps, and must beat the survey's noise by leaving that of the price.
+SEARCH_SHARE, SHORTENING, PRICE_LEFT = 0.2, 0.625, 0.88
 # Trials cannot rank kernels if rare excursions make their prices this uncertain.
 MOST_NOISE = 0.25
 # An iteration's fixed work, in evaluations.
@@ -107,29 +108,24 @@ def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: 
 
 
 def search(pilots: Pilots, first: Survey, target_ess: float) -> Kernel:
-    """Try longer, shorter, finer and coarser trajectories, for as long as that can pay."""
-    best, kernel = first, first.kernel
-    rows, start = first.states.shape[1], pilots.spent
+    """Try ever shorter trajectories, for as long as that pays, as it does against a wall."""
+    best, rows, start = first, first.states.shape[1], pilots.spent
     worst = np.argsort(first.autocorrelation_times)[-3:]
     noise = first.roughness[worst].mean() / (CHAINS * rows * first.thin)
-    if not kernel.uses_gradient or not pilots.problem.continuous or noise > MOST_NOISE**2:
-        return kernel
-
-    def affordable(candidate: Kernel) -> bool:
-        trial = CHAINS * rows * first.thin * best.cost * candidate.steps / best.kernel.steps
+    is_hindered = first.acceptance < LEAST_ACCEPTANCE or first.kernel.angle > 2 * QUARTER_TURN
+    if not is_hindered or noise > MOST_NOISE**2:
+        return first.kernel
+    while steps := int(SHORTENING * (kernel := best.kernel).steps):
+        cost = CHAINS * rows * first.thin * best.cost * steps / kernel.steps
         allowed = SEARCH_SHARE * min(target_ess * best.price, pilots.budget - start)
-        return pilots.spent - start + trial < allowed
-
-    # Shorter trajectories help only against walls, and coarser steps only if few are refused.
-    changes = [("step", 0.65), ("angle", 1.6)]
-    changes += [("angle", 0.625)] * (first.acceptance < 0.7 or kernel.angle > 2 * QUARTER_TURN)
-    changes += [("step", 1.4)] * (first.acceptance > 0.93)
-    for setting, factor in changes:
-        while (candidate := _varied(best.kernel, setting, factor)) and affordable(candidate):
-            trial = survey(pilots, candidate, best.states[:, -1], rows, first.thin)
-            if trial.price > 0.88 * best.price:
-                break
-            best = trial
+        if pilots.spent - start + cost >= allowed:
+            break
+        step = min(kernel.angle / kernel.steps, kernel.step)
+        shorter = kernel.but(angle=steps * step, step=step)
+        trial = survey(pilots, shorter, best.states[:, -1], rows, first.thin)
+        if trial.price > PRICE_LEFT * best.price:
+            break
+        best = trial
     return best.kernel
 
 
@@ -146,16 +142,3 @@ def economise(pilots: Pilots, first: Survey, target_ess: float, regardless: int)
         x.cost * (regardless + target_ess * x.autocorrelation_time) for x in (first, trial)
     )
     return single if trial.acceptance > LEAST_ACCEPTANCE and trial_cost < cost else kernel
-
-
-def _varied(kernel: Kernel, setting: str, factor: float) -> Kernel | None:
-    """Scale the angle or the step, by at least one whole step of the trajectory."""
-    step = min(kernel.angle / kernel.steps, kernel.step)
-    ratio = factor if setting == "angle" else 1 / factor
-    steps = int(np.ceil(kernel.steps * ratio) if ratio > 1 else kernel.steps * ratio)
-    if not 1 <= steps <= 256:
-        return None
-    if setting == "angle":
-        return kernel.but(angle=steps * step, step=step)
-    step = kernel.angle / steps
-    return kernel.but(step=step) if step <= QUARTER_TURN else None
