@@ -12,7 +12,7 @@ from pymc_unbiased.tuning.transport.resolution import check_resolution
 
 # Rows of each chain in a survey: the fewest, at a first glimpse, in a trial of a kernel, and the
 # most. The numbers that a chain holds are limited too.
-FEWEST_ROWS, GLIMPSE_ROWS, TRIAL_ROWS, MOST_ROWS, MOST_HELD = 32, 128, 400, 1000, 2_400_000
+FEWEST_ROWS, GLIMPSE_ROWS, TRIAL_ROWS, MOST_ROWS, MOST_HELD = 32, 128, 400, 1000, 2_000_000
 # Slow chains are thinned to about this many draws for each effective one.
 DRAWS_PER_EFFECTIVE = 5
 # Other kernels are tried if the run will cost this many times as much as one trial.

@@ -14,7 +14,7 @@ from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.modes.geometry import nearest
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.rounds import FEWEST_DRAWS
-from pymc_unbiased.tuning.transport.warps import MOST_DRAWS
+from pymc_unbiased.tuning.transport.warps import spacing
 
 REWEIGHTINGS, MOST_TRIALS = 6, 4
 # Recentring costs time in every evaluation, so it may leave at most this share of the misfit.
@@ -28,7 +28,7 @@ def recentre(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
         return kernel
     owners = nearest(kernel.gaussians, positions(rows, problem, kernel.transport))
     groups = [rows[owners == mode] for mode in range(len(kernel.gaussians))]
-    groups = [own[:: 1 + (len(own) - 1) // MOST_DRAWS] for own in groups if len(own)]
+    groups = [own[:: spacing(len(own), problem.continuous)] for own in groups if len(own)]
     if len(groups) < len(kernel.gaussians) or min(map(len, groups)) < FEWEST_DRAWS:
         return kernel
     # The heaviest mode sets the transport for all.

@@ -10,7 +10,7 @@ from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.transport.recentring import recentre
 from pymc_unbiased.tuning.transport.shears import find_shears
-from pymc_unbiased.tuning.transport.warps import MOST_DRAWS, find_warps
+from pymc_unbiased.tuning.transport.warps import find_warps, spacing
 
 MOST_LAYERS, MOST_WARPS, MOST_RECENTRINGS = 6, 2, 3
 
@@ -37,7 +37,7 @@ def reparameterise(
     if transport.has(SHEAR, WARP) < MOST_LAYERS:
         variables = [problem.layout.indices([field.name]) for field in problem.layout if field.size]
         moved = [x for x in variables if x[0] < problem.continuous and x[0] not in problem.angles]
-        thin = -(-len(at) // MOST_DRAWS)
+        thin = spacing(*at.shape)
         inner = find_shears(at[::thin], grads[::thin], gaussian, moved)
     if inner is IDENTITY and effective_sizes is not None and transport.has(WARP) < MOST_WARPS:
         sizes = np.minimum(effective_sizes[: problem.continuous], len(at))

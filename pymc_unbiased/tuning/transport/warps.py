@@ -17,7 +17,12 @@ SKEW_ERROR, EXCESS_ERROR, MARGIN = 2.5, 5, 1.5
 # A score this far above the excess kurtosis comes from other coordinates, and no warp mends it.
 MOST_DEPENDENCE = 4
 STRENGTHS, SCORE_LEFT, NORMAL_IQR = (0.3, 0.7, 1.5), 0.93, 1.35
-FEWEST_DRAWS, MOST_DRAWS, MOST_ENTRIES = 256, 1024, 1e5
+FEWEST_DRAWS, MOST_DRAWS, MOST_ENTRIES = 256, 1024, 2e5
+
+
+def spacing(draws: int, size: int) -> int:
+    """Return the thinning that leaves enough draws of `size` coordinates to fit a layer to."""
+    return -(-draws // int(np.clip(MOST_ENTRIES / size, FEWEST_DRAWS, MOST_DRAWS)))
 
 
 def find_warps(at: np.ndarray, grads: np.ndarray, effective_size: np.ndarray) -> Transport:
@@ -33,7 +38,7 @@ def find_warps(at: np.ndarray, grads: np.ndarray, effective_size: np.ndarray) ->
     (chosen,) = np.nonzero(long & (variance * grads.var(axis=0) < MOST_DEPENDENCE + excess))
     if not len(chosen):
         return IDENTITY
-    thin = -(-len(at) // int(np.clip(MOST_ENTRIES / len(chosen), FEWEST_DRAWS, MOST_DRAWS)))
+    thin = spacing(len(at), len(chosen))
     at, grads, rightward = at[::thin, chosen], grads[::thin, chosen], skew[chosen] > 0
     low, middle, high = np.quantile(at, [0.25, 0.5, 0.75], axis=0)
     trial = one_layer(WARP, np.arange(len(chosen)), center=middle)
