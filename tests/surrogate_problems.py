@@ -87,6 +87,17 @@ def _failing(x):
     return np.where(x[..., :1] > 0.7, np.nan, np.sinh(x))
 
 
+def _saturating(x):
+    """Beyond its bend it fits the data badly, but over so much of the prior that this counts."""
+    return np.stack([np.tanh(2 * x[..., 0]), x[..., 1]], axis=-1)
+
+
+def _curved(x):
+    return 2 * x[..., 1:] - x[..., :1] ** 2
+
+
+PLATEAU = Problem(_saturating, 2, np.array([0.7, 0.0]), 0.1)
+RIDGE = Problem(_curved, 2, np.zeros(1), 0.2)
 KINK = Problem(_kinked, 2, np.array([0.5, 0.8]), 0.2)
 TWO_MODES = Problem(_folded, 2, np.array([1.0, 0.8]), 0.1)
 FAILING = Problem(_failing, 2, np.array([0.5, -0.3]), 0.2)

@@ -49,7 +49,7 @@ class IndependentPlan(NamedTuple):
             "length": self.length,
             "step_size": np.pi / 2,
             "trajectory_angle": 0.0,
-            "modes": len(self.surrogate.shares),
+            "modes": len(self.surrogate.frames),
             "temperatures": 0,
             "surrogate_terms": max(len(x.coefficients) for x in self.surrogate.polynomials),
         }

@@ -88,7 +88,7 @@ class LaggedEstimator:
             run, "Replicates", self.plan._replace(limit=request.limit), count, keep, self.make_block
         )
         with np.errstate(all="ignore"):
-            self.sizing = sizing._replace(declined=judge_quantities(sizing, found["values"]))
+            self.sizing = sizing._replace(declined=self._judge(found["values"]))
             mcse = pooled_errors(found["values"], sizing)
         evaluations = sizing.spent + found["spent"].item()
         attrs: dict[str, int | float | str] = {
@@ -102,6 +102,9 @@ class LaggedEstimator:
         refusal = trapped_chains(sizing, self.plan.waits(found["meeting_time"]))
         sd = variances.standard_deviations(sizing, self.plan.length)
         return Outcome(found["values"], mcse, stats, {}, attrs, refusal, wanted, sd)
+
+    def _judge(self, values: np.ndarray) -> np.ndarray:
+        return judge_quantities(self.sizing, values)
 
     def draw(self, run: Run, outcome: Outcome) -> Draws:
         request, spent = self.request, int(outcome.attrs["evaluations"])

@@ -11,6 +11,7 @@ from pymc_unbiased.core.plan import from_arrays, to_arrays
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators import independent
+from pymc_unbiased.estimators.error_bars import judge_quantities
 from pymc_unbiased.estimators.independent import LOG_WEIGHT, IndependentPlan, independence_chain
 from pymc_unbiased.estimators.posterior_draws import Draws
 from pymc_unbiased.estimators.single_level import LaggedEstimator
@@ -72,6 +73,11 @@ class SurrogateEstimator(LaggedEstimator):
     @property
     def attrs(self) -> dict[str, Any]:
         return self.plan.attrs | {"thin": 1}
+
+    def _judge(self, values: np.ndarray) -> np.ndarray:
+        """A solve that the surrogate missed is no outlier, unless it would be so without one."""
+        ratios = np.maximum(self.sizing.ratios, 1 / self.plan.length)
+        return judge_quantities(self.sizing._replace(ratios=ratios), values)
 
     def draw(self, run: Run, outcome: Outcome) -> Draws:
         draws, spent = self.request.draws, int(outcome.attrs["evaluations"])

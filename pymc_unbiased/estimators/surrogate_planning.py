@@ -23,13 +23,14 @@ from pymc_unbiased.tuning.evaluation import BATCH
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.mixing import pooled_variance
 from pymc_unbiased.tuning.pilots import Pilots
-from pymc_unbiased.tuning.surrogate.learning import Learned, numbers_held, posterior_values
-from pymc_unbiased.tuning.surrogate.proposals import DEFENSIVE_SHARE
+from pymc_unbiased.tuning.surrogate.learning import Learned, posterior_values
+from pymc_unbiased.tuning.surrogate.proposals import DEFENSIVE_SHARE, numbers_held
 from pymc_unbiased.tuning.survey import CHAINS, LARGEST, Survey
 
 FEWEST_PLANNED = 30  # replicates, for which a tight budget makes batches smaller
 # The proposals in a batch: at most, and when the user fixes the number of replicates.
 LARGEST_BATCH, FIXED_BATCH = 8, 4
+SMALL_BATCH = 2.5  # below which one may hold nothing but unlikely points
 # A block has at least so many solves, and more once there are enough blocks for many workers.
 SMALLEST_BLOCK, BLOCKS = 8, 64
 # A short trial tends to miss the few solves in the tails that make most of the variance.
@@ -62,7 +63,7 @@ def plan_batches(pilots: Pilots, learned: Learned, request: Request, fewest: int
     def sizing(size: int) -> Sizing:
         """Uneven weights leave noise in a batch's ratio, and make pairs need further batches."""
         return blank._replace(
-            ratios=(variance + unevenness / size) / (2 * size),
+            ratios=(variance + unevenness / size * (1 + (SMALL_BATCH / size) ** 2)) / (2 * size),
             cost=2 * size + 1.2 * math.sqrt(unevenness * size),
             fewest=max(fewest, math.ceil(solves / (2 * size))),
         )

@@ -9,7 +9,7 @@ import numpy as np
 import pymc_unbiased as pmu
 from pymc_unbiased.execution import worker
 from pymc_unbiased.execution.run import Run
-from tests.surrogate_problems import KINK, TWO_MODES, heads, smooth
+from tests.surrogate_problems import KINK, PLATEAU, RIDGE, TWO_MODES, heads, smooth
 
 QUIET = {"cores": 1, "progressbar": False}
 
@@ -57,6 +57,8 @@ def coverage(seeds):
         "bad coarse": (smooth(), {"coarse": lambda x: heads(0.3 - x)}, {}),
         "kink": (KINK, {}, {}),
         "two modes": (TWO_MODES, {}, {}),
+        "curved ridge": (RIDGE, {}, {}),
+        "plateau": (PLATEAU, {}, {}),
     }
     for name, (problem, given, options) in cases.items():
         (model, _), mean, rows, counts = problem.model(**given), problem.moments()[0], [], []

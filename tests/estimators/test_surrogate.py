@@ -1,5 +1,6 @@
 """Small solver problems through `estimate`: right answers, from few solves, in wide batches."""
 
+import contextlib
 import math
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -12,10 +13,21 @@ from pymc.sampling.parallel import ParallelSamplingError
 
 import pymc_unbiased as pmu
 from pymc_unbiased.estimators import surrogate
-from pymc_unbiased.tuning.surrogate import polynomial, proposals
+from pymc_unbiased.model.reading import read_model
+from pymc_unbiased.tuning.surrogate import learning, polynomial, proposals
+from pymc_unbiased.tuning.surrogate.tails import Tails
 from tests.benchmarks.surrogate import longest_sequence
 from tests.steps.inverse_problems import Counted, effective_sizes, sample
-from tests.surrogate_problems import FAILING, KINK, TWO_MODES, heads, rounding, smooth
+from tests.surrogate_problems import (
+    FAILING,
+    KINK,
+    PLATEAU,
+    RIDGE,
+    TWO_MODES,
+    heads,
+    rounding,
+    smooth,
+)
 
 QUIET = {"cores": 1, "random_seed": 1, "progressbar": False}
 SMOOTH = smooth()
@@ -87,12 +99,28 @@ def test_chains_keep_to_a_budget_and_cost_less_for_a_lower_target(small):
     assert low.attrs["evaluations"] < usual.attrs["evaluations"] / 2
 
 
-@pytest.mark.parametrize("problem", [KINK, TWO_MODES, FAILING], ids=["kink", "modes", "failing"])
+@pytest.mark.parametrize(
+    "problem", [KINK, TWO_MODES, FAILING, RIDGE], ids=["kink", "modes", "failing", "ridge"]
+)
 def test_solvers_that_no_one_polynomial_fits(problem):
-    fit = counted(*problem.model(), draws=0, target_ess=10_000)
+    fit = counted(*problem.model(), draws=0)
     assert "surrogate_terms" in fit.attrs
     assert errors(fit, problem).max() < 4
     assert (fit.attrs["failure_rate"] > 0.01) == (problem is FAILING)
+
+
+@pytest.mark.parametrize("is_probed", [True, False])
+def test_a_far_plateau_is_found_only_by_probing_the_tails(monkeypatch, is_probed):
+    if not is_probed:
+        monkeypatch.setattr(learning, "probe_tails", lambda pilots, *_: Tails(none, [], False))
+    model, mean = PLATEAU.model()[0], PLATEAU.moments()[0][0]
+    none = np.empty((0, read_model(model, "x").problem.target.state_size))
+    scores = []
+    for seed in range(8):
+        with contextlib.suppress(pmu.UnreliableEstimateError):
+            fit = pmu.estimate(model, var_names="x", draws=0, **QUIET | {"random_seed": seed})
+            scores.append(abs(fit.estimate["x"][0] - mean) / fit.mcse["x"][0])
+    assert (len(scores) == 8 and max(scores) < 4) == is_probed
 
 
 @pytest.mark.parametrize("is_trusted", [False, True])

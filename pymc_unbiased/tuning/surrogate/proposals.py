@@ -30,7 +30,7 @@ HEAVIEST = 300.0
 
 
 class Component(NamedTuple):
-    """One mode. Its points are ``center + white @ axes``, with the best informed axes first."""
+    """A part of q. Its points are ``center + white @ axes``, with the best informed axes first."""
 
     center: np.ndarray
     axes: np.ndarray
@@ -72,7 +72,6 @@ class Component(NamedTuple):
 
 class Candidates(NamedTuple):
     states: np.ndarray  # evaluated with the surrogate's outputs
-    owners: np.ndarray  # the likeliest component of each
     log_proposal: np.ndarray
     wide: np.ndarray  # the density of the wide candidates, over that of all
     log_weights: np.ndarray  # for the surrogate's posterior, which is not yet normalised
@@ -89,9 +88,9 @@ class Particles(NamedTuple):
 
 
 class Surrogate(NamedTuple):
-    components: tuple[Component, ...]
+    components: tuple[Component, ...]  # of q: one for each mode, and then any others
     shares: np.ndarray
-    frames: tuple[Component, ...]  # in whose whitened coordinates each polynomial was fitted
+    frames: tuple[Component, ...]  # each mode's first fit, in whose coordinates its polynomial is
     polynomials: tuple[Polynomial, ...]
     log_mass: float  # of its posterior
     means: np.ndarray  # of the estimated quantities under it
@@ -103,7 +102,16 @@ class Surrogate(NamedTuple):
     def around(cls, components: Sequence[Component]) -> Self:
         """Return one that has only its q."""
         shares = np.full(len(components), 1 / len(components))
-        return cls(tuple(components), shares, (), (), 0.0, np.empty(0), np.empty(0), 1)
+        return cls(
+            tuple(components), shares, tuple(components), (), 0.0, np.empty(0), np.empty(0), 1
+        )
+
+    def with_frames(self, frames: Sequence[Component]) -> Self:
+        """Add regions that are to have polynomials of their own, as modes do."""
+        if not frames:
+            return self
+        blank = self.around([*self.components[: len(self.frames)], *frames])
+        return blank._replace(candidates=self.candidates, levels=self.levels)
 
     def draw(self, problem: Problem, count: int, rng: np.random.Generator) -> Candidates:
         """Return candidates from q."""
@@ -121,18 +129,24 @@ class Surrogate(NamedTuple):
         offsets = values[:, : len(self.means)] - self.means
         return np.hstack([offsets, offsets**2 - self.variances])
 
-    def densities(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return each point's likeliest component, log q, and the wide density over q."""
+    def densities(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return log q, and the density of the wide candidates over q."""
         logs = np.array(
             [[x.log_density(at, wide) for x in self.components] for wide in (False, True)]
         )
         narrow, wide = logsumexp(logs + np.log(self.shares)[:, None], axis=1)
         total = np.logaddexp(narrow + math.log(1 - WIDE_SHARE), wide + math.log(WIDE_SHARE))
-        return logs[1].argmax(axis=0), total, np.exp(wide - total)
+        return total, np.exp(wide - total)
 
-    def predict(self, at: np.ndarray, owners: np.ndarray | None = None) -> np.ndarray:
-        """Return the solvers' outputs, by the polynomial of each point's likeliest component."""
-        owners = self.densities(at)[0] if owners is None else owners
+    def owners(self, at: np.ndarray) -> np.ndarray:
+        """Return the mode that each point belongs to."""
+        if len(self.frames) == 1:
+            return np.zeros(len(at), np.int64)
+        return np.argmax([frame.log_density(at, True) for frame in self.frames], axis=0)
+
+    def predict(self, at: np.ndarray) -> np.ndarray:
+        """Return the solvers' outputs, by the polynomial of each point's mode."""
+        owners = self.owners(at)
         outputs = np.empty((len(at), len(self.polynomials[0].logged)))
         for index, frame in enumerate(self.frames):
             outputs[owners == index] = self.polynomials[index](frame.whiten(at[owners == index]))
@@ -141,10 +155,10 @@ class Surrogate(NamedTuple):
     def consider(self, problem: Problem, states: np.ndarray) -> Candidates:
         """Evaluate copies of states without a solve."""
         states, at = unsolved(problem, states), points(states, problem.continuous)
-        owners, log_proposal, wide = self.densities(at)
-        problem.records.give(states, self.predict(at, owners))
+        log_proposal, wide = self.densities(at)
+        problem.records.give(states, self.predict(at))
         evaluate_states(idle_sampler(problem), states, NO_ROWS)
-        return Candidates(states, owners, log_proposal, wide, log_densities(states) - log_proposal)
+        return Candidates(states, log_proposal, wide, log_densities(states) - log_proposal)
 
     def weights(self, found: Candidates) -> np.ndarray:
         """Return the surrogate's posterior over q."""
@@ -180,6 +194,11 @@ class Surrogate(NamedTuple):
         values = possible_quantities(problem, states)
         log_weights = proposed.log_weights + log_densities(states)
         return proposed._replace(states=states, values=values, log_weights=log_weights)
+
+
+def numbers_held(problem: Problem) -> int:
+    """Return the size of a candidate."""
+    return problem.target.state_size + problem.quantities.size
 
 
 def unsolved(problem: Problem, states: np.ndarray) -> np.ndarray:
