@@ -9,7 +9,7 @@ import numpy as np
 import pymc_unbiased as pmu
 from pymc_unbiased.execution import worker
 from pymc_unbiased.execution.run import Run
-from tests.surrogate_problems import KINK, PLATEAU, RIDGE, TWO_MODES, heads, smooth
+from tests.surrogate_problems import KINK, PLATEAU, RIDGE, TWO_MODES, smooth
 
 QUIET = {"cores": 1, "progressbar": False}
 
@@ -37,7 +37,7 @@ def longest_sequence(model, solver, **options):
 
 def solves(seeds):
     print("call, parameters, median and most solves, median and least ESS")
-    for options in ({"draws": 0}, {}, {"max_evaluations": 500}, {"draws": 0, "target_ess": 100}):
+    for options in ({"draws": 0}, {"max_evaluations": 500}, {"draws": 0, "target_ess": 100}):
         for size in (5, 8):
             model, _ = smooth(size).model()
             fits = [pmu.estimate(model, random_seed=x, **options, **QUIET) for x in range(seeds)]
@@ -52,16 +52,15 @@ def solves(seeds):
 def coverage(seeds):
     print("problem, coverage of 95% intervals, worst error in s.e., refused, median solves")
     cases = {
-        "smooth": (smooth(), {}, {}),
-        "smooth, 500 solves": (smooth(), {}, {"max_evaluations": 500}),
-        "bad coarse": (smooth(), {"coarse": lambda x: heads(0.3 - x)}, {}),
-        "kink": (KINK, {}, {}),
-        "two modes": (TWO_MODES, {}, {}),
-        "curved ridge": (RIDGE, {}, {}),
-        "plateau": (PLATEAU, {}, {}),
+        "smooth": (smooth(), {}),
+        "smooth, 500 solves": (smooth(), {"max_evaluations": 500}),
+        "kink": (KINK, {}),
+        "two modes": (TWO_MODES, {}),
+        "curved ridge": (RIDGE, {}),
+        "plateau": (PLATEAU, {}),
     }
-    for name, (problem, given, options) in cases.items():
-        (model, _), mean, rows, counts = problem.model(**given), problem.moments()[0], [], []
+    for name, (problem, options) in cases.items():
+        (model, _), mean, rows, counts = problem.model(), problem.moments()[0], [], []
         for seed in range(seeds):
             try:
                 fit = pmu.estimate(

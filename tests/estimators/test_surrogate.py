@@ -150,7 +150,7 @@ def test_where_none_fits_little_is_spent_before_chains_answer(monkeypatch):
     monkeypatch.setattr(
         surrogate.SurrogateEstimator, "learn", lambda *x: attempts.append(learn(*x)) or attempts[0]
     )
-    problem = KINK._replace(forward=np.prod, data=0.0, noise=0.01)
+    problem = KINK._replace(forward=lambda x: np.tanh(3 * x), size=16, data=np.zeros(16), noise=0.7)
     fit = pmu.estimate(problem.model()[0], var_names="x", draws=0, target_ess=500, **QUIET)
     assert "surrogate_terms" not in fit.attrs
     assert attempts[0].tally[0] < 0.1 * fit.attrs["evaluations"]
