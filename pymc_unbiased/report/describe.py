@@ -67,7 +67,9 @@ def _equal_tailed(series: np.ndarray, ci_prob: float) -> tuple[np.ndarray, np.nd
         low = ordered[rows, np.floor((share - reach).clip(0) * last).astype(int)]
         high = ordered[rows, np.ceil((share + reach).clip(max=1) * last).astype(int)]
         # Among ties, all the doubt lies on one side.
-        errors.append((high - low) / REACH / np.where((low < end) & (end < high), 2, 1))
+        error = (high - low) / REACH / np.where((low < end) & (end < high), 2, 1)
+        # With hardly a draw beyond an end, nothing says how much further out it lies.
+        errors.append(np.where((sizes * min(shares) < 1) & (error > 0), np.inf, error))
     return ends, np.array(errors)
 
 

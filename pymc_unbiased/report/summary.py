@@ -85,7 +85,7 @@ def summary(
     if budget is None and (max_ratio is not None or perturb is not None):
         raise InvalidInputError("`max_ratio` and `perturb` describe bounds, so give `kl` too.")
 
-    blocks = []
+    blocks, spreads = [], [node(data, x) for x in ("sd", "mcse_sd")]
     notes: dict[str, str] = {}
     for name in names:
         draws = by_chain(dataset[name]) if name in dataset else None
@@ -99,10 +99,10 @@ def summary(
             template = element_template(dataset[name])
         labels = element_labels(template)
         has_draws, remarks = "sd" in columns, []
-        if has_draws and name in estimates:
-            columns |= _best_sd(data, name, columns)
-        elif name in node(data, "sd") and name in estimates:
-            columns |= {x: node(data, x)[name].to_numpy().ravel() for x in ("sd", "mcse_sd")}
+        by_replicates = [x[name].to_numpy().ravel() for x in spreads if name in x]
+        if name in estimates and (has_draws or by_replicates):
+            count = dataset[name].size // max(len(labels), 1) if has_draws else 0
+            columns |= _best_sd(columns, by_replicates, count)
         if has_draws and estimates and "target_draw_ess" in data.attrs:
             remarks.append(_shortfalls(draws, data.attrs["target_draw_ess"]))
         if name in (declined := node(data, "declined")) and name in estimates:
@@ -139,18 +139,20 @@ def summarised(data: Any, var_names: Names, group: str) -> tuple[xr.Dataset, lis
     return dataset, names
 
 
-def _best_sd(data: Any, name: Hashable, columns: dict[str, Any]) -> dict[str, np.ndarray]:
-    """Take the replicates' sd where it is the more precise. Without a mean, no error bar holds."""
-    best = np.array([columns["sd"], columns["mcse_sd"]])
-    if name in node(data, "sd"):
-        theirs = np.array([node(data, x)[name].to_numpy().ravel() for x in ("sd", "mcse_sd")])
+def _best_sd(
+    columns: dict[str, Any], by_replicates: list[np.ndarray], draws: int
+) -> dict[str, np.ndarray]:
+    """Take the sd and its error from the replicates, if there are any, where that is the better."""
+    mcse, rounding = columns["mcse"], ROUNDING * abs(columns["mean"])
+    best = np.array([columns["sd"], columns["mcse_sd"]] if draws else by_replicates)
+    if by_replicates:
         # Draws that never varied say nothing against replicates that did.
-        is_unseen = (best[0] == 0) & (theirs[0] > ROUNDING * abs(columns["mean"]))
-        best = np.where((theirs[1] < best[1]) | is_unseen, theirs, best)
-    # Nor is what may have a rare value known to have no spread.
-    unseen = columns["mcse"] * np.sqrt(node(data, "posterior")[name].size / best.shape[1])
-    best[1] = np.where(best.any(axis=0), best[1], unseen)
-    best[1, np.isnan(columns["mcse"]) & np.isfinite(best[0])] = np.inf
+        is_better = (by_replicates[1] < best[1]) | ((best[0] == 0) & (by_replicates[0] > rounding))
+        best = np.where(is_better, by_replicates, best)
+    # Only a constant is known to have no spread, and without a mean no error bar holds.
+    best[1] = np.where(best.any(axis=0), best[1], mcse * np.sqrt(draws))
+    best[:, (mcse <= rounding) & (best[0] <= rounding)] = 0
+    best[1, np.isnan(mcse) & np.isfinite(best[0])] = np.inf
     return {"sd": best[0], "mcse_sd": best[1]}
 
 

@@ -19,7 +19,7 @@ def _rounded(value: float, precision: float, digits: int) -> str:
         return f"{value:.{1 if precision == math.inf else 6}g}"
     last = math.floor(math.log10(precision)) - digits + 1
     first = max(math.floor(math.log10(abs(value))), last) if value else last
-    if last <= 4 and first >= -6 and first < 9:
+    if last <= 4 and -6 <= first < 9:
         return f"{value:.{max(-last, 0)}f}"
     return f"{value:.{first - last}e}"
 

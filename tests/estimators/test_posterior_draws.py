@@ -45,7 +45,7 @@ def test_diagnostics_are_arvizs(memory, decimals, seed):
 def test_error_bars_of_the_sd_and_the_interval_cover(model):
     found = np.array([errors(pmu.estimate(model, random_seed=x, **QUIET)) for x in range(40)])
     # Each figure has 120 intervals, so this allows three standard errors.
-    assert (abs((abs(found) < 1.96).mean(axis=(0, 1)) - 0.95) < 0.06).all()
+    assert ((abs(found) < 1.96).mean(axis=(0, 1)) > 0.95 - 0.06).all()
     assert (found.std(axis=(0, 1)) > 0.7).all()
 
 
@@ -86,6 +86,19 @@ def test_a_budget_binds_the_draws_and_the_summary_says_so(model):
     assert fit.attrs["evaluations"] < 1.05 * 30_000
     assert diagnostics(fit)[0] < 1000
     assert "fall short of a bulk and tail ESS of 1,000" in repr(pmu.summary(fit))
+
+
+@pytest.mark.parametrize("draws", [0, 1000])
+def test_a_constant_is_printed_in_full(model, draws):
+    quantities = {"fixed": pt.constant(1234567.891), "unseen": model["rate"][0] > 99}
+    fit = pmu.estimate(model, quantities=quantities, draws=draws, random_seed=1, **QUIET)
+    table = pmu.summary(fit)
+    assert set(table.loc[["fixed"]].to_string().split("\n")[1].split()) == {
+        "fixed",
+        "1234567.891",
+        "0",
+    }
+    assert table.loc["unseen", "mcse_sd"] > 0
 
 
 def test_waves_of_blocks_change_nothing(model, monkeypatch):
