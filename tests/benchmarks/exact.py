@@ -84,9 +84,9 @@ def misfit():
     print(f"{total(result, 'n_evaluations')} solves; draws by level: {np.bincount(levels.ravel())}")
 
 
-def solves(seeds=200):
+def solves(seeds=100):
     """The solves, ESS and coverage of `estimate` on an SIR model, with a bracket and without."""
-    options = {"draws": 0, "cores": 1, "progressbar": False}
+    options = {"var_names": "rates", "draws": 0, "cores": 1, "progressbar": False}
     plain = Counted(lambda rates: infected(rates, 64))
     truth = pmu.estimate(epidemic(plain), target_ess=1e6, random_seed=seeds, **options)
     for name, forward in (("fixed", plain), ("bracketed", Counted(bracketed_infected))):

@@ -20,8 +20,8 @@ FLOW, NOISE = pmu.problems.Groundwater(UNIFORM, WELLS), 0.001
 DATA = np.random.default_rng(0).normal(FLOW.on_mesh(16)(np.resize([0.5, -0.5], 8)), NOISE)
 
 
-def brackets(fields=200, levels=4, finest=64):
-    for field in (UNIFORM, LOGNORMAL):
+def brackets(priors=(UNIFORM, LOGNORMAL), fields=200, levels=4, finest=64):
+    for field in priors:
         flow, rng = pmu.problems.Groundwater(field, WELLS), np.random.default_rng(0)
         size = fields, field.modes
         draws = rng.normal(size=size) if field.law == "gaussian" else rng.uniform(-1, 1, size)
@@ -50,11 +50,16 @@ def bracketed_model(forward):
     return model
 
 
-def decisions(count=2000, finest=48):
+def decisions():
+    for seed in range(2):
+        compare_decisions(seed)
+
+
+def compare_decisions(seed, count=1000, finest=32):
     """Run one tuned chain twice on the same random numbers."""
     forward, fine = Counted(FLOW.bracketed), Counted(FLOW.on_mesh(finest))
     with bracketed_model(forward):
-        sample(step := pmu.ExactMH(), 1, 500, chains=1)
+        sample(step := pmu.ExactMH(), 1, 500, chains=1, seed=seed)
     step.steps = 1
     tuned = step.sampling_state
 
