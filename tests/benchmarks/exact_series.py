@@ -1,4 +1,7 @@
-"""The whole series, against levels and two modes: ``python -m tests.benchmarks.exact_series``."""
+"""The whole series against truncations: ``python -m tests.benchmarks.exact_series [STUDY ...]``.
+
+The studies are `interval` and `square`.
+"""
 
 import math
 import sys
@@ -8,79 +11,83 @@ import pandas as pd
 import pymc as pm
 
 import pymc_unbiased as pmu
-from tests.steps.inverse_problems import sample
+from tests.benchmarks.exact_square import WELLS
+from tests.steps.inverse_problems import effective_sizes, sample
 
-WELLS = [(x, y) for x in (0.25, 0.5, 0.75) for y in (0.25, 0.5, 0.75)]
-# By dimensions: the decay, the sensors, where the field is reported, the noise and the ESS.
-CASES = {
-    1: (2, [0.1, 0.3, 0.5, 0.7, 0.9], [0.3], 0.002, 40_000),
-    2: (3, WELLS, [(0, 0)], 4e-4, 4000),
-}
+OPTIONS = {"var_names": "seen", "random_seed": 1, "draws": 0, "cores": 1, "progressbar": False}
 
 
-def compare(dimensions):
-    decay, sensors, place, noise, ess = CASES[dimensions]
+class Study:
+    """Models that see the same data, and report u[0], u[1] and the conductivity at one place."""
 
-    def flow_with(modes):
-        options = {"decay": decay, "amplitude": 0.55, "law": "uniform", "dimensions": dimensions}
-        return pmu.problems.Groundwater(pmu.problems.KarhunenLoeve(modes, **options), sensors)
+    def __init__(self, sensors, place, noise, **field):
+        self.sensors, self.place, self.noise, self.field = sensors, place, noise, field
+        self.data = self.flow(8).exact([0.3, -0.2, 1, 1, -1, 1, 1, -1])
+        self.drawn = {}
 
-    data = flow_with(8).exact([0.3, -0.2, 1, 1, -1, 1, 1, -1])
+    def flow(self, modes):
+        field = pmu.problems.KarhunenLoeve(modes, amplitude=0.55, law="uniform", **self.field)
+        return pmu.problems.Groundwater(field, self.sensors)
 
-    def build(flow, elements=None, forward=None):
+    def model(self, modes, elements=None):
+        flow, data = self.flow(modes), self.data
+
+        def counted(u, level):
+            self.drawn[u.tobytes()] = (flow.coarsest << level) ** flow.field.dimensions
+            return flow.bracketed(u, level)
+
         with pm.Model() as model:
             u = flow.field.coefficients("u")
-            if forward:
-                pmu.BracketedNormal("y", forward, u, sigma=noise, observed=data)
+            if elements:
+                pm.Normal(
+                    "y", pmu.Solver("head", flow.on_mesh(elements), u), self.noise, observed=data
+                )
             else:
-                pm.Normal("y", pmu.Solver("head", flow.on_mesh(elements), u), noise, observed=data)
-            pm.Deterministic("leading", u[:2])
-            pm.Deterministic("conductivity", 1 + flow.field.at(u, place))
+                pmu.BracketedNormal("y", counted, u, sigma=self.noise, observed=data)
+            pm.Deterministic("seen", pm.math.concatenate([u[:2], 1 + flow.field.at(u, self.place)]))
         return model
 
-    def at_level(level):
-        return build(flow_with(2 << dimensions * level), whole.coarsest << level)
+    def by_exact_mh(self):
+        self.drawn.clear()
+        with self.model(math.inf):
+            result = sample(pmu.ExactMH(), 2000, 500, chains=1)
+        modes = np.array(list(self.drawn.values())[len(self.drawn) // 2 :])
+        print(
+            f"modes drawn for a proposal after tuning: mean {modes.mean():.0f}, most {modes.max()}"
+        )
+        seen = result.posterior["seen"]
+        return seen.values[0].mean(axis=0), seen.values[0].std(axis=0) / effective_sizes(
+            seen
+        ) ** 0.5
 
-    whole, two, names = flow_with(math.inf), flow_with(2), ["leading", "conductivity"]
-    options = {"var_names": names, "target_ess": ess, "random_seed": 1, "draws": 0, "cores": 1}
-    options["progressbar"] = False
-    model = build(whole, forward=whole.bracketed)
-    fits = {
-        "whole": pmu.estimate(model, **options),
-        "levels": pmu.estimate_multilevel(
-            at_level, cost=lambda x: 2 ** (dimensions * x), **options
-        ),
-        "two modes": pmu.estimate(build(two, forward=two.bracketed), **options),
-    }
+
+def report(chain, fits):
+    """Print each mean, and its gap from the first in standard errors of that gap."""
+    found = {k: (x.estimate["seen"].values, x.mcse["seen"].values) for k, x in fits.items()}
     means, errors = (
-        pd.DataFrame({k: np.concatenate([x[group][n] for n in names]) for k, x in fits.items()})
-        for group in ("estimate", "mcse")
+        pd.DataFrame({k: x[n] for k, x in (found | {"ExactMH": chain}).items()}) for n in (0, 1)
     )
-    gaps = means.sub(means["whole"], axis=0) / np.hypot(errors, errors[["whole"]].values)
-    print(
-        pd.concat({"mean": means, "mcse": errors, "gap": gaps.round(1)}, axis=1)
-        .round(5)
-        .to_string()
-    )
+    gaps = (means - means.values[:, :1]) / np.hypot(errors, errors.values[:, :1])
+    print(pd.concat({"mean": means.T, "mcse": errors.T, "gap": gaps.T.round(1)}, axis=1).round(5))
 
-    drawn = {}
 
-    def counted(u, level):
-        drawn[u.tobytes()] = max((whole.coarsest << level) ** dimensions, whole.field.leading)
-        return whole.bracketed(u, level)
+def interval():
+    study = Study([0.1, 0.3, 0.5, 0.7, 0.9], [0.3], 0.002, decay=2)
+    options = OPTIONS | {"target_ess": 40_000}
+    fits = {
+        "whole": pmu.estimate(study.model(math.inf), **options),
+        "levels": pmu.estimate_multilevel(lambda x: study.model(2 << x, 8 << x), **options),
+        "two modes": pmu.estimate(study.model(2), **options),
+    }
+    report(study.by_exact_mh(), fits)
 
-    with build(whole, forward=counted):
-        step = pmu.ExactMH()
-        sample(step, 1, 1000, chains=1)
-        point, drawn = pm.modelcontext(None).initial_point(), {}
-        for _ in range(2000):
-            point, _ = step.step(point)
-    modes = np.array(list(drawn.values()))
-    print(
-        f"modes drawn for a proposal: mean {modes.mean():.0f}, most {modes.max()} of {len(modes)}"
-    )
+
+def square():
+    study = Study(WELLS, [(0, 0)], 0.001, decay=3, dimensions=2)
+    fits = {f"{modes} modes": pmu.estimate(study.model(modes), **OPTIONS) for modes in (32, 2)}
+    report(study.by_exact_mh(), fits)
 
 
 if __name__ == "__main__":
-    for dimensions in sys.argv[1:] or (1, 2):
-        compare(int(dimensions))
+    for name in sys.argv[1:] or ("interval", "square"):
+        globals()[name]()
