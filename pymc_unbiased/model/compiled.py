@@ -31,6 +31,7 @@ from pymc_unbiased.model.precision import near_the_limit, within_precision
 from pymc_unbiased.model.prior_draws import draw_from_prior
 from pymc_unbiased.model.quantities import in_values
 from pymc_unbiased.model.routines import Probes, Routines
+from pymc_unbiased.model.rows import condensed
 from pymc_unbiased.model.starts import is_flat
 from pymc_unbiased.model.supports import angle_names, refuse_false_densities
 from pymc_unbiased.model.terms.records import Records, has_brackets
@@ -139,9 +140,10 @@ class CompiledModel:
     def _read_density(self, model: Any, differentiated: Sequence[Variable]) -> None:
         inputs, terms = self.inputs, self.terms
         own = {model.values_to_rvs[value] for value in self.moved}
-        sides = [[x for rv, x in terms.items() if (rv in own) == side] for side in (True, False)]
-        totals = graphs.freeze([total(side) for side in sides], inputs)
-        totals = within_precision(totals, list(inputs.values()))
+        frozen = dict(zip(terms, graphs.freeze(list(terms.values()), inputs), strict=True))
+        frozen |= {rv: condensed(frozen[rv], inputs.values()) for rv in model.observed_RVs}
+        sides = [[x for rv, x in frozen.items() if (rv in own) == side] for side in (True, False)]
+        totals = within_precision([total(side) for side in sides], list(inputs.values()))
         self.bracketed = has_brackets({rv.name: term for rv, term in terms.items()})
         differentiated = [] if self.bracketed else differentiated
         offset = POINT + self.layout.size + self.continuous

@@ -1,0 +1,235 @@
+"""A likelihood's sum over many rows of data, from fewer rows.
+
+Rows that read the same data are one *cell*, which is evaluated once. A sum of squared residuals
+needs still less: the covariates that enter linearly may vary within a cell, since all that is
+read of them is the cells' means and a triangular factor of what is left. No cross-products are
+formed, so collinear covariates and large offsets cost no more digits than they do row by row.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.math import All, Dot, Sum
+from pytensor.tensor.shape import SpecifyShape
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from pymc_unbiased.compiler import graphs
+
+# Fewer rows cost less than the sampler's own work on a point.
+FEWEST_ROWS = 64
+
+
+class Cells(NamedTuple):
+    """The count of each cell, each row's cell, and expressions by cell."""
+
+    counts: np.ndarray
+    of_row: np.ndarray
+    outputs: list[Variable]
+    design: list[np.ndarray]  # by row
+
+
+def condensed(term: Variable, inputs: Iterable[Variable]) -> Variable:
+    """Return the term, or one with the same sum that takes at most half as many rows."""
+    if term.ndim != 1 or term.type.shape[0] in range(FEWEST_ROWS) or graphs.calls_python([term]):
+        return term
+    varying = set(inputs)
+    for node in toposort([term]):
+        varying.update(() if varying.isdisjoint(node.inputs) else node.outputs)
+    if (squares := _from_squares(term, varying)) is not None:
+        return squares
+    cells = _cells([term], varying)
+    return cells.counts * cells.outputs[0] if cells else term
+
+
+def _operation(x: Variable) -> Any:
+    op = x.owner.op if x.owner else None
+    if isinstance(core := getattr(op, "core_op", None), Dot):
+        return core
+    return op.scalar_op if isinstance(op, Elemwise) else op
+
+
+def _is_copy(x: Variable) -> bool:
+    return (
+        isinstance(_operation(x), ViewOp | SpecifyShape | Alloc | ps.Identity)
+        and x.type.broadcastable == x.owner.inputs[0].type.broadcastable
+    )
+
+
+def _bare(x: Variable) -> Variable:
+    while _is_copy(x):
+        x = x.owner.inputs[0]
+    return x
+
+
+def _by_row(x: Variable) -> bool:
+    return bool(x.ndim) and not x.type.broadcastable[0]
+
+
+def _row_inputs(x: Variable) -> Sequence[int]:
+    """Return the places of the inputs whose row i is all that row i of `x` reads of them."""
+    if x.owner is None or len(x.owner.outputs) > 1:
+        return []
+    op, inputs = x.owner.op, x.owner.inputs
+    places: Sequence[int] = []
+    if isinstance(op, Elemwise):
+        places = range(len(inputs))
+    elif isinstance(op, AdvancedSubtensor):
+        leading = op.idx_list[: len(inputs) - 1] == tuple(range(len(inputs) - 1))
+        if leading and all(i.ndim <= 1 and i.dtype != "bool" for i in inputs[1:]):
+            places = range(1, len(inputs))
+    elif (
+        _is_copy(x)
+        or isinstance(op, CheckAndRaise)
+        or (isinstance(_operation(x), Dot) and x.ndim == 2)
+        or (isinstance(op, DimShuffle) and op.new_order[0] == 0)
+        or (isinstance(op, Sum) and op.axis and 0 not in op.axis)
+        or (isinstance(op, Subtensor) and op.idx_list[:1] == (slice(None),))
+    ):
+        places = [0]
+    return [i for i in places if _by_row(inputs[i])]
+
+
+def _cells(
+    outputs: list[Variable], varying: set[Variable], design: Sequence[Variable] = ()
+) -> Cells | None:
+    """Group the rows on which the `outputs` agree at every point, if that halves the work."""
+    nodes, reached = list(toposort(outputs)), dict.fromkeys(filter(_by_row, outputs))
+    for node in reversed(nodes):
+        if (x := node.outputs[0]) in reached and x in varying:
+            reached |= dict.fromkeys(node.inputs[i] for i in _row_inputs(x))
+    if not all(_row_inputs(x) for x in reached if x in varying):
+        return None
+    fixed = [x for x in reached if x not in varying]
+    data = graphs.evaluate([*fixed, *design], {})
+    rows, lengths = len(data[0]), set(map(len, data))
+    data, matrices = data[: len(fixed)], data[len(fixed) :]
+    most = rows // 2 - sum(each.shape[1] for each in matrices)
+    if len(lengths) > 1 or rows < FEWEST_ROWS or most < 1:
+        return None
+    of_row, first = np.zeros(rows, int), np.zeros(1, int)
+    for column in (column for each in data for column in each.reshape(rows, -1).T):
+        codes = np.unique(column.view(f"u{column.itemsize}"), return_inverse=True)[1]
+        _, first, of_row = np.unique(of_row * rows + codes, return_index=True, return_inverse=True)
+        if len(first) > most:
+            return None
+    new = {x: pt.constant(each[first], x.name) for x, each in zip(fixed, data, strict=True)}
+    for node in nodes:
+        if (x := node.outputs[0]) in reached and x in varying:
+            places = _row_inputs(x)
+            inputs = [new[y] if i in places else y for i, y in enumerate(node.inputs)]
+            if isinstance(node.op, CheckAndRaise):
+                inputs[1:] = [_condition(y, new) for y in inputs[1:]]
+            new[x] = inputs[0] if _is_copy(x) else node.op(*inputs)
+    return Cells(np.bincount(of_row), of_row, [new.get(x, x) for x in outputs], matrices)
+
+
+def _condition(x: Variable, new: dict[Variable, Variable]) -> Variable:
+    """Return a check of every row as a check of every cell, as far as the cells determine it."""
+
+    def by_cell(y: Variable) -> Variable | None:
+        if y in new or not _by_row(y):
+            return new.get(y, y)
+        parts = (
+            [by_cell(z) for z in y.owner.inputs] if isinstance(_operation(y), ps.ScalarOp) else []
+        )
+        return y.owner.op(*parts) if parts and all(z is not None for z in parts) else None
+
+    op = _operation(x)
+    if isinstance(op, MakeVector | ScalarFromTensor) or (isinstance(op, All) and not x.ndim):
+        return op(*(_condition(y, new) for y in x.owner.inputs))
+    return x if (found := by_cell(x)) is None else found
+
+
+def _from_squares(term: Variable, varying: set[Variable]) -> Variable | None:
+    """Sum a term that is linear in a squared residual, and otherwise the same in every row."""
+    path, x = [], _bare(term)
+    while isinstance(_operation(x), CheckAndRaise | ps.Add | ps.Sub | ps.Mul | ps.Neg):
+        if len(places := _row_inputs(x)) != 1:
+            return None
+        path.append((x.owner, places[0]))
+        x = _bare(x.owner.inputs[places[0]])
+    if not (isinstance(_operation(x), ps.Pow) and _is_two(x.owner.inputs[1])):
+        return None
+    residual, scale = _bare(x.owner.inputs[0]), pt.ones(1, "float64")
+    if isinstance(_operation(residual), ps.TrueDiv) and _row_inputs(residual) == [0]:
+        residual, scale = residual.owner.inputs
+    if not (found := _mean_square(residual, scale, varying)):
+        return None
+    rows, result = found
+    for node, place in reversed(path):
+        result = node.op(*node.inputs[:place], result, *node.inputs[place + 1 :])
+    return rows * result
+
+
+def _is_two(x: Variable) -> bool:
+    x = x.owner.inputs[0] if isinstance(_operation(x), DimShuffle) else x
+    return isinstance(x, Constant) and bool((x.data == 2).all())
+
+
+def _mean_square(
+    residual: Variable, scale: Variable, varying: set[Variable]
+) -> tuple[int, Variable] | None:
+    """Return the number of rows, and the mean of `(residual / scale) ** 2` over them."""
+    columns, coefficients, rest = [], [], []
+    for sign, x in _operands(residual, ps.Add | ps.Sub, varying):
+        if _by_row(x) and (linear := _linear(x, varying)):
+            columns.append(linear[0])
+            coefficients.append(sign * linear[1])
+        else:
+            rest.append(sign * x)
+    cells = _cells(rest, varying | set(rest), columns) if columns else None
+    if not cells or not np.isfinite(design := np.hstack(cells.design)).all():
+        return None
+    within, means = design, 0.0
+    for _ in range(2):  # The second pass takes out the rounding of the first.
+        found = np.stack([np.bincount(cells.of_row, x) / cells.counts for x in within.T], axis=1)
+        within, means = within - found[cells.of_row], means + found
+    weights = pt.concatenate(coefficients)
+    between = pt.add(pt.dot(means, weights), 0, *cells.outputs)
+    spread = pt.dot(np.linalg.qr(within, mode="r"), weights)
+    total = pt.sum(cells.counts * (between / scale) ** 2) + pt.sum((spread / scale) ** 2)
+    return len(design), total[None] / len(design)
+
+
+def _operands(root: Variable, kinds: Any, varying: set[Variable]) -> list[tuple[int, Variable]]:
+    """Return the signs and operands of nested sums, or of nested products."""
+    found, pending = [], [(1, root)]
+    while pending:
+        sign, x = pending.pop()
+        op = _operation(x := _bare(x))
+        if isinstance(op, kinds) and x in varying and _by_row(x) and x.dtype == "float64":
+            later = -sign if isinstance(op, ps.Sub) else sign
+            pending += [(later if i else sign, y) for i, y in enumerate(x.owner.inputs)]
+        else:
+            found.append((sign, x))
+    return found
+
+
+def _linear(x: Variable, varying: set[Variable]) -> tuple[Variable, Variable] | None:
+    """Return a matrix of data and a vector whose product is `x`, if it plainly is one."""
+    columns, coefficients, products = pt.ones((1, 1), "float64"), pt.ones(1, "float64"), 0
+    for _, y in _operands(x, ps.Mul, varying):
+        inner = y.owner.inputs[0] if isinstance(_operation(y), DimShuffle) else y
+        if not _by_row(y):
+            coefficients = coefficients * y
+        elif y not in varying:
+            columns = columns * y[:, None]
+        elif isinstance(_operation(inner), Dot) and inner.ndim == 2 and not products:
+            matrix, vector = inner.owner.inputs
+            if y.owner.op.new_order != (0,):
+                matrix, vector = vector.T, matrix.T
+            if graphs.depends_on(matrix, varying):
+                return None
+            columns, coefficients, products = columns * matrix, coefficients * vector[:, 0], 1
+        else:
+            return None
+    return columns, coefficients
