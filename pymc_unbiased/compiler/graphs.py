@@ -20,16 +20,17 @@ from pytensor.graph import (
     Variable,
     ancestors,
     clone_replace,
-    graph_replace,
     rewrite_graph,
 )
 from pytensor.graph.op import HasInnerGraph
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+from pytensor.graph.traversal import toposort
 from pytensor.link.numba.dispatch import basic as numba_dispatch
 from pytensor.tensor.random.type import RandomType
 
 from pymc_unbiased.compiler import indices
 from pymc_unbiased.core.errors import ModelError
+from pymc_unbiased.core.jit.collector import collector_paused
 
 # A value for each input of a graph.
 type Probe = Mapping[Variable, np.ndarray]
@@ -66,7 +67,14 @@ def freeze(outputs: Sequence[Variable], inputs: Mapping[Variable, Variable]) -> 
     }
     for shared in _shared_data(outputs):
         replacements[shared] = shared.type.make_constant(shared.get_value(), shared.name)
-    frozen = graph_replace([tensor(output) for output in outputs], replacements, strict=False)
+    frozen = [tensor(output) for output in outputs]
+    # `graph_replace` would take the time of the graph's size for each replacement.
+    for node in toposort(frozen, blockers=replacements):
+        if any(x in replacements for x in node.inputs):
+            new = node.clone()
+            new.inputs = [replacements.get(x, x) for x in node.inputs]
+            replacements.update(zip(node.outputs, new.outputs, strict=True))
+    frozen = [replacements.get(x, x) for x in frozen]
     if any(type(source.type).__name__ == "XTensorType" for source in ancestors(frozen)):
         frozen = rewrite_graph(frozen, include=("lower_xtensor",), clone=True)
     return list(frozen)
@@ -101,7 +109,8 @@ def data_digest(outputs: Sequence[Variable]) -> str:
 @contextlib.contextmanager
 def flags(**changes: Any) -> Iterator[None]:
     """Work on graphs in one thread at a time, with any changes to PyTensor's flags."""
-    with _FLAGS, pytensor.config.change_flags(**changes), np.errstate(all="ignore"):
+    changed = pytensor.config.change_flags(**changes)
+    with _FLAGS, changed, np.errstate(all="ignore"), collector_paused():
         yield
 
 

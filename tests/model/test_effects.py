@@ -131,3 +131,25 @@ def test_a_scale_far_below_its_location_is_estimated(dtype, origin):
         pm.Normal("y", x, 1, observed=origin + y)
         fit = pmu.estimate(random_seed=0, cores=1, progressbar=False)
     assert abs(fit.estimate["scale"] - np.average(scales, weights=weights)) < 4 * fit.mcse["scale"]
+
+
+@pytest.mark.parametrize("shape", [(), (2,)])
+def test_effects_made_in_a_loop_are_recentred_as_one_array_is(shape):
+    rng, results = np.random.default_rng(0), []
+    spreads, y = rng.uniform(1, 2, 34), rng.normal(size=(34, *shape))
+    for looped in (True, False):
+        with pm.Model() as model:
+            m, s = pm.Normal("m"), pm.LogNormal("s")
+            if looped:
+                x = pt.stack([pm.Normal(f"x{k}", m, k * s, shape=shape) for k in spreads])
+            else:
+                x = pm.Normal("x", m, pt.shape_padright(spreads * s, len(shape)), shape=y.shape)
+            pm.Normal("y", x, observed=y)
+        problem = read_model(model, recentre=True).problem
+        assert problem.backend == "fused"
+        source, found = np.random.default_rng(1).random(1000), np.zeros((4, 1000))
+        names = ("gradient", "frames", "recentre", "recentre_gradient")
+        for name, row in zip(names, found, strict=True):
+            problem.routines.compiled[name](source, row)
+        results.append(found)
+    np.testing.assert_allclose(*results, rtol=1e-10)

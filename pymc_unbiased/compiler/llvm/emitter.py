@@ -29,7 +29,7 @@ from pymc_unbiased.compiler.llvm.schedule import Batch, schedule
 # Smaller arrays live on the stack, where LLVM can turn them into registers.
 _MAX_STACK_BYTES = 2048
 # Above this many instructions LLVM would take longer than PyTensor's own compilation.
-_MAX_INSTRUCTIONS = 30_000
+_MAX_INSTRUCTIONS, _MORE_PER_NODE = 30_000, 50
 CACHE_LINE = 64
 
 
@@ -44,10 +44,11 @@ class Position(NamedTuple):
 class Emitter:
     """The function takes pointers to its `outputs`, its `sources` and `workspace` bytes.
 
-    `sources` are those of the `inputs` and constants that it turns out to read.
+    `sources` are those of the `inputs` and constants that it turns out to read. `nodes` counts
+    the operations of the graph that it replaces.
     """
 
-    def __init__(self, inputs: Sequence[Memory], outputs: Sequence[Memory]) -> None:
+    def __init__(self, inputs: Sequence[Memory], outputs: Sequence[Memory], nodes: int) -> None:
         self.code = Assembly()
         self.sources: list[Memory] = []
         self.workspace = 0
@@ -62,7 +63,7 @@ class Emitter:
             )
         )
         self._run([task for memory in outputs for task in memory.writers])
-        if len(self.code.lines) > _MAX_INSTRUCTIONS:
+        if len(self.code.lines) > _MAX_INSTRUCTIONS + _MORE_PER_NODE * nodes:
             raise UnsupportedError
 
     def module(self, name: str) -> str:

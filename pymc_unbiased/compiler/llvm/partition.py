@@ -149,7 +149,7 @@ def _replace(fgraph: FunctionGraph, stage: Stage) -> None:
     if not outputs:
         return
     variables = {view.memory: variable for variable, view in stage.inputs.items()}
-    emitter = Emitter(list(variables), [view.memory for view in outputs.values()])
+    emitter = Emitter(list(variables), [x.memory for x in outputs.values()], len(stage.nodes))
     inputs = [variables[m] if m in variables else pt.constant(m.data) for m in emitter.sources]
     shapes = [stage.inputs[v].shape if v in stage.inputs else v.type.shape for v in inputs]
     signature = Signature(

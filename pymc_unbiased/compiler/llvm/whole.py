@@ -55,7 +55,7 @@ def fuse_whole(
         if prod(view.shape) != size:
             raise UnsupportedError
         _window(destination, offset, view.shape).assign(view.cells())
-    emitter = Emitter([source], [destination])
+    emitter = Emitter([source], [destination], len(graph.apply_nodes))
     assembly, is_data = emitter.module(ENTRY_POINT), [x is not source for x in emitter.sources]
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:

@@ -11,7 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from pymc_unbiased.core.jit.linking import LinkOnlyCompiler
+from pymc_unbiased.core.jit.linking import EntryCompiler, LinkOnlyCompiler
 
 # Numba notices a change to a cached function's own file but not to its callees' files, so the
 # cached name carries a digest of all the code that a kernel can reach.
@@ -45,7 +45,7 @@ def view(function: Callable[..., Any]) -> Any:
 def entry(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls, once per installation."""
     function.__qualname__ += f"_{_DIGEST}"
-    return numba.njit(function, cache=True, **(_OPTIONS | options))
+    return numba.njit(function, cache=True, pipeline_class=EntryCompiler, **(_OPTIONS | options))
 
 
 @intrinsic

@@ -14,6 +14,14 @@ import numba
 from numba.core import codegen
 from numba.core.compiler import Compiler
 
+from pymc_unbiased.core.jit.collector import collector_paused
+
+
+class EntryCompiler(Compiler):
+    @collector_paused()
+    def compile_extra(self, func: Any) -> Any:
+        return super().compile_extra(func)
+
 
 class LinkOnlyCompiler(Compiler):
     def compile_extra(self, func: Any) -> Any:
