@@ -44,13 +44,13 @@ class Memory:
 
 
 class Place(NamedTuple):
-    """The element at each position of `loop`. A `lookup` is added to its address."""
+    """The element at each position of `loop`. A constant `lookup` is added to its address."""
 
     memory: Memory
     offset: int
     loop: Shape
     strides: Shape
-    lookup: Expression | None = None
+    lookup: Place | None = None
 
     def span(self) -> tuple[float, float]:
         if self.lookup is not None:
@@ -111,15 +111,12 @@ def read(place: Place) -> Expression:
     last = writers[-1] if writers else None
     if isinstance(last, Write) and last.place == place and last.reduction is None:
         return last.value
-    indices = [] if place.lookup is None else [place.lookup]
-    if not indices and not any(place.strides):
+    if place.lookup is None and not any(place.strides):
         if memory.data is not None:
             return number(memory.data[place.offset], memory.dtype)
         if place.loop:
             return read(place._replace(loop=(), strides=()))
-    return expression(
-        "load", memory.dtype, *indices, detail=place, loop=place.loop, needs=frozenset(writers)
-    )
+    return expression("load", memory.dtype, detail=place, loop=place.loop, needs=frozenset(writers))
 
 
 def write(place: Place, value: Expression, reduction: Reduction | None = None) -> None:
@@ -129,7 +126,7 @@ def write(place: Place, value: Expression, reduction: Reduction | None = None) -
         for w in place.writers()
         if not (reduction and isinstance(w, Write) and w.reduction == reduction)
     ]
-    needs = value.needs.union(earlier, place.lookup.needs if place.lookup else ())
+    needs = value.needs.union(earlier)
     value = cast(value, place.memory.dtype)
     place.memory.writers.append(
         Write(place, value, reduction, needs=needs, loop=place.loop, span=place.span())
@@ -289,9 +286,9 @@ def summation(dtype: str) -> Reduction:
 
 def indexed_places(memory: Memory, addresses: np.ndarray) -> Iterator[Place]:
     """The cells of an array whose elements lie at the given addresses."""
-    table = constant(addresses.astype("int32" if memory.size < 2**31 else "int64"))
+    table = constant(addresses.astype(np.min_scalar_type(memory.size)))
     for place in table.places():
         if place.loop:
-            yield Place(memory, 0, place.loop, (0,) * len(place.loop), cast(read(place), "int64"))
+            yield Place(memory, 0, place.loop, (0,) * len(place.loop), place)
         else:
             yield Place(memory, int(np.asarray(table.memory.data)[place.offset]), (), ())

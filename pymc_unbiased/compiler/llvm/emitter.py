@@ -93,6 +93,7 @@ class Emitter:
     def _nest(self, batch: Batch) -> None:
         places = [x.detail for x in batch.expressions if x.code == "load" and x.loop]
         places += [task.place for task in batch.writes]
+        places += [place.lookup for place in places if place.lookup]
         axis = max(
             range(len(batch.loop)),
             key=lambda a: (-sum(abs(place.strides[a]) > 1 for place in places), batch.loop[a], a),
@@ -212,7 +213,10 @@ class Emitter:
         if place.lookup is None:
             distances = [i and i * place.strides[position.axis] for i in lanes]
         else:
-            distances = [self.code.lane(self._values[place.lookup], i).name for i in lanes]
+            # Loading each index alone is faster than taking a vector of them apart.
+            element = LLVM_TYPES[place.lookup.memory.dtype]
+            indices = [self.code.load(x, element) for x in self._addresses(place.lookup, position)]
+            distances = [self.code.integer(f"zext {x} to i64") for x in indices]
         return [self._advance(first, place.memory, distance) for distance in distances]
 
     def _address(self, place: Place, position: Position, extra: int = 0) -> str:

@@ -43,11 +43,11 @@ def schedule(goals: list[Task]) -> list[Batch]:
 
 
 def _collect(batch: Batch, homes: dict[Expression, Batch]) -> None:
-    roots = [x for task in batch.writes for x in (task.value, task.place.lookup) if x is not None]
+    roots = [task.value for task in batch.writes]
     batch.expressions = list(postorder(roots, lambda x: () if x in homes else x.arguments))
     for x in batch.expressions:
         if x not in homes:
-            if x.arguments:
+            if x.arguments or (x.code == "load" and x.detail.lookup):
                 homes[x] = batch
         elif x.loop:
             place = next(allocate(x.loop, x.dtype).places())

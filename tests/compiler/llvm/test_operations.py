@@ -91,6 +91,12 @@ def test_indexing(rows, columns, picks):
     compare(build, normal(rows, columns))
 
 
+@pytest.mark.parametrize("groups", [60, 255, 257, 65_535, 65_537])
+def test_indices_fit_their_tables(groups):
+    index = np.r_[groups - 1, np.random.default_rng(0).integers(groups, size=600)]
+    compare(lambda x: with_gradients([x[index]], x), normal(groups))
+
+
 @pytest.mark.parametrize("length", [5, 19])
 def test_types_and_special_values(length):
     def build(x, n, flag, single):
