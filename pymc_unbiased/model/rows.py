@@ -13,7 +13,7 @@ import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
-from pytensor.graph import Constant, Variable
+from pytensor.graph import Constant, Variable, graph_replace
 from pytensor.graph.traversal import toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, MakeVector, ScalarFromTensor
@@ -38,7 +38,7 @@ class Cells(NamedTuple):
 
 
 def condensed(term: Variable, inputs: Iterable[Variable]) -> Variable:
-    """Return the term, or one with the same sum that takes at most half as many rows."""
+    """Return the term, or one with the same sum that costs less."""
     if term.ndim != 1 or term.type.shape[0] in range(FEWEST_ROWS) or graphs.calls_python([term]):
         return term
     varying = set(inputs)
@@ -46,8 +46,12 @@ def condensed(term: Variable, inputs: Iterable[Variable]) -> Variable:
         varying.update(() if varying.isdisjoint(node.inputs) else node.outputs)
     if (squares := _from_squares(term, varying)) is not None:
         return squares
-    cells = _cells([term], varying)
-    return cells.counts * cells.outputs[0] if cells else term
+    if cells := _cells([term], varying):
+        return cells.counts * cells.outputs[0]
+    # The log-gamma function is dear, and in a law of counts it reads only a few distinct values.
+    dear = [x for x in varying if isinstance(_operation(x), ps.GammaLn) and _by_row(x)]
+    looked_up = {x: cells.outputs[0][cells.of_row] for x in dear if (cells := _cells([x], varying))}
+    return graph_replace(term, looked_up) if looked_up else term
 
 
 def _operation(x: Variable) -> Any:

@@ -50,6 +50,12 @@ SHORTER = {
         "y", pmd.as_xtensor(X @ b, dims=("row",)), observed=DataArray(Y, dims="row")
     ),
 }
+LOOKED_UP = {
+    "overdispersed": lambda a, b, u, s: pm.NegativeBinomial(
+        "y", mu=pt.exp(X @ b), alpha=s, observed=COUNT
+    ),
+    "spread_by_group": lambda a, b, u, s: pm.StudentT("y", nu=u[GROUP], mu=a, observed=Y),
+}
 AS_LONG = {
     "curved": lambda a, b, u, s: normal(pt.exp(X @ b)),
     "own_spreads": lambda a, b, u, s: normal(X @ b, s * np.exp(X[:, 0])),
@@ -71,12 +77,13 @@ def both_forms(likelihood):
     return list(inputs.values()), term, condensed(term, inputs.values())
 
 
-@pytest.mark.parametrize("name", SHORTER)
+@pytest.mark.parametrize("name", SHORTER | LOOKED_UP)
 def test_fewer_rows_give_the_same_density_and_gradient(name):
-    inputs, term, short = both_forms(SHORTER[name])
+    inputs, term, short = both_forms((SHORTER | LOOKED_UP)[name])
     rng = np.random.default_rng(1)
     at = {x: np.asarray(rng.uniform(0.5, 1.5, x.type.shape)) for x in inputs}
-    assert graphs.evaluate([short], at)[0].size <= ROWS // 2
+    assert short is not term
+    assert name in LOOKED_UP or graphs.evaluate([short], at)[0].size <= ROWS // 2
     expected, found = (
         graphs.evaluate([x.sum(), *pt.grad(x.sum(), inputs, disconnected_inputs="ignore")], at)
         for x in (term, short)
