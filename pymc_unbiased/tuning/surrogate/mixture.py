@@ -36,17 +36,18 @@ def fit_mixture(
         int(np.clip(MOST_HELD / numbers_held(problem), FEWEST_SURVEYED, SURVEYED)),
         len(surrogate.frames),
     )
+    # In many dimensions no few components would mend the weights.
+    most = modes + MOST_ADDED * (problem.continuous <= REFITTED_AXES)
     for _ in range(MOST_ADDED + 1):
         for _ in range(REFITS):
             surrogate = _refitted(problem, surrogate, surrogate.draw(problem, count // 4, rng))
         found = surrogate.draw(problem, count, rng)
         at, weights = points(found.states, problem.continuous), _shares(found)
         influences = count * weights * distances(surrogate, at)
-        if influences.max() < NOTABLE or len(surrogate.components) == modes + MOST_ADDED:
+        if influences.max() < NOTABLE or len(surrogate.components) == most:
             break
         worst = at[[influences.argmax()]]
-        _, axes, inverse = surrogate.components[surrogate.owners(worst)[0]]
-        added = Component(worst[0], axes / 2, inverse * 2)
+        added = Component.at(worst[0], surrogate.components[surrogate.owners(worst)[0]].axes / 2)
         shares = np.append(surrogate.shares, 1 / len(surrogate.shares))
         surrogate = surrogate._replace(
             components=(*surrogate.components, added), shares=shares / shares.sum()
@@ -63,7 +64,7 @@ def fit_mixture(
 
 def distances(surrogate: Surrogate, at: np.ndarray) -> np.ndarray:
     """Return how far each point's furthest coordinate is from its mode's mean, and at least 1."""
-    centers, axes, _ = map(np.array, zip(*surrogate.components, strict=True))
+    centers, axes, *_ = map(np.array, zip(*surrogate.components, strict=True))
     owners = surrogate.owners(at)
     return (abs(at - centers[owners]) / np.linalg.norm(axes, axis=1)[owners]).max(axis=1, initial=1)
 
@@ -78,7 +79,7 @@ def _refitted(problem: Problem, surrogate: Surrogate, found: Candidates) -> Surr
     if not weights.any():
         return surrogate
     at, modes = points(found.states, problem.continuous), len(surrogate.frames)
-    logs = np.array([x.log_density(at, False) for x in surrogate.components])
+    logs = np.array([x.log_densities(at)[0] for x in surrogate.components])
     parts = weights * softmax(logs + np.log(surrogate.shares)[:, None], axis=0)
     shares = np.array(proposal_weights(np.log(parts.sum(axis=1))))
     parts[:modes] = weights * (surrogate.owners(at) == np.arange(modes)[:, None])
@@ -97,4 +98,4 @@ def _matched(component: Component, at: np.ndarray, weights: np.ndarray) -> Compo
     offsets, axes = (white - trust * mean)[:, :count], component.axes.copy()
     covariance = trust * (offsets.T * weights) @ offsets + (1 - trust) * np.eye(count)
     axes[:count] = np.linalg.cholesky(covariance).T @ axes[:count]
-    return Component(component.center + trust * mean @ component.axes, axes, np.linalg.inv(axes))
+    return Component.at(component.center + trust * mean @ component.axes, axes)

@@ -3,7 +3,7 @@
 A candidate comes from a mixture q of Student's t laws, and costs no solve. One is chosen by its
 weight for s, which is mostly the surrogate's posterior and partly q's wide tails. The chosen
 point's weight is the candidates' mean weight times π / s, so its weighted law is the true
-posterior π whatever the surrogate (Liu 2001, section 2.5.4).
+posterior π whatever the surrogate.
 """
 
 import math
@@ -35,13 +35,17 @@ class Component(NamedTuple):
     center: np.ndarray
     axes: np.ndarray
     inverse: np.ndarray
+    log_volume: float
+
+    @classmethod
+    def at(cls, center: np.ndarray, axes: np.ndarray) -> Self:
+        return cls(center, axes, np.linalg.inv(axes), np.linalg.slogdet(axes)[1])
 
     @classmethod
     def of(cls, gaussian: Gaussian) -> Self:
         size, informed = len(gaussian.center), gaussian.basis[np.argsort(gaussian.stretch)]
         turn = np.linalg.qr(np.vstack([informed, np.eye(size)]).T)[0].T
-        axes = gaussian.colour(turn)
-        return cls(gaussian.center, axes, np.linalg.inv(axes))
+        return cls.at(gaussian.center, gaussian.colour(turn))
 
     @property
     def widths(self) -> np.ndarray:
@@ -58,15 +62,16 @@ class Component(NamedTuple):
         white *= np.sqrt(degrees / rng.chisquare(degrees))[:, None]
         return self.center + np.where(is_wide[:, None], white * self.widths, white) @ self.axes
 
-    def log_density(self, at: np.ndarray, is_wide: bool) -> np.ndarray:
-        size, degrees, widths = len(self.center), self._degrees(is_wide), self.widths**is_wide
-        squares = ((self.whiten(at) / widths) ** 2).sum(axis=1)
-        constant = gammaln(size / 2) - betaln(size / 2, degrees / 2)
-        constant -= size / 2 * np.log(math.pi * degrees) + np.log(widths).sum()
-        constant -= np.linalg.slogdet(self.axes)[1]
+    def log_densities(self, at: np.ndarray) -> np.ndarray:
+        """Return two rows: for the ordinary candidates, and for the wide ones."""
+        size, is_wide = len(self.center), np.array([[False], [True]])
+        degrees, widths = self._degrees(is_wide), self.widths**is_wide
+        squares = widths**-2.0 @ self.whiten(at).T ** 2
+        constant = gammaln(size / 2) - betaln(size / 2, degrees / 2) - self.log_volume
+        constant -= size / 2 * np.log(math.pi * degrees) + np.log(widths).sum(1, keepdims=True)
         return constant - (degrees + size) / 2 * np.log1p(squares / degrees)
 
-    def _degrees(self, is_wide: np.ndarray | bool) -> np.ndarray:
+    def _degrees(self, is_wide: np.ndarray) -> np.ndarray:
         return np.where(is_wide, 1, 3) * degrees_of_freedom(len(self.center))
 
 
@@ -131,9 +136,7 @@ class Surrogate(NamedTuple):
 
     def densities(self, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return log q, and the density of the wide candidates over q."""
-        logs = np.array(
-            [[x.log_density(at, wide) for x in self.components] for wide in (False, True)]
-        )
+        logs = np.stack([x.log_densities(at) for x in self.components], axis=1)
         narrow, wide = logsumexp(logs + np.log(self.shares)[:, None], axis=1)
         total = np.logaddexp(narrow + math.log(1 - WIDE_SHARE), wide + math.log(WIDE_SHARE))
         return total, np.exp(wide - total)
@@ -142,7 +145,7 @@ class Surrogate(NamedTuple):
         """Return the mode that each point belongs to."""
         if len(self.frames) == 1:
             return np.zeros(len(at), np.int64)
-        return np.argmax([frame.log_density(at, True) for frame in self.frames], axis=0)
+        return np.argmax([frame.log_densities(at)[1] for frame in self.frames], axis=0)
 
     def predict(self, at: np.ndarray) -> np.ndarray:
         """Return the solvers' outputs, by the polynomial of each point's mode."""

@@ -38,7 +38,7 @@ def probe_tails(pilots: Pilots, surrogate: Surrogate, rng: np.random.Generator) 
         true = np.exp(log_densities(states) - guess.log_proposal - surrogate.log_mass)
         surplus = true - surrogate.weights(guess)
         # The mass around a point is about its density, times its distance and the mode's width.
-        widths = [np.linalg.slogdet(x.axes * math.sqrt(math.tau))[1] for x, _ in rays]
+        widths = [x.log_volume + len(x.center) * math.log(math.tau) / 2 for x, _ in rays]
         reach = np.exp(guess.log_proposal + widths) * radius * far / 2.5
         is_rare = surplus * radius > INFLUENCE * surrogate.odds(guess)
         for row in np.flatnonzero(is_rare & (surplus * reach > SHIFT)):
@@ -56,7 +56,7 @@ def probe_tails(pilots: Pilots, surrogate: Surrogate, rng: np.random.Generator) 
 def _frame(component: Component, ray: np.ndarray, radius: float, center: np.ndarray) -> Component:
     """Return a component at a point of a ray, and drawn out along it."""
     axes = component.axes + (radius / 3 - 1) * np.outer(ray, ray @ component.axes)
-    return Component(center, axes, np.linalg.inv(axes))
+    return Component.at(center, axes)
 
 
 def _rays(component: Component) -> np.ndarray:
