@@ -127,7 +127,7 @@ NO_ANNEALING = Annealing(np.empty(0), np.empty((0, 0, 0)), np.empty((0, 0, 2)), 
 class KernelSpec(NamedTuple):
     """One iteration of a chain makes `moves` in order; the last is the main one.
 
-    `layers` and `elements` are a `Transport`, and the four from `temperatures` an `Annealing`.
+    The five from `layers` are a `Transport`, and the four from `temperatures` an `Annealing`.
     Those between stack one `Gaussian` for each mode of the posterior, mixed by `weight`. All share
     one `Correlation`, as `rows` and `links`.
     """
@@ -137,6 +137,9 @@ class KernelSpec(NamedTuple):
     shifts: np.ndarray
     layers: np.ndarray
     elements: np.ndarray
+    neighbours: np.ndarray
+    terms: np.ndarray
+    table: np.ndarray
     center: np.ndarray
     scale: np.ndarray
     basis: np.ndarray
@@ -154,7 +157,7 @@ class KernelSpec(NamedTuple):
 
     @property
     def transport(self) -> Transport:
-        return Transport(self.layers, self.elements)
+        return Transport(self.layers, self.elements, self.neighbours, self.terms, self.table)
 
     @classmethod
     def build(

@@ -12,8 +12,9 @@ from typing import NamedTuple
 import numpy as np
 
 # A shear scales coordinates about a pivot by a power of exp(hub), which removes a funnel. A warp
-# stretches each side of a coordinate, which shortens a long tail. See also `core.recentring`.
-SHEAR, WARP, RECENTRING = range(3)
+# stretches each side of a coordinate, which shortens a long tail. See also `core.recentring`,
+# and `kernels.factor` for the sparse factor, of which a transport has at most one.
+SHEAR, WARP, RECENTRING, FACTOR = range(4)
 NONE = -1
 LAYER = np.dtype(
     [
@@ -23,11 +24,15 @@ LAYER = np.dtype(
         ("hub", np.int64),  # the coordinate that acts as a shear's log scale
         ("pivot", np.int64),  # a coordinate that a shear adds to each center, or NONE
         ("origin", np.float64),  # the hub's value at which a shear does nothing
+        ("hubs", np.int64),  # how many of a factor's elements are hubs; the rest are its rows
     ]
 )
 # A shear reads `center` and `power`; a warp, `center` and the next three; recentring, the last two.
+# A factor's hubs read the first five, and its rows `links`.
 _PARAMETERS = "center", "power", "width", "left", "right", "precision", "shift"
-ELEMENT = np.dtype([("coordinate", np.int64), *((name, np.float64) for name in _PARAMETERS)])
+ELEMENT = np.dtype(
+    [("coordinate", np.int64), ("links", np.int64), *((name, np.float64) for name in _PARAMETERS)]
+)
 
 
 class Transport(NamedTuple):
@@ -35,6 +40,9 @@ class Transport(NamedTuple):
 
     layers: np.ndarray
     elements: np.ndarray
+    neighbours: np.ndarray = np.empty(0, np.uint32)  # these three are the factor's
+    terms: np.ndarray = np.empty((0, 0), np.int64)
+    table: np.ndarray = np.empty((0, 0))
 
     def has(self, *kinds: int) -> int:
         """Return the number of layers of these kinds."""
@@ -45,14 +53,18 @@ class Transport(NamedTuple):
         shifted = self.layers.copy()
         shifted["first"] += len(inner.elements)
         shifted["last"] += len(inner.elements)
-        return Transport(np.append(inner.layers, shifted), np.append(inner.elements, self.elements))
+        return (inner if inner.has(FACTOR) else self)._replace(
+            layers=np.append(inner.layers, shifted),
+            elements=np.append(inner.elements, self.elements),
+        )
 
     def embedded(self, places: np.ndarray) -> "Transport":
-        """Return the same shears and warps, on the coordinates `places` of a longer vector."""
+        """Return the same layers, on the coordinates `places` of a longer vector."""
         layers, elements = self.layers.copy(), self.elements.copy()
         for column in (layers["hub"], layers["pivot"], elements["coordinate"]):
             column[column != NONE] = places[column[column != NONE]]
-        return Transport(layers, elements)
+        neighbours = places[self.neighbours].astype(np.uint32)
+        return self._replace(layers=layers, elements=elements, neighbours=neighbours)
 
     def routine_inputs(self, head: int) -> np.ndarray:
         """Return a row for each layer: room for `head` entries of a state, then what a model's
@@ -76,4 +88,4 @@ def one_layer(
     elements = np.zeros(len(coordinates), ELEMENT)
     for name, values in {"coordinate": coordinates, **parameters}.items():
         elements[name] = values
-    return Transport(np.array([(kind, 0, len(elements), hub, pivot, origin)], LAYER), elements)
+    return Transport(np.array([(kind, 0, len(elements), hub, pivot, origin, 0)], LAYER), elements)

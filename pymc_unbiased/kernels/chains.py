@@ -6,7 +6,12 @@ import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, entry, inner
 from pymc_unbiased.core.target import ACCEPTANCE, DIVERGING, ENERGY, LOWER, STEPS, UPPER
-from pymc_unbiased.kernels.acceptance import evaluate, log_density, try_to_refine
+from pymc_unbiased.kernels.acceptance import (
+    evaluate,
+    evaluate_with_gradient,
+    log_density,
+    try_to_refine,
+)
 from pymc_unbiased.kernels.iteration import accumulate, iterate
 from pymc_unbiased.kernels.sampler import EVALUATIONS, NOISE, Sampler, current, same_point
 from pymc_unbiased.kernels.vectors import copy, dot
@@ -45,6 +50,13 @@ def evaluate_states(sampler: Sampler, states: np.ndarray, values: np.ndarray) ->
             call(sampler.quantities, states[row], values[row])
         else:
             evaluate(sampler, states[row])
+
+
+@entry
+def differentiate_states(sampler: Sampler, states: np.ndarray) -> None:
+    """Evaluate each state, with the gradient in its position."""
+    for row in range(len(states)):
+        evaluate_with_gradient(sampler, states[row])
 
 
 @entry

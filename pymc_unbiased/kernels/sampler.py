@@ -39,7 +39,8 @@ class Workspace(NamedTuple):
     weights: np.ndarray  # each chain's probabilities for discrete moves
     values: np.ndarray  # the output of `quantities` or `site_scores`
     notes: np.ndarray  # for the transport
-    routine_inputs: np.ndarray  # for its layers that run the model's routines
+    routine_inputs: np.ndarray  # for its layers that run the model's routines, or keep a point
+    entries: np.ndarray  # of its factor, and the gradient in them
     position_start: int
     window: np.ndarray  # angles are kept within half a turn of this, so that fits see no cut
     last_differenced: np.ndarray  # the last coordinate to need a finite difference, or -1
@@ -87,6 +88,7 @@ class Sampler(PackedStruct):
             values=np.zeros(max(target.quantity_count, len(spec.sites))),
             notes=np.zeros((len(spec.elements), 2)),
             routine_inputs=spec.transport.routine_inputs(POINT + target.dimension + size),
+            entries=np.zeros((2, spec.table.shape[1])),
             position_start=target.state_size - size if len(spec.layers) else POINT,
             window=(spec.center.min(axis=0) + spec.center.max(axis=0)) / 2,
             last_differenced=np.array([-1]),

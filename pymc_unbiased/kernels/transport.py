@@ -1,7 +1,8 @@
 """The maps of a `Transport`: `forward` with its log Jacobian, `pull_back` and `inverse`.
 
-Each runs through the layers, and each kind of layer has its own three functions below. Going
-either way, a layer leaves what its pullback needs in `notes`, which has a row for each element.
+Each runs through the layers, and each kind of layer has its own three functions, below or in
+`kernels.factor`. Going either way, a layer leaves what its pullback needs in `notes`, which has a
+row for each element.
 """
 
 import math
@@ -12,7 +13,8 @@ import numpy as np
 from pymc_unbiased.core.jit.functions import call, entry, inner, run_rows
 from pymc_unbiased.core.recentring import conditional_law, frames_at
 from pymc_unbiased.core.target import LOG_JACOBIAN, POINT, Problem, gradients, points
-from pymc_unbiased.core.transport import NONE, RECENTRING, SHEAR, WARP, Transport
+from pymc_unbiased.core.transport import FACTOR, NONE, RECENTRING, SHEAR, WARP, Transport
+from pymc_unbiased.kernels.factor import apply_factor, invert_factor, undo_factor
 from pymc_unbiased.kernels.sampler import Sampler, force, position
 from pymc_unbiased.kernels.vectors import copy
 
@@ -38,6 +40,9 @@ def forward(sampler: Sampler, state: np.ndarray) -> float:
             log_jacobian += _warp(layer, sampler.elements, point, sampler.notes)
         elif layer.kind == RECENTRING:
             log_jacobian += _recentre(sampler, sampler.routine_inputs[number], state)
+        elif layer.kind == FACTOR:
+            log_jacobian += apply_factor(layer, sampler, point, sampler.notes, sampler.entries[0])
+            copy(point, sampler.routine_inputs[number, : len(point)])
     return log_jacobian
 
 
@@ -52,6 +57,9 @@ def pull_back(sampler: Sampler, state: np.ndarray) -> None:
             _pull_back_warp(layer, sampler.elements, gradient, sampler.notes)
         elif layer.kind == RECENTRING:
             _pull_back_recentring(sampler, sampler.routine_inputs[number], state)
+        elif layer.kind == FACTOR:
+            image = sampler.routine_inputs[number]
+            undo_factor(layer, sampler, image, gradient, sampler.notes, sampler.entries)
 
 
 def inverse(
@@ -67,6 +75,9 @@ def inverse(
         if layer["kind"] == RECENTRING:
             assert problem is not None
             _invert_recentring(problem, transport, number, at, grads)
+        elif layer["kind"] == FACTOR:
+            writable = Transport(*map(np.array, transport))
+            invert_factor(layer, writable, at, grads, notes, np.empty((2, writable.table.shape[1])))
         else:
             invert = {SHEAR: _invert_shear, WARP: _invert_warp}[layer["kind"]]
             invert(layer, elements, at, grads, notes)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_unbiased.core.errors import UnreliableChainsError
 from pymc_unbiased.core.target import Problem, log_densities, points, positions
-from pymc_unbiased.core.transport import RECENTRING
+from pymc_unbiased.core.transport import FACTOR, RECENTRING
 from pymc_unbiased.tuning.annealing import jump_cost, lengthen_path
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.mixing import disagreement
@@ -38,7 +38,7 @@ def reach_agreement(
     problem, iterations, spent = pilots.problem, FIRST_ROUND, pilots.spent
     spreads = [kernel.gaussians[0].spread]
     kernel, trace = run_round(pilots, kernel, states, iterations)
-    states, visited, is_dear = trace.last, [trace.last], False
+    states, visited, is_dear, unfactored = trace.last, [trace.last], False, kernel
     while True:
         iterations *= 2
         spreads.append(kernel.gaussians[0].spread)
@@ -52,20 +52,22 @@ def reach_agreement(
         frugal = 16 * trace.evaluations > pilots.left
         worthwhile = min(TUNING_SHARE * ambition / effective.min(), MOST_ROWS / iterations) >= 2
         done = agreed and (frugal or not worthwhile)
+        price = trace.evaluations / effective.min()
+        if not kernel.transport.has(FACTOR):
+            unfactored = kernel
         # A transport would distort the shifts of links.
         if kernel.reparameterises and not (frugal or kernel.links):
             sizes = effective if done or iterations >= MOST_ROWS else None
-            improved = reparameterise(pilots, kernel, trace.settled_rows(), sizes)
+            improved = reparameterise(pilots, kernel, trace.settled_rows(), sizes, price * ambition)
             if improved is not kernel:
                 kernel, states = improved, pilots.transported(states, improved.transport)
                 # A round that only tries out a new transport need be no longer than the last.
                 iterations //= 2
                 continue
         unprobed = kernel.transport.has(RECENTRING) and len(kernel.gaussians) == 1 and not frugal
-        if done and unprobed and (both := add_neck_mode(pilots, kernel, trace)):
+        if done and unprobed and (both := _probe_necks(pilots, kernel, unfactored, trace)):
             kernel, states = both
             continue
-        price = trace.evaluations / effective.min()
         if price > DEAR_DRAW and problem.calls_python and not (kernel.uses_gradient or is_dear):
             is_dear = True
             warnings.warn(_solves_needed(price, ambition, pilots.spent), stacklevel=2)
@@ -85,6 +87,17 @@ def reach_agreement(
         pilots.forecast(
             2 * trace.evaluations, f"{reason}, and an iteration takes {kernel.steps:,} evaluations"
         )
+
+
+def _probe_necks(
+    pilots: Pilots, kernel: Kernel, unfactored: Kernel, trace: Trace
+) -> tuple[Kernel, np.ndarray] | None:
+    """A factor is stiff beyond its range, where a chain that lingers would pass for a mode."""
+    if kernel is not unfactored:
+        chains = trace.states[:, :: -(-trace.states.shape[1] // FIRST_ROUND)]
+        moved = [pilots.transported(chain, unfactored.transport) for chain in chains]
+        trace = trace._replace(states=np.array(moved))
+    return add_neck_mode(pilots, unfactored, trace)
 
 
 def _solves_needed(price: float, ambition: float, spent: int) -> str:

@@ -76,7 +76,7 @@ class Pilots:
         self.run, self.budget, self.phase, self._strict = run, budget, phase, strict
         self.problem: Problem = run.shared
         self.tally = np.zeros(TALLY_SIZE, np.int64)
-        self.recentrings = 0  # fits tried so far; see `reparameterise`
+        self.recentrings = self.factors = 0  # fits tried so far; see `reparameterise`
         self._streams, self._began = 0, time.monotonic()
         # If finite, solves are spared: the search for modes walks from so many starts at most, and
         # runs no chain to weigh a mode.

@@ -8,18 +8,19 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from pymc_unbiased.core.jit.functions import entry
 from pymc_unbiased.core.target import LOG_JACOBIAN, gradients, log_densities, points, positions
-from pymc_unbiased.core.transport import NONE, RECENTRING, SHEAR, WARP, Transport, one_layer
+from pymc_unbiased.core.transport import FACTOR, NONE, RECENTRING, SHEAR, WARP, Transport, one_layer
 from pymc_unbiased.execution.run import Run
-from pymc_unbiased.kernels.acceptance import evaluate_with_gradient
+from pymc_unbiased.kernels.chains import differentiate_states
 from pymc_unbiased.kernels.transport import inverse
 from pymc_unbiased.model.reading import read_model
 from pymc_unbiased.tuning.pilots import Pilots, idle_sampler
 
 SIZE, STEP, KINDS = 7, 1e-6, [SHEAR, WARP, RECENTRING]
 quick = settings(derandomize=True, deadline=None, max_examples=20)
-every_kind = pytest.mark.parametrize("kind", KINDS, ids=["shear", "warp", "recentring"])
+every_kind = pytest.mark.parametrize(
+    "kind", [*KINDS, FACTOR], ids=["shear", "warp", "recentring", "factor"]
+)
 cases = given(others=st.lists(st.sampled_from(KINDS), max_size=2), seed=st.integers(0, 2**32))
 
 
@@ -33,11 +34,26 @@ def problem():
     return read_model(model, recentre=True).problem
 
 
+def random_factor(hubs, places, rng):
+    """Its hubs often level off, and one coordinate has two rows."""
+    a, b, c, d = places
+    layer = one_layer(
+        FACTOR, [*hubs, a, b, c, d, a], links=[0, 0, 0, 1, 2, 1, 3], center=0.1, width=0.7,
+        left=-0.8, right=0.5, power=[0, 0.4, 0, 0, 0, 0, 0],
+    )  # fmt: skip
+    layer.layers["hubs"] = 2
+    terms = np.array([[NONE] * 3, [0, NONE, NONE], [0, 1, NONE], [1, 1, 1]])
+    neighbours = np.array([a, a, b, c, b, c, d], np.uint32)
+    return layer._replace(neighbours=neighbours, terms=terms, table=rng.normal(0, 0.1, (4, 17)))
+
+
 def random_layer(problem, kind, rng):
     if kind == RECENTRING:
         precision, shift = rng.gamma(2, size=5), rng.normal(size=5)
         return one_layer(kind, np.concatenate(problem.effects), precision=precision, shift=shift)
     hub, pivot, *places = rng.permutation(SIZE)[:6]
+    if kind == FACTOR:
+        return random_factor([hub, pivot], places, rng)
     center = rng.normal(0, 0.5, 4)
     if kind == WARP:
         left, right = rng.uniform(0, 0.7, (2, 4))
@@ -53,16 +69,10 @@ def random_case(problem, kinds, seed):
     return layers, functools.reduce(Transport.after, layers), rng.uniform(-1, 1, (1, SIZE))
 
 
-@entry
-def evaluate_rows(sampler, states):
-    for row in range(len(states)):
-        evaluate_with_gradient(sampler, states[row])
-
-
 def evaluated(problem, transport, at):
     states = np.zeros((len(at), problem.target.state_size))
     positions(states, problem, transport)[:] = at
-    evaluate_rows(idle_sampler(problem, transport), states)
+    differentiate_states(idle_sampler(problem, transport), states)
     return states
 
 

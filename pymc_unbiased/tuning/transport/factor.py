@@ -1,0 +1,175 @@
+"""Fit the sparse factor that whitens a model's effects given its hubs; see `kernels.factor`.
+
+At some of the pilots' values of the hubs, the effects get a Laplace approximation. The modes and
+the entries of the Cholesky factors are then regressed on the hubs.
+"""
+
+import itertools
+
+import numpy as np
+from scipy import linalg, sparse, special, stats
+
+from pymc_unbiased.core.target import LOG_PRIOR, Problem, gradients, points, positions
+from pymc_unbiased.core.transport import FACTOR, IDENTITY, NONE, RECENTRING, Transport, one_layer
+from pymc_unbiased.kernels.chains import differentiate_states
+from pymc_unbiased.kernels.transport import inverse
+from pymc_unbiased.tuning.evaluation import idle_sampler
+from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, misfit
+from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.pilots import Pilots
+from pymc_unbiased.tuning.transport.curvature import Density, Pattern, find_pattern
+from pymc_unbiased.tuning.transport.laplace import laplace
+
+# The smallest variables are hubs, up to this size and this many coordinates. Up to FEW_HUBS, the
+# polynomial has cubes and a term for each pair.
+LARGEST_HUB, MOST_HUBS, FEW_HUBS, FEWEST_EFFECTS = 16, 40, 6, 24
+SAMPLES_A_TERM = 1.5
+# A hub this skewed may lead into a neck, so the fit reaches these multiples of its furthest draw.
+LEAST_SKEW, DEPTHS, LARGEST_POWER = 0.3, (1.5, 2.0, 2.5), 0.7
+# A link must move its row by this many conditional standard deviations, and a term must move the
+# whole whitened vector by the root of this much.
+LEAST_LINK, LEAST_TERM = 0.03, 0.05
+MOST_FILL = 60  # entries of the whole factor, for each effect
+# A factor costs time in every evaluation, so it may leave at most this share of the misfit.
+MISFIT_LEFT = 0.6
+MOST_OUTSIDE = 0.02  # the share of draws beyond a hub's range that calls for a new fit
+
+
+def factorise(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
+    """Put a factor in place of all but the recentring, if that brings `rows` nearer a Gaussian."""
+    problem, (gaussian,) = pilots.problem, kernel.gaussians
+    hubs, variables = _hubs_and_effects(problem)
+    if sum(map(len, variables)) < FEWEST_EFFECTS:
+        return kernel
+    outer = _recentring(kernel.transport)
+    sampler = idle_sampler(problem, outer)
+
+    def density(at: np.ndarray) -> np.ndarray:
+        states = np.zeros((len(at), rows.shape[1]))
+        positions(states, problem, outer)[:] = at
+        differentiate_states(sampler, states)
+        states[states[:, LOG_PRIOR] == -np.inf] = np.nan
+        return gradients(states, problem)
+
+    at, grads = before = positions(rows, problem, kernel.transport), gradients(rows, problem)
+    if len(outer.layers) < len(kernel.transport.layers):
+        at = inverse(outer, points(rows, problem.continuous), grads, problem)[0]
+        grads = density(at)
+    pattern = find_pattern(density, at[-1], variables, 1 / grads.std(axis=0))
+    layer = fit_factor(density, at, hubs, pattern) if pattern else None
+    pilots.charge(sampler.tally)
+    if layer is None or not np.isfinite(after := inverse(layer, at, grads)).all():
+        return kernel
+    fitted, present = (fit_to_gradients(*each, gaussian) for each in (after, before))
+    # A factor that has been outgrown need only be bettered.
+    left = 1.0 if kernel.transport.has(FACTOR) else MISFIT_LEFT
+    if not misfit(*after, fitted) < left * misfit(*before, present):
+        return kernel
+    return kernel.but(transport=outer.after(layer), gaussians=(fitted,))
+
+
+def is_outgrown(transport: Transport, at: np.ndarray) -> bool:
+    """Return whether the model's points `at` often lie beyond where a factor follows its hubs."""
+    for layer in transport.layers[transport.layers["kind"] == FACTOR]:
+        hubs = transport.elements[layer["first"] :][: layer["hubs"]]
+        values = (at[:, hubs["coordinate"]] - hubs["center"]) / hubs["width"]
+        outside = (values < hubs["left"]) | (values > hubs["right"])
+        return bool(outside.mean(axis=0).max(initial=0) > MOST_OUTSIDE)
+    return False
+
+
+def _recentring(transport: Transport) -> Transport:
+    """Return the recentring alone, which can only be the last layer."""
+    if not transport.has(RECENTRING):
+        return IDENTITY
+    own = transport.elements[transport.layers["first"][-1] :]
+    return one_layer(RECENTRING, own["coordinate"], precision=own["precision"], shift=own["shift"])
+
+
+def _hubs_and_effects(problem: Problem) -> tuple[np.ndarray, list[np.ndarray]]:
+    variables = [problem.layout.indices([x.name]) for x in problem.layout if x.size]
+    recentred = {int(x[0]) for x in problem.effects}
+    hubs, effects = np.empty(0, int), []
+    for own in sorted(variables, key=len):
+        if len(own) <= min(LARGEST_HUB, MOST_HUBS - len(hubs)) and own[0] not in recentred:
+            hubs = np.append(hubs, own)
+        else:
+            effects.append(own)
+    return hubs, effects
+
+
+def fit_factor(
+    density: Density, at: np.ndarray, hubs: np.ndarray, pattern: Pattern
+) -> Transport | None:
+    """Return the layer for the draws `at`, unless the effects have no peak or no sparse factor."""
+    base, size = laplace(density, at.mean(axis=0), pattern), len(pattern.places)
+    if base is None or base.factors.L.nnz > MOST_FILL * size:
+        return None
+    # The last effect to be eliminated is the layer's first row.
+    places = pattern.places[np.argsort(base.factors.perm_c)]
+    lower = sparse.tril(base.factors.L, -1, format="csc").tocoo()
+    leverage = at.std(axis=0)[places[lower.row]] / base.scales[lower.col]
+    kept = np.flatnonzero(abs(lower.data) * leverage > LEAST_LINK)[::-1]
+    sources, targets = lower.row[kept], lower.col[kept]
+
+    followed, terms, design = _design(at, hubs)
+    entries, features = [], []
+    for point, feature in zip(design, _features(design, followed, terms), strict=True):
+        start = base.mode.copy()
+        start[hubs] = point[hubs]
+        if found := laplace(density, start, pattern, base):
+            links = -found.factors.L[sources, targets] if len(kept) else ()
+            own = np.append([found.mode[places[::-1]], np.log(found.scales[::-1])], links)
+            # An error counts for more where the effects are narrower.
+            weight = np.sqrt(np.mean((base.scales / found.scales) ** 2))
+            entries.append(weight * own)
+            features.append(weight * feature)
+    if len(entries) < len(terms):
+        return None
+    shares = np.linalg.qr(features)[0].T @ entries / np.sqrt(len(entries))
+    shifts = shares[:, :size][:, ::-1] @ base.factors.L / base.scales
+    others = shares[:, size:] * np.append(np.ones(size), leverage[kept])
+    matters = (shifts**2).sum(axis=1) + (others**2).sum(axis=1) > LEAST_TERM
+    matters[0] = True
+    table = np.linalg.pinv(np.array(features)[:, matters]) @ entries
+
+    counts = np.bincount(targets, minlength=size)
+    layer = one_layer(FACTOR, places[::-1], links=counts[::-1])
+    layer.layers["hubs"], layer.layers["last"] = len(followed), len(followed) + size
+    elements, neighbours = np.append(followed, layer.elements), places[sources].astype(np.uint32)
+    return Transport(layer.layers, elements, neighbours, terms[matters], table)
+
+
+def _design(at: np.ndarray, hubs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the hubs' elements, the candidate terms, and the points at which to fit them.
+
+    Down a neck, log scales are linear in the hub, and all else is smooth in its exponential. So a
+    skewed hub has a second element, which is bent.
+    """
+    center, skew = at.mean(axis=0), stats.skew(at[:, hubs])
+    (bent,) = np.nonzero(abs(skew) > LEAST_SKEW)
+    both = np.append(hubs, hubs[bent])
+    followed = one_layer(FACTOR, both, center=center[both], width=at[:, both].std(axis=0)).elements
+    own, index = followed[len(hubs) :], np.arange(len(hubs))
+    own["power"] = -np.sign(skew[bent]) * np.minimum(own["width"], LARGEST_POWER)
+    index[bent] = len(hubs) + np.arange(len(bent))
+    listed = [(), *((i,) for i in range(len(both))), *((i, i) for i in index)]
+    if len(hubs) <= FEW_HUBS:
+        listed += [*itertools.combinations(index, 2), *((i, i, i) for i in index)]
+    terms = np.array([(*term, NONE, NONE, NONE)[:3] for term in listed])
+    # Pivoting picks draws that tell the terms apart, and the others weigh the fit to the bulk.
+    apart = linalg.qr(_features(at, followed, terms).T, mode="r", pivoting=True)[1][: len(terms)]
+    spaced = np.linspace(0, len(at) - 1, int((SAMPLES_A_TERM - 1) * len(terms)), dtype=int)
+    design = [at[np.union1d(apart, spaced)]]
+    for hub, sign in zip(hubs[bent], np.sign(skew[bent]), strict=True):
+        design.append(deep := at[np.argsort(sign * at[:, hub])[-len(DEPTHS) :]])
+        deep[:, hub] = center[hub] + np.multiply(DEPTHS, deep[-1, hub] - center[hub])
+    values = (np.vstack([at, *design])[:, both] - followed["center"]) / followed["width"]
+    followed["left"], followed["right"] = values.min(axis=0), values.max(axis=0)
+    return followed, terms, np.vstack(design)
+
+
+def _features(at: np.ndarray, hubs: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    values = (at[:, hubs["coordinate"]] - hubs["center"]) / hubs["width"]
+    values = values * special.exprel(hubs["power"] * values)
+    return np.column_stack([values, np.ones(len(at))])[:, terms].prod(axis=2)
