@@ -12,6 +12,10 @@ from pymc_unbiased.bounds.mixing import MIN_DRAWS_PER_CHAIN
 
 R_HAT, TAILS = 1.01, (0.05, 0.95)
 CHUNK = 2**18  # numbers
+# A rough size is from so many batches, and from the quantiles of about so many draws.
+BATCHES, SHORTEST_BATCH, SAMPLED = 100, 20, 1000
+# It must be this many times the goal, and the size at which R-hat seldom passes its limit.
+PLAINLY, FOR_R_HAT = 2, 1000
 
 
 def in_chunks(draws: np.ndarray) -> Iterator[np.ndarray]:
@@ -64,23 +68,36 @@ def _normal_scores(series: np.ndarray) -> np.ndarray:
     return scores.reshape(series.shape)
 
 
+def _rough_sizes(series: np.ndarray) -> np.ndarray:
+    """Return the least effective size of the two tails and of one half, by batch means."""
+    rows, length = series.reshape(len(series), -1), series[0].size // BATCHES
+    sample = np.sort(rows[:, :: 1 + rows.shape[1] // SAMPLED])
+    cuts = sample[:, (np.array([*TAILS, 0.5]) * sample.shape[1]).astype(int)]
+    below = rows[:, None, : BATCHES * length] <= cuts[..., None]
+    shares = below.reshape(len(rows), 3, BATCHES, length).mean(axis=3)
+    share = shares.mean(axis=2)
+    return (BATCHES * share * (1 - share) / shares.var(axis=2, ddof=1)).min(axis=1)
+
+
 @np.errstate(all="ignore")
-def convergence(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def convergence(draws: np.ndarray, goal: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
     """Return the lesser of bulk and tail ESS, and R-hat, for each of (chain, draw, column).
 
-    Columns that are not finite, or too short to judge, get NaN.
+    Columns get NaN if they are not finite, too short to judge, or plainly beyond an ESS of `goal`.
     """
     found = [np.empty((2, 0))]
     for series in in_chunks(draws):
         found.append(np.full((2, len(series)), np.nan))
-        is_finite = np.isfinite(series).all(axis=(1, 2))
-        if draws.shape[1] < MIN_DRAWS_PER_CHAIN or not len(series := series[is_finite]):
+        in_doubt = np.isfinite(series).all(axis=(1, 2))
+        if series[0].size >= SHORTEST_BATCH * BATCHES:
+            in_doubt &= ~(_rough_sizes(series) > PLAINLY * max(goal, FOR_R_HAT))
+        if draws.shape[1] < MIN_DRAWS_PER_CHAIN or not len(series := series[in_doubt]):
             continue
         ordered = np.sort(series.reshape(len(series), -1))
         low, middle, high = np.quantile(ordered, [TAILS[0], 0.5, TAILS[1]], axis=1)[..., None, None]
         bulk, folded = _normal_scores(series), _normal_scores(abs(series - middle))
         sizes = [effective_sizes(x) for x in (bulk, series <= low, series <= high)]
         ratios = [np.divide(*_variances(_halves(x))[::-1]) for x in (bulk, folded)]
-        found[-1][:, is_finite] = np.min(sizes, axis=0), np.sqrt(np.fmax(*ratios))
+        found[-1][:, in_doubt] = np.min(sizes, axis=0), np.sqrt(np.fmax(*ratios))
     sizes, r_hats = np.hstack(found)
     return sizes, r_hats

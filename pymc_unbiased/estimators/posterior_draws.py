@@ -117,8 +117,8 @@ class DrawStore:
 
     def _thinning(self) -> float:
         """Return by how much to lengthen the spacing of the draws: 1 if they will do."""
-        sizes, r_hats = convergence(self._by_chain()[0])
         goal = self._request.draw_ess
+        sizes, r_hats = convergence(self._by_chain()[0], goal)
         # Short chains pass R-hat's limit by chance, even if their draws are independent.
         is_short = (sizes < goal) | ((r_hats >= R_HAT) & (sizes < min(self._count / 2, 4 * goal)))
         if not is_short.any():

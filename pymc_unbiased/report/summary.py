@@ -158,7 +158,7 @@ def _best_sd(
 
 def _shortfalls(draws: Any, goal: float) -> list[str]:
     """Say of each element whether its draws missed what the estimator aimed for."""
-    sizes, r_hats = convergence(draws.to_numpy().reshape(*draws.shape[:2], -1))
+    sizes, r_hats = convergence(draws.to_numpy().reshape(*draws.shape[:2], -1), goal)
     note = (
         f"The draws fall short of a bulk and tail ESS of {goal:,.0f} with R-hat under {R_HAT}, so "
         "the sd and the interval are rough. Raise `max_evaluations` if you set it, or else `draws`."

@@ -1,6 +1,6 @@
-"""The draws' tail ESS per CPU second, beside nutpie's, with default settings on both sides.
+"""The draws' tail ESS per CPU second, beside nutpie's, for four chains of the same length.
 
-    python -m tests.benchmarks.draws --posteriordb PATH [--seeds N] [MODEL ...]
+    python -m tests.benchmarks.draws --posteriordb PATH [--seeds N] [--draws N] [MODEL ...]
 
 The worst element of the free variables counts, and the better of nutpie's two adaptations. Tuning
 is timed and compilation is not.
@@ -22,16 +22,16 @@ def tail_ess(result, names):
     return flat(az.ess(draws, method="tail", prob=(0.05, 0.95)), names).min()
 
 
-def compare(name, model, seeds):
+def compare(name, model, seeds, draws):
     names, ours, theirs = [rv.name for rv in model.free_RVs], [], []
     for seed in seeds:
         fit, seconds = cpu_seconds(
-            pmu.estimate, model, random_seed=seed, cores=1, progressbar=False
+            pmu.estimate, model, draws=draws, random_seed=seed, cores=1, progressbar=False
         )
         ours.append(tail_ess(fit, names) / (seconds - fit.attrs["compile_seconds"]))
     compiled = nutpie.compile_pymc_model(model, var_names=names)
     for adaptation in ADAPTATIONS:
-        options = {"draws": 1000, "chains": 4, "cores": 1, "seed": 0, "progress_bar": False}
+        options = {"draws": draws, "chains": 4, "cores": 1, "seed": 0, "progress_bar": False}
         trace, seconds = cpu_seconds(nutpie.sample, compiled, adaptation=adaptation, **options)
         theirs.append(tail_ess(trace, names) / seconds)
     ratio = gmean(ours) / max(theirs)
@@ -40,10 +40,15 @@ def compare(name, model, seeds):
 
 
 def main():
-    arguments = model_parser(__doc__, seeds=3).parse_args()
+    parser = model_parser(__doc__, seeds=3)
+    parser.add_argument("--draws", type=int, default=1000)
+    arguments = parser.parse_args()
     print("| Model | nutpie | ours | ratio |")
     with threadpool_limits(1):
-        ratios = [compare(*each, range(arguments.seeds)) for each in chosen_models(arguments)]
+        ratios = [
+            compare(*each, range(arguments.seeds), arguments.draws)
+            for each in chosen_models(arguments)
+        ]
     print(f"Geometric mean {gmean(ratios):.1f}, least {min(ratios):.1f}")
 
 

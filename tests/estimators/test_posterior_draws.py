@@ -42,6 +42,16 @@ def test_diagnostics_are_arvizs(memory, decimals, seed):
     assert r_hat == pytest.approx(az.rhat(series), abs=1e-6)
 
 
+def test_the_quick_screen_passes_only_series_that_meet_the_goal():
+    noise, memories = np.random.default_rng(0).normal(size=(300, 4, 1000)), np.linspace(0, 0.8, 300)
+    series = [signal.lfilter([1], [1, -x], own) for x, own in zip(memories, noise, strict=True)]
+    draws = np.stack(series, axis=-1)
+    passed, (sizes, r_hats) = np.isnan(convergence(draws, 1000)[0]), convergence(draws)
+    assert passed[:50].all()
+    assert sizes[passed].min() > 1000
+    assert r_hats[passed].max() < 1.01
+
+
 def test_error_bars_of_the_sd_and_the_interval_cover(model):
     found = np.array([errors(pmu.estimate(model, random_seed=x, **QUIET)) for x in range(40)])
     # Each figure has 120 intervals, so this allows three standard errors.
