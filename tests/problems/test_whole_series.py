@@ -36,7 +36,7 @@ def test_the_posterior_is_that_of_every_mode():
         pmu.BracketedNormal("y", flow.bracketed, u, sigma=NOISE, observed=data)
         pm.Deterministic("seen", pm.math.concatenate([u[:2], FIELD.at(u, [0])]))
         draws = sample(pmu.ExactMH(), 1000).posterior
-        fit = pmu.estimate(cores=1, random_seed=1, progressbar=False, draws=0, target_ess=1000)
+        fit = pmu.estimate(cores=1, random_seed=1, progressbar=False, draws=0)
     (exact, error), (cut, _) = by_importance(data, 64), by_importance(data, 2)
     assert draws["u"].shape[-1] == fit.estimate["u"].size == 2
     assert abs(errors_in_mcse(draws["seen"], exact)).max() < 4
