@@ -121,7 +121,8 @@ def _cells(
         return None
     of_row, first = np.zeros(rows, int), np.zeros(1, int)
     for column in (column for each in data for column in each.reshape(rows, -1).T):
-        codes = np.unique(column.view(f"u{column.itemsize}"), return_inverse=True)[1]
+        bits = column.view(column.dtype.str.replace("f", "u"))  # which tell -0 from 0
+        codes = np.unique(bits, return_inverse=True)[1]
         _, first, of_row = np.unique(of_row * rows + codes, return_index=True, return_inverse=True)
         if len(first) > most:
             return None
