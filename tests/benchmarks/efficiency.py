@@ -26,8 +26,8 @@ def worst_ess(draws):
 
 
 def our_runs(model, names, variance, seeds, **options):
-    """Return the efficiency of each seed's run, and the spread of estimates in reported errors."""
-    efficiencies, means, errors = [], [], []
+    """Return each seed's efficiency, the estimates' spread, and each seed's ESS per evaluation."""
+    efficiencies, yields, means, errors = [], [], [], []
     for seed in seeds:
         fit, seconds = cpu_seconds(
             pmu.estimate, model, random_seed=seed, cores=1, progressbar=False, **options
@@ -36,7 +36,8 @@ def our_runs(model, names, variance, seeds, **options):
         errors.append(flat(fit.mcse, names)[variance > 0])
         ess = (variance[variance > 0] / errors[-1] ** 2).min()
         efficiencies.append(ess / (seconds - fit.attrs["compile_seconds"]))
-    return np.array(efficiencies), spread(means, errors)
+        yields.append(ess / fit.attrs["evaluations"])
+    return np.array(efficiencies), spread(means, errors), np.array(yields)
 
 
 def spread(means, errors):

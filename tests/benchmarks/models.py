@@ -12,6 +12,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from scipy.signal import lfilter
 
 
 def load(root: Path, name: str) -> dict[str, np.ndarray]:
@@ -171,6 +172,26 @@ def state_space() -> pm.Model:
     return model
 
 
+def arma_series() -> np.ndarray:
+    return 1 + lfilter([1, 0.4], [1, -0.7], np.random.default_rng(8).normal(0, 0.5, 300))
+
+
+def arma() -> pm.Model:
+    """A stationary and invertible ARMA(1, 1), given the first of its 300 observations."""
+    y = arma_series()
+    with pm.Model() as model:
+        level, rho = pm.Normal("level", 0, 10), pm.Uniform("rho", -1, 1)
+        shocks = pytensor.scan(
+            lambda surprise, previous, carry: surprise - carry * previous,
+            sequences=y[1:] - level - rho * (y[:-1] - level),
+            outputs_info=pt.zeros(()),
+            non_sequences=pm.Uniform("carry", -1, 1),
+            return_updates=False,
+        )
+        pm.Potential("y", pm.logp(pm.Normal.dist(0, pm.HalfNormal("sigma", 2)), shocks))
+    return model
+
+
 def predator_prey() -> pm.Model:
     """The Lotka-Volterra equations, solved by 30 Runge-Kutta steps in a scan."""
 
@@ -295,6 +316,7 @@ FURTHER_MODELS = [
     hierarchical_counts,
     gaussian_process,
     state_space,
+    arma,
     predator_prey,
     sparse_regression,
     survival,
