@@ -15,6 +15,7 @@ from pymc_unbiased.core.kernel_spec import KernelSpec
 from pymc_unbiased.core.plan import Plan, Recording
 from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import POINT, Problem
+from pymc_unbiased.estimators.error_bars import standard_errors
 from pymc_unbiased.estimators.sizing import FEWEST_REPLICATES, MARGIN, Sizing
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.tuning.pilots import Pilots, quantities_at
@@ -160,13 +161,13 @@ class Variances:
 
     @np.errstate(all="ignore")
     def standard_deviations(self, sizing: Sizing, length: int) -> np.ndarray:
-        """Return each posterior sd, and a standard error that allows for one unseen excursion."""
+        """Return each posterior sd, and a standard error that allows for unseen rare values."""
         offset, square, offset_2, square_2, product = self._sums / self._count
         # To first order, a replicate adds `squares - 2 * offset * offsets` to the variance.
         terms = square_2 - 4 * offset * product + 4 * offset**2 * offset_2
         error = np.sqrt((terms - (square - 2 * offset**2) ** 2) / (self._count - 1))
-        effective = self._count * length / sizing.autocorrelation_time
-        error = np.maximum(error, np.maximum(sizing.reach, sizing.jumps) ** 2 / effective)
+        squared = sizing._replace(reach=sizing.reach**2, jumps=sizing.jumps**2, hidden=0 * error)
+        error = standard_errors(error, squared, self._count * length)
         sd = np.sqrt((square - offset**2).clip(0))
         error = np.fmin(error / (2 * sd), np.sqrt(error))
         return np.array([sd, error]) * (1 if self._count >= FEWEST_REPLICATES else np.nan)

@@ -102,7 +102,7 @@ def summary(
         by_replicates = [x[name].to_numpy().ravel() for x in spreads if name in x]
         if name in estimates and (has_draws or by_replicates):
             count = dataset[name].size // max(len(labels), 1) if has_draws else 0
-            columns |= _best_sd(columns, by_replicates, count)
+            columns |= _best_sd(data, columns, by_replicates, count)
         if has_draws and estimates and "target_draw_ess" in data.attrs:
             remarks.append(_shortfalls(draws, data.attrs["target_draw_ess"]))
         if name in (declined := node(data, "declined")) and name in estimates:
@@ -140,15 +140,18 @@ def summarised(data: Any, var_names: Names, group: str) -> tuple[xr.Dataset, lis
 
 
 def _best_sd(
-    columns: dict[str, Any], by_replicates: list[np.ndarray], draws: int
+    data: Any, columns: dict[str, Any], by_replicates: list[np.ndarray], draws: int
 ) -> dict[str, np.ndarray]:
     """Take the sd and its error from the replicates, if there are any, where that is the better."""
     mcse, rounding = columns["mcse"], ROUNDING * abs(columns["mean"])
     best = np.array([columns["sd"], columns["mcse_sd"]] if draws else by_replicates)
     if by_replicates:
-        # Draws that never varied say nothing against replicates that did.
-        is_better = (by_replicates[1] < best[1]) | ((best[0] == 0) & (by_replicates[0] > rounding))
-        best = np.where(is_better, by_replicates, best)
+        # Draws that come mostly from the replicates seem more precise only by missing rare values.
+        averaged = data["replicate_stats"]["cost"].size * data.attrs["length"]
+        is_source = data.attrs["start"] == "pilot" and 2 * averaged >= draws * data.attrs["thin"]
+        is_unseen = (best[0] == 0) & (by_replicates[0] > rounding)
+        is_better = (by_replicates[1] < best[1]) | is_unseen | (is_source & (best[0] > 0))
+        best = np.where(is_better & np.isfinite(by_replicates[1]), by_replicates, best)
     # Only a constant is known to have no spread, and without a mean no error bar holds.
     best[1] = np.where(best.any(axis=0), best[1], mcse * np.sqrt(draws))
     best[:, (mcse <= rounding) & (best[0] <= rounding)] = 0
