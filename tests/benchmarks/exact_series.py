@@ -68,7 +68,11 @@ def report(chain, fits):
         pd.DataFrame({k: x[n] for k, x in (found | {"ExactMH": chain}).items()}) for n in (0, 1)
     )
     gaps = (means - means.values[:, :1]) / np.hypot(errors, errors.values[:, :1])
-    print(pd.concat({"mean": means.T, "mcse": errors.T, "gap": gaps.T.round(1)}, axis=1).round(5))
+    print(
+        pd.concat({"mean": means.T, "mcse": errors.T, "gap": gaps.T.round(1)}, axis=1)
+        .round(5)
+        .to_string()
+    )
 
 
 def interval():

@@ -183,7 +183,9 @@ def infected(rates, steps):
 def bracketed_infected(rates, level):
     """The bound is an estimate: the gap to the mesh before, which is about 15 times the error."""
     path = infected(rates, 2 << level)
-    return path, np.nan_to_num(abs(path - infected(rates, 1 << level)).max(), nan=np.inf)
+    if rates[:2].sum() > 2**level:  # Such long steps say nothing of their error.
+        return np.nan_to_num(path), np.inf
+    return path, abs(path - infected(rates, 1 << level)).max()
 
 
 def epidemic(forward):

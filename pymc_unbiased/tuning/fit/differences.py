@@ -9,7 +9,7 @@ from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.prior_structure import PriorStructure
 from pymc_unbiased.core.target import LOWER, POINT, UPPER, log_densities, points
 from pymc_unbiased.tuning.evaluation import BATCH
-from pymc_unbiased.tuning.pilots import MOST_REFINEMENTS, NARROW, Pilots
+from pymc_unbiased.tuning.pilots import FINITE, MOST_REFINEMENTS, NARROW, Pilots
 
 # A difference spans this share of the fit's spread, to rise above a solver's own noise.
 DIFFERENCE, FIRST_DIFFERENCE = 1e-2, 1e-3
@@ -40,10 +40,10 @@ class Probes:
             self._template[POINT + problem.layout.size :] = 0
             self._template[self._levels] = state[self._levels]
 
-    def states(self, positions: np.ndarray) -> np.ndarray:
+    def states(self, positions: np.ndarray, width: float = FINITE) -> np.ndarray:
         states = np.tile(self._template, (len(positions), 1))
         points(states, self.size)[:] = positions
-        return self.pilots.narrow(states, np.inf)
+        return self.pilots.narrow(states, width)
 
     def sharpen(self, state: np.ndarray, width: float = NARROW) -> np.ndarray | None:
         """Refine from now on until the state's bracket is narrow; return it if that changed it."""

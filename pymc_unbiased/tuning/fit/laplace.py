@@ -55,7 +55,7 @@ def fit_posterior(
         prior = approximate_prior(structure, points(state, pilots.problem.layout.size))
         method, start = GaussNewton(pilots, structure, state, prior), state
         if pilots.problem.bracketed:
-            (start,) = method.states(points(state, method.size)[None])
+            (start,) = method.states(points(state, method.size)[None], np.inf)
             sharper = method.sharpen(start, FINITE)
             start = start if sharper is None else sharper
         if not np.isfinite(log_densities(start)):
