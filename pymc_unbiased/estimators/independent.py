@@ -110,10 +110,13 @@ def run_block(problem: Problem, plan: IndependentPlan, seed: int, phase: str, in
     noise = (first[0].predicted - first[0].expected).reshape(plan.block_size, plan.length, -1)
     offsets, squares = np.hsplit(sums - plan.multiples * noise.mean(axis=1), 2)
     kept = max(plan.recording.draws - index * plan.block_size * plan.length, 0)
+    cost = plan.length + size * times
+    if problem.bracketed:  # The block's replicates share its refinements.
+        cost += (tally[EVALUATIONS] - cost.sum() + np.arange(len(cost))) // len(cost)
     return {
         "values": surrogate.means + offsets,
         "meeting_time": times,
-        "cost": plan.length + size * times,
+        "cost": cost,
         "tally": tally[None],
         "squares": surrogate.variances + squares,
         "draws": first[0].values[:kept],
