@@ -6,7 +6,8 @@ from pymc_unbiased.core.kernel_spec import Gaussian
 
 # Up to these dimensions: every direction is kept; and every direction is considered.
 FULL_RANK, DENSE = 16, 96
-COMPONENTS = 64
+# Above that, the search spans twice as many directions as the previous fit kept, within these.
+COMPONENTS = 16, 64
 # A direction stretched less than this, on the log scale, costs more than it gives.
 LEAST_STRETCH = 0.15
 
@@ -35,9 +36,11 @@ def fit_to_gradients(
     if size <= DENSE:
         basis, _ = _solve(x[:half] / scale * 2**0.5, g[:half] * scale * 2**0.5, settled)
     else:
-        scale = _balance(_bulk(x / scale) * scale, _bulk(g * scale) / scale, ceiling, scale)
+        rank = int(np.clip(2 * len(previous.stretch), *COMPONENTS))
+        bulk = _bulk(x / scale, rank) * scale, _bulk(g * scale, rank) / scale
+        scale = _balance(*bulk, ceiling, scale)
         fitted = x[:half] / scale * 2**0.5, g[:half] * scale * 2**0.5
-        span = np.linalg.qr(np.vstack([_leading(part)[0] for part in fitted]).T)[0]
+        span = np.linalg.qr(np.vstack([_leading(part, rank)[0] for part in fitted]).T)[0]
         basis = _solve(fitted[0] @ span, fitted[1] @ span, settled)[0] @ span.T
     along = x[half:] @ (basis / scale).T
     stretch = _balance(along, g[half:] @ (basis * scale).T, 3 * _norms(along), 1.0)
@@ -87,9 +90,9 @@ def _solve(x: np.ndarray, g: np.ndarray, settled: bool) -> tuple[np.ndarray, np.
     return vectors.T, stretch
 
 
-def _leading(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _leading(rows: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the leading principal directions and their variances, by subspace iteration."""
-    span = rows[:: max(1, len(rows) // COMPONENTS)][:COMPONENTS].T
+    span = rows[:: max(1, len(rows) // rank)][:rank].T
     for _ in range(2):
         span = np.linalg.qr(rows.T @ (rows @ span))[0]
     projected = rows @ span
@@ -97,9 +100,9 @@ def _leading(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return (span @ vectors).T, variances
 
 
-def _bulk(rows: np.ndarray) -> np.ndarray:
+def _bulk(rows: np.ndarray, rank: int) -> np.ndarray:
     """Remove the principal directions that stand out, which a diagonal should not try to fit."""
-    directions, variances = _leading(rows)
+    directions, variances = _leading(rows, rank)
     count, size = rows.shape
     noise = np.median(_norms(rows)) ** 2 * (1 + np.sqrt(size / count)) ** 2
     outstanding = directions[variances > min(2 * noise, 4 * variances[0])]

@@ -14,9 +14,9 @@ from scipy import sparse
 type Density = Callable[[np.ndarray], np.ndarray]
 
 NUDGE, CHUNK = 1e-4, 64
-# A matrix with more entries than these, in all and for each coordinate, is not sparse. One that
-# could have so many leaves out the weakest partial correlations.
-LEAST_CORRELATION, MOST_ENTRIES, MOST_NEIGHBOURS = 0.01, 6000, 24
+# A matrix with more entries than these, in all and for each coordinate, is not sparse. Partial
+# correlations count if they pass the first of these floors that makes it so.
+MOST_ENTRIES, MOST_NEIGHBOURS, FLOORS = 6000, 24, (1e-6, 0.01)
 FEWEST_SUMMED = 32
 
 
@@ -57,19 +57,19 @@ def find_pattern(
             low, high = np.quantile(column / nudges[own[0]], [0.25, 0.75])
             if high - low < 1e-3 * low:
                 sums.append((own, (low + high) / 2))
-    found, count, least = [], 0, LEAST_CORRELATION * (size**2 > MOST_ENTRIES)
-    chunks = -(-size // CHUNK)
+    found, chunks, floors = np.empty((3, 0)), -(-size // CHUNK), list(FLOORS)
     for first in range(chunks):
         moved = np.arange(first, size, chunks)
         moves = np.zeros((len(moved), size))
         moves[np.arange(len(moved)), moved] = nudges[moved]
-        falls = _falls(density, at, places, moves, sums) * (widths / NUDGE)
-        columns, rows = np.nonzero(abs(falls) > least)
-        found.append((rows, moved[columns]))
-        count += len(rows)
-        if count > MOST_ENTRIES + MOST_NEIGHBOURS * CHUNK * (first + 1):
-            return None
-    graph = sparse.csr_array((np.ones(count), tuple(np.hstack(found))), (size, size))
+        falls = abs(_falls(density, at, places, moves, sums)) * (widths / NUDGE)
+        columns, rows = np.nonzero(falls > floors[0])
+        found = np.hstack([found, [falls[columns, rows], rows, moved[columns]]])
+        while found.shape[1] > MOST_ENTRIES + MOST_NEIGHBOURS * CHUNK * (first + 1):
+            if not (floors := floors[1:]):
+                return None
+            found = found[:, found[0] > floors[0]]
+    graph = sparse.csr_array((found[0], tuple(found[1:].astype(int))), (size, size))
     graph = (graph + graph.T + sparse.eye_array(size)).astype(bool)
     # An entry is read in the column of the coordinate that has more neighbours.
     order = np.argsort(-np.diff(graph.indptr), kind="stable")

@@ -23,7 +23,8 @@ from pymc_unbiased.tuning.transport.laplace import laplace
 # The smallest variables are hubs, up to this size and this many coordinates. Up to FEW_HUBS, the
 # polynomial has cubes and a term for each pair.
 LARGEST_HUB, MOST_HUBS, FEW_HUBS, FEWEST_EFFECTS = 16, 40, 6, 24
-SAMPLES_A_TERM = 1.5
+# Fits for each term: the fewest and the most, and between them so many over the coordinates.
+SAMPLES_A_TERM, SAMPLED_COORDINATES = (1.5, 4.0), 2000
 # A hub this skewed may lead into a neck, so the fit reaches these multiples of its furthest draw.
 LEAST_SKEW, DEPTHS, LARGEST_POWER = 0.3, (1.5, 2.0, 2.5), 0.7
 # A link must move its row by this many conditional standard deviations, and a term must move the
@@ -159,7 +160,8 @@ def _design(at: np.ndarray, hubs: np.ndarray) -> tuple[np.ndarray, np.ndarray, n
     terms = np.array([(*term, NONE, NONE, NONE)[:3] for term in listed])
     # Pivoting picks draws that tell the terms apart, and the others weigh the fit to the bulk.
     apart = linalg.qr(_features(at, followed, terms).T, mode="r", pivoting=True)[1][: len(terms)]
-    spaced = np.linspace(0, len(at) - 1, int((SAMPLES_A_TERM - 1) * len(terms)), dtype=int)
+    each = np.clip(SAMPLED_COORDINATES / at.shape[1], *SAMPLES_A_TERM)
+    spaced = np.linspace(0, len(at) - 1, int((each - 1) * len(terms)), dtype=int)
     design = [at[np.union1d(apart, spaced)]]
     for hub, sign in zip(hubs[bent], np.sign(skew[bent]), strict=True):
         design.append(deep := at[np.argsort(sign * at[:, hub])[-len(DEPTHS) :]])
