@@ -57,17 +57,19 @@ def test_effects_without_a_peak_get_no_factor():
     assert fit_factor(np.positive, at, np.array([SIZE]), pattern_of(np.positive, SIZE + 1)) is None
 
 
-def test_the_factor_whitens_a_walk_at_every_value_of_its_scale():
+@pytest.mark.parametrize("on_sum", [0, 10])
+def test_the_factor_whitens_a_walk_at_every_value_of_its_scale(on_sum):
     rng = np.random.default_rng(0)
     y, log_scales = rng.normal(size=SIZE).cumsum(), rng.normal(0, 0.3, (200, 1))
 
     def density(at):
         walk = at[:, :SIZE]
         pull = y - walk - np.exp(-2 * at[:, SIZE:]) * (walk @ STEPS.T @ STEPS)
+        pull -= on_sum * walk.sum(axis=1, keepdims=True)
         return np.column_stack([pull, np.zeros(len(at))])
 
     covariances = np.linalg.inv(
-        np.eye(SIZE) + np.exp(-2 * log_scales[..., None]) * (STEPS.T @ STEPS)
+        np.eye(SIZE) + on_sum + np.exp(-2 * log_scales[..., None]) * (STEPS.T @ STEPS)
     )
     noise = np.linalg.cholesky(covariances) @ rng.normal(size=(200, SIZE, 1))
     at = np.hstack([covariances @ y + noise[..., 0], log_scales])

@@ -134,11 +134,36 @@ def fit_factor(
     matters[0] = True
     table = np.linalg.pinv(np.array(features)[:, matters]) @ entries
 
-    counts = np.bincount(targets, minlength=size)
-    layer = one_layer(FACTOR, places[::-1], links=counts[::-1])
-    layer.layers["hubs"], layer.layers["last"] = len(followed), len(followed) + size
-    elements, neighbours = np.append(followed, layer.elements), places[sources].astype(np.uint32)
-    return Transport(layer.layers, elements, neighbours, terms[matters], table)
+    counts, neighbours = np.bincount(targets, minlength=size)[::-1], places[sources]
+    rows, parts = places[::-1], np.split(table, [size, 2 * size], axis=1)
+    for summed, amount in pattern.sums:
+        response = base.factors.solve(np.isin(np.arange(size), summed).astype(float))[summed]
+        more, lengths, others, *constants = _squeeze(pattern.places[summed], response, amount)
+        rows, counts = np.append(rows, more), np.append(counts, lengths)
+        neighbours, first = np.append(neighbours, others), np.eye(len(table), 1)
+        parts = [np.hstack([x, first * y]) for x, y in zip(parts, constants, strict=True)]
+    layer = one_layer(FACTOR, rows, links=counts)
+    layer.layers["hubs"], layer.layers["last"] = len(followed), len(followed) + len(rows)
+    elements, neighbours = np.append(followed, layer.elements), neighbours.astype(np.uint32)
+    return Transport(layer.layers, elements, neighbours, terms[matters], np.hstack(parts))
+
+
+def _squeeze(places: np.ndarray, response: np.ndarray, amount: float) -> tuple[np.ndarray, ...]:
+    """Return rows that constrain a sum: their coordinates, links, neighbours and three entries.
+
+    `response` is each one's covariance with the unconstrained sum. The first coordinate becomes
+    the sum, the others give up their shares of it, and the first takes what is left.
+    """
+    pivot, others, ones = places[:1], places[1:], np.ones(len(places) - 1, int)
+    left = (1 + amount * response.sum()) ** -0.5
+    return (
+        np.concatenate([pivot, others, pivot]),
+        np.concatenate([[len(others)], ones, [len(others)]]),
+        np.concatenate([others, pivot * ones, others]),
+        np.zeros(len(places) + 1),
+        np.append(np.zeros(len(places)), np.log(left)),
+        np.concatenate([ones, (left - 1) * response[1:] / response.sum(), -ones]),
+    )
 
 
 def _design(at: np.ndarray, hubs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
