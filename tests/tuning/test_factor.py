@@ -64,9 +64,12 @@ def test_the_factor_whitens_a_walk_at_every_value_of_its_scale(on_sum):
 
     def density(at):
         walk = at[:, :SIZE]
+        steps = np.exp(-at[:, SIZE:]) * (walk @ STEPS.T)
+        squares = ((y - walk) ** 2 + steps**2).sum(axis=1) + on_sum * walk.sum(axis=1) ** 2
+        height = -squares / 2 - SIZE * at[:, SIZE] - 50 * at[:, SIZE] ** 2
         pull = y - walk - np.exp(-2 * at[:, SIZE:]) * (walk @ STEPS.T @ STEPS)
         pull -= on_sum * walk.sum(axis=1, keepdims=True)
-        return np.column_stack([pull, np.zeros(len(at))])
+        return np.column_stack([pull, np.zeros(len(at)), height])
 
     covariances = np.linalg.inv(
         np.eye(SIZE) + on_sum + np.exp(-2 * log_scales[..., None]) * (STEPS.T @ STEPS)
@@ -74,17 +77,22 @@ def test_the_factor_whitens_a_walk_at_every_value_of_its_scale(on_sum):
     noise = np.linalg.cholesky(covariances) @ rng.normal(size=(200, SIZE, 1))
     at = np.hstack([covariances @ y + noise[..., 0], log_scales])
     layer = fit_factor(density, at, np.array([SIZE]), pattern_of(density, SIZE + 1))
-    white, pulled = inverse(layer, at, density(at))
+    white, pulled = inverse(layer, at, density(at)[:, :-1])
     assert (white + pulled)[:, :SIZE].std(axis=1).max() < 0.1
 
 
-def walk(rng):
+def walk(rng, noise=0.5):
     """Returns the data, and a map from the scales to the covariances of `x` and the noise."""
-    y = rng.normal(rng.normal(0, 0.5, SIZE).cumsum(), 0.5)
+    y = rng.normal(rng.normal(0, 0.5, SIZE).cumsum(), noise)
     sd = pm.HalfNormal("sd", shape=2)
     x = pm.GaussianRandomWalk("x", 0, sd[0], init_dist=pm.Normal.dist(0, 1), shape=SIZE)
     pm.Normal("y", x, sd[1], observed=y)
     return y, lambda a, b: (1 + a**2 * np.minimum.outer(PLACES, PLACES), b**2)
+
+
+def walk_with_a_neck(rng):
+    """The data allow the noise to vanish."""
+    return walk(rng, 0.2)
 
 
 def nested(rng):
@@ -110,7 +118,7 @@ def exact_means(y, law):
     return special.softmax(log_weights) @ means
 
 
-@pytest.mark.parametrize("build", [walk, nested])
+@pytest.mark.parametrize("build", [walk, walk_with_a_neck, nested])
 def test_means_under_a_factor_are_right(build, monkeypatch):
     kernels, settle = [], tuner.survey_kernel
     monkeypatch.setattr(tuner, "survey_kernel", lambda *x: kernels.append(x[1]) or settle(*x))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-# From rows of positions to the gradients there, which are NaN where the density is zero.
+# From rows of positions to rows of the gradient and then the log density, or NaN if it has none.
 type Density = Callable[[np.ndarray], np.ndarray]
 
 NUDGE, CHUNK = 1e-4, 64

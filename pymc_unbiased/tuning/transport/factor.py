@@ -7,9 +7,17 @@ the entries of the Cholesky factors are then regressed on the hubs.
 import itertools
 
 import numpy as np
-from scipy import linalg, sparse, special, stats
+from scipy import linalg, sparse, special
 
-from pymc_unbiased.core.target import LOG_PRIOR, Problem, gradients, points, positions
+from pymc_unbiased.core.target import (
+    LOG_JACOBIAN,
+    LOG_PRIOR,
+    Problem,
+    gradients,
+    log_densities,
+    points,
+    positions,
+)
 from pymc_unbiased.core.transport import FACTOR, IDENTITY, NONE, RECENTRING, Transport, one_layer
 from pymc_unbiased.kernels.chains import differentiate_states
 from pymc_unbiased.kernels.transport import inverse
@@ -18,15 +26,16 @@ from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, misfit
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.transport.curvature import Density, Pattern, find_pattern
-from pymc_unbiased.tuning.transport.laplace import laplace
+from pymc_unbiased.tuning.transport.laplace import Laplace, laplace
+from pymc_unbiased.tuning.transport.warps import warp_to_reach
 
 # The smallest variables are hubs, up to this size and this many coordinates. Up to FEW_HUBS, the
 # polynomial has cubes and a term for each pair.
 LARGEST_HUB, MOST_HUBS, FEW_HUBS, FEWEST_EFFECTS = 16, 40, 6, 24
 # Fits for each term: the fewest and the most, and between them so many over the coordinates.
 SAMPLES_A_TERM, SAMPLED_COORDINATES = (1.5, 4.0), 2000
-# A hub this skewed may lead into a neck, so the fit reaches these multiples of its furthest draw.
-LEAST_SKEW, DEPTHS, LARGEST_POWER = 0.3, (1.5, 2.0, 2.5), 0.7
+# A hub is followed to these multiples of its furthest draw, until its log mass has fallen so far.
+DEPTHS, FALL, LARGEST_POWER = (2.25, 3.5, 5.0, 7.0, 10.0), 7.0, 0.7
 # A link must move its row by this many conditional standard deviations, and a term must move the
 # whole whitened vector by the root of this much.
 LEAST_LINK, LEAST_TERM = 0.03, 0.05
@@ -50,12 +59,13 @@ def factorise(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
         positions(states, problem, outer)[:] = at
         differentiate_states(sampler, states)
         states[states[:, LOG_PRIOR] == -np.inf] = np.nan
-        return gradients(states, problem)
+        heights = log_densities(states) + states[:, LOG_JACOBIAN]
+        return np.column_stack([gradients(states, problem), heights])
 
     at, grads = before = positions(rows, problem, kernel.transport), gradients(rows, problem)
     if len(outer.layers) < len(kernel.transport.layers):
         at = inverse(outer, points(rows, problem.continuous), grads, problem)[0]
-        grads = density(at)
+        grads = density(at)[:, :-1]
     pattern = find_pattern(density, at[-1], variables, 1 / grads.std(axis=0))
     layer = fit_factor(density, at, hubs, pattern) if pattern else None
     pilots.charge(sampler.tally)
@@ -102,7 +112,7 @@ def _hubs_and_effects(problem: Problem) -> tuple[np.ndarray, list[np.ndarray]]:
 def fit_factor(
     density: Density, at: np.ndarray, hubs: np.ndarray, pattern: Pattern
 ) -> Transport | None:
-    """Return the layer for the draws `at`, unless the effects have no peak or no sparse factor."""
+    """Return the layers for the draws `at`, unless the effects have no peak or no sparse factor."""
     base, size = laplace(density, at.mean(axis=0), pattern), len(pattern.places)
     if base is None or base.factors.L.nnz > MOST_FILL * size:
         return None
@@ -113,12 +123,11 @@ def fit_factor(
     kept = np.flatnonzero(abs(lower.data) * leverage > LEAST_LINK)[::-1]
     sources, targets = lower.row[kept], lower.col[kept]
 
-    followed, terms, design = _design(at, hubs)
+    reach = np.array([_reach(density, at, hubs, hub, pattern, base) for hub in hubs])
+    followed, terms, design = _design(at, hubs, reach)
     entries, features = [], []
     for point, feature in zip(design, _features(design, followed, terms), strict=True):
-        start = base.mode.copy()
-        start[hubs] = point[hubs]
-        if found := laplace(density, start, pattern, base):
+        if found := laplace(density, _given(base, hubs, point), pattern, base):
             links = -found.factors.L[sources, targets] if len(kept) else ()
             own = np.append([found.mode[places[::-1]], np.log(found.scales[::-1])], links)
             # An error counts for more where the effects are narrower.
@@ -145,7 +154,8 @@ def fit_factor(
     layer = one_layer(FACTOR, rows, links=counts)
     layer.layers["hubs"], layer.layers["last"] = len(followed), len(followed) + len(rows)
     elements, neighbours = np.append(followed, layer.elements), neighbours.astype(np.uint32)
-    return Transport(layer.layers, elements, neighbours, terms[matters], np.hstack(parts))
+    layer = Transport(layer.layers, elements, neighbours, terms[matters], np.hstack(parts))
+    return layer.after(warp_to_reach(at, hubs, reach)) if reach.any() else layer
 
 
 def _squeeze(places: np.ndarray, response: np.ndarray, amount: float) -> tuple[np.ndarray, ...]:
@@ -166,31 +176,68 @@ def _squeeze(places: np.ndarray, response: np.ndarray, amount: float) -> tuple[n
     )
 
 
-def _design(at: np.ndarray, hubs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _given(near: Laplace, hubs: np.ndarray, point: np.ndarray) -> np.ndarray:
+    start = near.mode.copy()
+    start[hubs] = point[hubs]
+    return start
+
+
+def _reach(
+    density: Density, at: np.ndarray, hubs: np.ndarray, hub: int, pattern: Pattern, base: Laplace
+) -> float:
+    """Return how far from its mean a hub has mass, if well beyond its draws, and otherwise 0.
+
+    Pilots seldom enter a neck by themselves, but the Laplace approximation shows its mass.
+    """
+    center, reaches = base.mode[hub], [0.0]
+    for point in at[[at[:, hub].argmin(), at[:, hub].argmax()]]:
+        furthest = point[hub] - center
+        if not (near := laplace(density, _given(base, hubs, point), pattern, base)):
+            continue
+        least = near.log_mass - FALL
+        for depth in DEPTHS:
+            point[hub] = center + depth * furthest
+            near = laplace(density, _given(near, hubs, point), pattern, near)
+            if not (near and near.log_mass > least):
+                break
+            reaches.append(depth * furthest)
+    return max(reaches, key=abs)
+
+
+def _design(
+    at: np.ndarray, hubs: np.ndarray, reach: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the hubs' elements, the candidate terms, and the points at which to fit them.
 
     Down a neck, log scales are linear in the hub, and all else is smooth in its exponential. So a
-    skewed hub has a second element, which is bent.
+    hub with a long `reach` has a second element, which is bent.
     """
-    center, skew = at.mean(axis=0), stats.skew(at[:, hubs])
-    (bent,) = np.nonzero(abs(skew) > LEAST_SKEW)
+    center, bent = at.mean(axis=0), np.flatnonzero(reach)
     both = np.append(hubs, hubs[bent])
     followed = one_layer(FACTOR, both, center=center[both], width=at[:, both].std(axis=0)).elements
     own, index = followed[len(hubs) :], np.arange(len(hubs))
-    own["power"] = -np.sign(skew[bent]) * np.minimum(own["width"], LARGEST_POWER)
+    own["power"] = -np.sign(reach[bent]) * np.minimum(own["width"], LARGEST_POWER)
     index[bent] = len(hubs) + np.arange(len(bent))
-    listed = [(), *((i,) for i in range(len(both))), *((i, i) for i in index)]
+    listed: list[tuple[int, ...]] = [
+        (),
+        *((i,) for i in range(len(both))),
+        *((i, i) for i in index),
+    ]
     if len(hubs) <= FEW_HUBS:
         listed += [*itertools.combinations(index, 2), *((i, i, i) for i in index)]
-    terms = np.array([(*term, NONE, NONE, NONE)[:3] for term in listed])
+        # Deep in a neck the data may fix an entry, so every term must be able to cancel there.
+        listed += [(*x, i) for i in index[bent] for x in listed if len(x) > 1 and x.count(i) < 2]
+    ordered = dict.fromkeys(tuple(sorted(term)) for term in listed)
+    terms = np.array([(*term, *[NONE] * (4 - len(term))) for term in ordered])
     # Pivoting picks draws that tell the terms apart, and the others weigh the fit to the bulk.
     apart = linalg.qr(_features(at, followed, terms).T, mode="r", pivoting=True)[1][: len(terms)]
     each = np.clip(SAMPLED_COORDINATES / at.shape[1], *SAMPLES_A_TERM)
     spaced = np.linspace(0, len(at) - 1, int((each - 1) * len(terms)), dtype=int)
     design = [at[np.union1d(apart, spaced)]]
-    for hub, sign in zip(hubs[bent], np.sign(skew[bent]), strict=True):
-        design.append(deep := at[np.argsort(sign * at[:, hub])[-len(DEPTHS) :]])
-        deep[:, hub] = center[hub] + np.multiply(DEPTHS, deep[-1, hub] - center[hub])
+    for hub, far in zip(hubs[bent], reach[bent], strict=True):
+        count = max(3, len(design[0]) // (2 * len(bent)))
+        design.append(deep := at[np.argsort(far * at[:, hub])[::-4][:count]])
+        deep[:, hub] = np.linspace(deep[0, hub], center[hub] + far, len(deep))
     values = (np.vstack([at, *design])[:, both] - followed["center"]) / followed["width"]
     followed["left"], followed["right"] = values.min(axis=0), values.max(axis=0)
     return followed, terms, np.vstack(design)

@@ -21,11 +21,16 @@ class Laplace(NamedTuple):
 
     mode: np.ndarray
     factors: Any
+    peak: float  # the log density there
 
     @property
     def scales(self) -> np.ndarray:
         """Each effect's standard deviation given those that are eliminated after it."""
         return self.factors.U.diagonal() ** -0.5
+
+    @property
+    def log_mass(self) -> float:
+        return self.peak + float(np.log(self.scales).sum())
 
 
 def laplace(
@@ -43,7 +48,7 @@ def laplace(
         if not np.all(factors.U.diagonal() > 0) or np.any(factors.perm_r != factors.perm_c):
             return None
         if arrived:
-            return Laplace(start, factors)
+            return Laplace(start, factors, density(start[None])[0, -1])
         solve = factors.solve
     return None
 

@@ -16,13 +16,23 @@ LEAST_SKEW, LEAST_EXCESS = 0.25, 0.6
 SKEW_ERROR, EXCESS_ERROR, MARGIN = 2.5, 5, 1.5
 # A score this far above the excess kurtosis comes from other coordinates, and no warp mends it.
 MOST_DEPENDENCE = 4
-STRENGTHS, SCORE_LEFT, NORMAL_IQR = (0.3, 0.7, 1.5), 0.93, 1.35
+STRENGTHS, SCORE_LEFT, NORMAL_IQR, NORMAL_REACH = (0.3, 0.7, 1.5), 0.93, 1.35, 4.5
 FEWEST_DRAWS, MOST_DRAWS, MOST_ENTRIES = 256, 1024, 2e5
 
 
 def spacing(draws: int, size: int) -> int:
     """Return the thinning that leaves enough draws of `size` coordinates to fit a layer to."""
     return -(-draws // int(np.clip(MOST_ENTRIES / size, FEWEST_DRAWS, MOST_DRAWS)))
+
+
+def warp_to_reach(at: np.ndarray, places: np.ndarray, reach: np.ndarray) -> Transport:
+    """Warp coordinates whose mass is known to end at `reach` from their mean, unless that is 0."""
+    places, reach = places[reach != 0], reach[reach != 0]
+    width = at[:, places].std(axis=0)
+    strength = np.clip(2 * (abs(reach) / width - NORMAL_REACH) / NORMAL_REACH**2, 0, STRENGTHS[-1])
+    sides = {"left": strength * (reach < 0), "right": strength * (reach > 0)}
+    center = np.median(at[:, places], axis=0)
+    return one_layer(WARP, places, center=center, width=width / (1 + strength / 4), **sides)
 
 
 def find_warps(at: np.ndarray, grads: np.ndarray, effective_size: np.ndarray) -> Transport:
