@@ -10,7 +10,7 @@ from pymc_unbiased.core.kernel_spec import (
     RANDOM_WALK,
 )
 from pymc_unbiased.core.target import Problem, gradients, points, positions
-from pymc_unbiased.core.transport import WARP
+from pymc_unbiased.core.transport import FACTOR, WARP
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, relative_width
 from pymc_unbiased.tuning.fit.low_rank import fit_to_draws
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
@@ -68,7 +68,8 @@ def refit(problem: Problem, kernel: Kernel, trace: Trace) -> Kernel:
         if len(at[own]) < FEWEST_DRAWS or not np.ptp(at[own], axis=0).any():
             continue
         if kernel.uses_gradient:
-            gaussians[index] = fit_to_gradients(at[own], grads[own], old)
+            narrow = kernel.transport.has(FACTOR) > 0  # It leaves few directions to find.
+            gaussians[index] = fit_to_gradients(at[own], grads[own], old, narrow=narrow)
         else:
             gaussians[index] = fit_to_draws(at[own], old, effective * len(at[own]) / len(at))
     kernel = kernel.but(gaussians=tuple(gaussians))

@@ -6,14 +6,19 @@ from pymc_unbiased.core.kernel_spec import Gaussian
 
 # Up to these dimensions: every direction is kept; and every direction is considered.
 FULL_RANK, DENSE = 16, 96
-# Above that, the search spans twice as many directions as the previous fit kept, within these.
-COMPONENTS = 16, 64
+# Above that, the search spans this many; or if `narrow`, twice what the previous fit kept.
+COMPONENTS, FEWEST_COMPONENTS = 64, 16
 # A direction stretched less than this, on the log scale, costs more than it gives.
 LEAST_STRETCH = 0.15
 
 
 def fit_to_gradients(
-    points: np.ndarray, gradients: np.ndarray, previous: Gaussian, *, settled: bool = True
+    points: np.ndarray,
+    gradients: np.ndarray,
+    previous: Gaussian,
+    *,
+    settled: bool = True,
+    narrow: bool = False,
 ) -> Gaussian:
     """Solve C S C = Σ for the covariance C, given those of the points, Σ, and gradients, S.
 
@@ -36,7 +41,8 @@ def fit_to_gradients(
     if size <= DENSE:
         basis, _ = _solve(x[:half] / scale * 2**0.5, g[:half] * scale * 2**0.5, settled)
     else:
-        rank = int(np.clip(2 * len(previous.stretch), *COMPONENTS))
+        rank = 2 * len(previous.stretch) if narrow else COMPONENTS
+        rank = min(max(rank, FEWEST_COMPONENTS), COMPONENTS)
         bulk = _bulk(x / scale, rank) * scale, _bulk(g * scale, rank) / scale
         scale = _balance(*bulk, ceiling, scale)
         fitted = x[:half] / scale * 2**0.5, g[:half] * scale * 2**0.5

@@ -59,7 +59,9 @@ def reparameterise(
         inner = find_warps(at, grads, sizes)
     if inner is IDENTITY:
         return kernel
-    refitted = fit_to_gradients(*inverse(inner, at, grads), gaussian)
+    refitted = fit_to_gradients(
+        *inverse(inner, at, grads), gaussian, narrow=transport.has(FACTOR) > 0
+    )
     return kernel.but(transport=transport.after(inner), gaussians=(refitted,))
 
 
