@@ -25,6 +25,8 @@ from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.transport.shears import LARGEST_HUB_VARIABLE
 
 MOST_HUBS, ITERATIONS = 4, 48
+# Among so many, some line parts any short run from the bulk, so a single coordinate must do it.
+MANY_COORDINATES = 4 * ITERATIONS
 # Each scale is shrunk by these numbers of e-folds.
 DEPTHS = np.linspace(1, 3, 8)
 # A coordinate sets a scale if the scale's log follows it at least this steeply.
@@ -44,6 +46,9 @@ def add_neck_mode(pilots: Pilots, kernel: Kernel, trace: Trace) -> tuple[Kernel,
     # A chain that cannot move at all is in stiff ground, which says nothing of any mass.
     runs = runs[(np.diff(log_densities(runs)) != 0).mean(axis=1) > 0.25]
     runs = runs[[not modes.overlap(bulk, positions(run, problem, transport), main) for run in runs]]
+    if problem.continuous > MANY_COORDINATES:
+        means, spreads = (f(positions(runs, problem, transport), axis=1) for f in (np.mean, np.std))
+        runs = runs[(abs(means - bulk.mean(axis=0)) > 2 * (spreads + bulk.std(axis=0))).any(axis=1)]
     if not len(runs):
         return None
     rows = np.concatenate(runs)
