@@ -5,6 +5,7 @@ the entries of the Cholesky factors are then regressed on the hubs.
 """
 
 import itertools
+from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse, special
@@ -218,7 +219,7 @@ def _design(
     own, index = followed[len(hubs) :], np.arange(len(hubs))
     own["power"] = -np.sign(reach[bent]) * np.minimum(own["width"], LARGEST_POWER)
     index[bent] = len(hubs) + np.arange(len(bent))
-    listed: list[tuple[int, ...]] = [
+    listed: list[tuple[Any, ...]] = [
         (),
         *((i,) for i in range(len(both))),
         *((i, i) for i in index),
