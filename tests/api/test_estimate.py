@@ -191,7 +191,6 @@ def test_the_progress_bar_shows_tuning_and_replicates(case, capsys):
         ({"quantities": {"rate": pt.ones(())}}, "already uses"),
         ({"quantities": {"a/b": pt.ones(())}}, "without '/'"),
         ({"quantities": {"chain": pt.ones(())}}, "dimension 'chain'"),
-        ({"quantities": {"noise": pm.Normal.dist()}}, "'noise' is random"),
         ({"quantities": {"loose": pt.scalar("z")}}, "not a variable of the model"),
         ({"target_ess": 0}, "target_ess"),
         ({"target_ess": float("nan")}, "target_ess"),
@@ -273,7 +272,8 @@ def regression(rows):
     x = rng.normal(size=(rows, 8))
     y = x @ rng.normal(size=8) + rng.normal(size=rows)
     with pm.Model() as model:
-        pm.Normal("y", x @ pm.Flat("beta", shape=8), 1, observed=y)
+        # A Normal would be reduced to its sufficient statistics, and cost nothing.
+        pm.Potential("y", -((y - x @ pm.Flat("beta", shape=8)) ** 2) / 2)
     return Case(model, {"beta": np.linalg.lstsq(x, y)[0]})
 
 
