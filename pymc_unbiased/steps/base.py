@@ -27,10 +27,11 @@ from pymc_unbiased.model.prior_structure import needed_structure
 from pymc_unbiased.model.reading import find_model
 from pymc_unbiased.model.starts import Starts, no_density_error
 from pymc_unbiased.steps.solve_transfer import RECIPIENTS, SolveTransfer
+from pymc_unbiased.tuning.evaluation import NO_ROWS, idle_sampler
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.modes.starts import finite_starts
 from pymc_unbiased.tuning.moves import specify
-from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots, Trace, idle_sampler, load_kernels
+from pymc_unbiased.tuning.pilots import Pilots, Trace, load_kernels
 from pymc_unbiased.tuning.rounds import refit, refit_moves
 from pymc_unbiased.tuning.tuner import initialise
 

@@ -10,10 +10,11 @@ from pymc_unbiased.core.kernel_spec import MOVE, TABLED_VALUES, Annealing, Kerne
 from pymc_unbiased.core.target import Problem, points, positions
 from pymc_unbiased.kernels.chains import run_chain
 from pymc_unbiased.kernels.sampler import Sampler
+from pymc_unbiased.tuning.evaluation import NO_ROWS
 from pymc_unbiased.tuning.kernel import QUARTER_TURN, Kernel
 from pymc_unbiased.tuning.modes.geometry import nearest
 from pymc_unbiased.tuning.moves import annealed_jump, specify
-from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots
+from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.rounds import FEWEST_DRAWS
 
 # Trial jumps: at least so many, and more while they cost under so many evaluations.

@@ -8,10 +8,11 @@ from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec
 from pymc_unbiased.core.target import LOG_PRIOR, log_densities, points
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import Sampler
+from pymc_unbiased.tuning.evaluation import NO_ROWS
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.fit.ridge import ridge_regression
 from pymc_unbiased.tuning.kernel import Kernel, Subchain
-from pymc_unbiased.tuning.pilots import NO_ROWS, Pilots, Trace
+from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.rounds import FIRST_ROUND, delayed_move, run_round
 from pymc_unbiased.tuning.survey import LARGEST
 

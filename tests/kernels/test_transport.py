@@ -14,7 +14,8 @@ from pymc_unbiased.execution.run import Run
 from pymc_unbiased.kernels.chains import differentiate_states
 from pymc_unbiased.kernels.transport import inverse
 from pymc_unbiased.model.reading import read_model
-from pymc_unbiased.tuning.pilots import Pilots, idle_sampler
+from pymc_unbiased.tuning.evaluation import idle_sampler
+from pymc_unbiased.tuning.pilots import Pilots
 
 SIZE, STEP, KINDS = 7, 1e-6, [SHEAR, WARP, RECENTRING]
 quick = settings(derandomize=True, deadline=None, max_examples=20)

@@ -17,7 +17,7 @@ from pymc_unbiased.kernels.increments import Swap, run_lagged_swaps, run_top_and
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.sampler import EVALUATIONS, FAILURES
 from pymc_unbiased.tuning.control_variates import split_sums
-from pymc_unbiased.tuning.pilots import idle_sampler
+from pymc_unbiased.tuning.evaluation import idle_sampler
 
 NO_SWAP = Swap(np.empty(0, np.int64), 1)
 

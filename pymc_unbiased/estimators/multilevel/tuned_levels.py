@@ -16,8 +16,8 @@ from pymc_unbiased.execution.run import Run
 from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import evaluate_states
 from pymc_unbiased.kernels.sampler import Sampler
+from pymc_unbiased.tuning.evaluation import NO_ROWS
 from pymc_unbiased.tuning.inheritance import inherit
-from pymc_unbiased.tuning.pilots import NO_ROWS
 
 START_ATTEMPTS = 200
 
