@@ -12,6 +12,7 @@ from pymc_unbiased.api.call import Call
 from pymc_unbiased.api.identity import call_facts, recheck_models
 from pymc_unbiased.core.declined import named_refusal
 from pymc_unbiased.core.errors import UnreliableChainsError, UnreliableEstimateError
+from pymc_unbiased.core.jit.lazy import lazy_seconds
 from pymc_unbiased.core.layout import Layout
 from pymc_unbiased.core.outcome import Outcome
 from pymc_unbiased.estimators.error_bars import least_effective_size, standard_errors
@@ -47,7 +48,8 @@ def drive(call: Call, **execution: Any) -> xr.DataTree:
     with compiling(execution["progressbar"]):
         call.compile()
         estimator.compile()
-    loading = time.process_time() - started
+    # Moves are compiled as they are first made, so that time is added at the end.
+    loading = time.process_time() - started - lazy_seconds()
 
     identity = functools.partial(call_facts, call)
     recheck = functools.partial(recheck_models, levels)
@@ -65,7 +67,8 @@ def drive(call: Call, **execution: Any) -> xr.DataTree:
         "seed": run.seed,
         "start": start,
     }
-    attrs |= {"compile_seconds": loading + levels.compile_seconds, "backend": problem.backend}
+    loading += lazy_seconds() + levels.compile_seconds
+    attrs |= {"compile_seconds": loading, "backend": problem.backend}
     groups = {}
     if draws is not None:
         groups = _groups(call, draws.level, draws.values, draws.headers)

@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import entry, inner
+from pymc_unbiased.core.jit.lazy import lazy
 
 
 class Correlation(NamedTuple):
@@ -68,14 +69,14 @@ def _row_sum(row: np.ndarray, vector: np.ndarray, last: int) -> float:
     return total
 
 
-@inner
+@lazy
 def correlate(rows: np.ndarray, links: np.ndarray, vector: np.ndarray) -> None:
     for index in range(len(rows) - 1):
         row = links[rows[index] : rows[index + 1]]
         vector[index] = (vector[index] - _row_sum(row, vector, index)) / row[-1]
 
 
-@inner
+@lazy
 def decorrelate(rows: np.ndarray, links: np.ndarray, vector: np.ndarray) -> None:
     for index in range(len(rows) - 2, -1, -1):
         row = links[rows[index] : rows[index + 1]]

@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_unbiased.core.correction import COARSE
 from pymc_unbiased.core.jit.functions import call, inner
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.target import (
     HAS_GRADIENT,
     LEVEL,
@@ -54,7 +55,7 @@ def _coarse_power(sampler: Sampler) -> float:
     return 1 - FLATTENING / math.sqrt(sampler.center.shape[1])
 
 
-@inner
+@lazy
 def _run(sampler: Sampler, routine: int, state: np.ndarray, level: float) -> None:
     """Evaluate a state, given its position in the kernels' coordinates."""
     state[LOG_JACOBIAN] = forward(sampler, state)
@@ -94,7 +95,7 @@ def try_to_refine(sampler: Sampler, state: np.ndarray) -> None:
     state[LEVEL] = 0.0
 
 
-@inner
+@lazy
 def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
     """Evaluate the gradient too. It only steers proposals, so it need not be exact.
 
@@ -103,15 +104,20 @@ def evaluate_with_gradient(sampler: Sampler, state: np.ndarray) -> None:
     _run(sampler, sampler.gradient, state, sampler.level[0])
     if state[LOG_PRIOR] == -np.inf:
         return
-    gradient, shifted = force(sampler, state), sampler.states[SHIFTED]
+    gradient = force(sampler, state)
     pull_back(sampler, state)
     if sampler.level[0] <= COARSE:
         add(_coarse_power(sampler) - 1, gradient, gradient)
     for entry in range(len(sampler.differenced)):
         gradient[sampler.differenced[entry]] = np.nan
     state[HAS_GRADIENT] = 1.0
-    if math.isfinite(dot(gradient, gradient)):
-        return
+    if not math.isfinite(dot(gradient, gradient)):
+        _take_differences(sampler, state)
+
+
+@lazy
+def _take_differences(sampler: Sampler, state: np.ndarray) -> None:
+    gradient, shifted = force(sampler, state), sampler.states[SHIFTED]
     # Far out, where something has overflowed, no difference would mean anything.
     overflowed = abs(log_density(state)) > LARGEST_DIFFERENCED
     for index in range(len(gradient)):
@@ -149,7 +155,13 @@ def _probability(
         return 0.0
     if old[LOWER] == old[UPPER] and new[LOWER] == new[UPPER]:
         return math.exp(min(0.0, log_ratio + (log_density(new) - log_density(old))))
-    threshold = math.log(uniform) - log_ratio
+    return _refine_until_certain(sampler, old, new, math.log(uniform) - log_ratio)
+
+
+@lazy
+def _refine_until_certain(
+    sampler: Sampler, old: np.ndarray, new: np.ndarray, threshold: float
+) -> float:
     while new[LOG_PRIOR] > -np.inf:
         needed = threshold + (old[LOG_PRIOR] - new[LOG_PRIOR])
         if old[LOG_PRIOR] == -np.inf or needed < new[LOWER] - old[UPPER]:

@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import entry, heed_interrupt, inner
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR, POINT
 from pymc_unbiased.kernels.acceptance import evaluate, evaluate_with_gradient, log_density
 from pymc_unbiased.kernels.angles import is_wrapped
@@ -48,7 +49,7 @@ NEW_AT, NEW_SPEED, NEW_PULL = NOISE + 1, COLOURED, WHITENED
 FORWARD, BACKWARD = 0, 1
 
 
-@inner
+@lazy
 def propose_annealed(sampler: Sampler, move: Any, chains: int) -> None:
     """Propose the end of one forward path to every chain."""
     sampler.noise_counts[0], start = False, sampler.states[PATH]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, entry, inner
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.target import ACCEPTANCE, DIVERGING, ENERGY, LOWER, STEPS, UPPER
 from pymc_unbiased.kernels.acceptance import (
     evaluate,
@@ -31,7 +32,7 @@ class Notes(NamedTuple):
 NO_NOTES = Notes(np.empty(0), np.empty((0, 0)), 0, 1, np.empty((0, 0)), np.empty((0, 0)))
 
 
-@inner
+@lazy
 def note_iteration(sampler: Sampler, state: np.ndarray) -> None:
     """Copy as much of the first chain's state as fits, with what its last trajectory did."""
     copy(current(sampler, np.int64(0)), state)
@@ -145,7 +146,7 @@ def run_lagged_pairs(
         spent = sampler.tally[EVALUATIONS]
         for chain in range(2):
             copy(starts[int(sampler.rng.random() * len(starts))], current(sampler, chain))
-        time, met, waited = 0, -1, 0
+        time, met, waited = np.int64(0), -1, 0
         while met < 0 or time <= last:
             if met < 0 and time >= lag:
                 if same_point(sampler, current(sampler, leader), current(sampler, follower)):

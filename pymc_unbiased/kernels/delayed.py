@@ -7,6 +7,7 @@ is the ratio of the proposal's densities (Liu 2001; Christen and Fox 2005).
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import inner
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR
 from pymc_unbiased.kernels.acceptance import (
     decide,
@@ -18,7 +19,7 @@ from pymc_unbiased.kernels.sampler import ORIGIN, Sampler, current, force, propo
 from pymc_unbiased.kernels.vectors import copy
 
 
-@inner
+@lazy
 def begin_subchain(sampler: Sampler, chains: int, with_gradient: bool) -> None:
     """Put each chain's state aside, and evaluate it by the coarse solvers."""
     sampler.level[0] = sampler.coarse_level
@@ -34,7 +35,7 @@ def begin_subchain(sampler: Sampler, chains: int, with_gradient: bool) -> None:
         sampler.coarse_density[chain] = log_density(state)
 
 
-@inner
+@lazy
 def end_subchain(sampler: Sampler, chains: int, forced: bool) -> None:
     """Solve where each subchain ended, and decide. Only tuning may have the move `forced`."""
     sampler.level[0], first = 0.0, proposal(sampler, np.int64(0))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, inner
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.kernel_spec import TABLED_VALUES
 from pymc_unbiased.core.target import POINT
 from pymc_unbiased.kernels.acceptance import decide, evaluate, evaluate_proposals, log_density
@@ -39,7 +40,7 @@ def _choose_pair(sampler: Sampler, start: int, count: int, chains: int) -> tuple
     return choice, _choose(sampler.rng.random(), second, first, 1.0)
 
 
-@inner
+@lazy
 def gibbs(sampler: Sampler, site: Any, chains: int) -> None:
     """Draw one site from its full conditional, by trying every value."""
     place, count = POINT + site.coordinate, int(site.upper - site.lower) + 1
@@ -66,7 +67,7 @@ def gibbs(sampler: Sampler, site: Any, chains: int) -> None:
         sampler.acceptance[chain], sampler.runner_up[chain] = 1.0, 0.0
 
 
-@inner
+@lazy
 def relabel(sampler: Sampler, move: Any, chains: int) -> None:
     """Propose all of a variable's sites at once, each from its own terms of the density.
 
@@ -116,7 +117,7 @@ def _log_cell(site: Any, value: float) -> float:
     return math.log(math.atan2(1 / site.scale, 1 + standard**2 - 0.25 / site.scale**2))
 
 
-@inner
+@lazy
 def step_integer(sampler: Sampler, site: Any, chains: int, link: int) -> None:
     """Propose one site, by a rounded Cauchy draw or a rounded normal step of random scale.
 
@@ -153,7 +154,7 @@ def step_integer(sampler: Sampler, site: Any, chains: int, link: int) -> None:
     decide(sampler, chains)
 
 
-@inner
+@lazy
 def transfer(sampler: Sampler, move: Any, chains: int) -> None:
     """Move an amount from one site to another, for variables whose total is held fixed."""
     count = move.last - move.first

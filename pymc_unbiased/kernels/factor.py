@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import entry, inner
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.transport import NONE
 from pymc_unbiased.kernels.vectors import add, copy, dot
 
@@ -48,7 +49,7 @@ def _follow_hubs(
         add(product, transport.table[term], entries)
 
 
-@inner
+@lazy
 def apply_factor(
     layer: Any, transport: Any, point: np.ndarray, notes: np.ndarray, entries: np.ndarray
 ) -> float:
@@ -77,7 +78,7 @@ def apply_factor(
     return log_jacobian
 
 
-@inner
+@lazy
 def undo_factor(
     layer: Any, transport: Any, point: np.ndarray, grad: np.ndarray, notes: np.ndarray, both: Any
 ) -> None:

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import heed_interrupt, inner
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.kernel_spec import LANGEVIN
 from pymc_unbiased.core.target import HAS_GRADIENT
 from pymc_unbiased.kernels.acceptance import decide, evaluate_with_gradient
@@ -43,7 +44,7 @@ def renew_velocity(sampler: Sampler, keep: float) -> None:
         velocity[index] = keep * velocity[index] + share * noise[index]
 
 
-@inner
+@lazy
 def follow_dynamics(sampler: Sampler, move: Any) -> None:
     """Move the first chain for the time `move.angle`, in steps no longer than `move.step`.
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, heed_interrupt, inner
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.kernel_spec import (
     ANNEALED,
     BOUNCY_PARTICLE,
@@ -61,7 +62,7 @@ def _distance(sampler: Sampler) -> float:
     return sampler.acceptance[0] * (share if share < LONGEST_JUMP else LONGEST_JUMP)
 
 
-@inner
+@lazy
 def iterate(sampler: Sampler, chains: int, meet: bool, adaptation: float) -> None:
     """Advance one chain or two. Each alone is the same Markov chain, coupled or not.
 
@@ -157,7 +158,7 @@ def _sweep(
                 sampler.distances[index] += _distance(sampler)
 
 
-@inner
+@lazy
 def accumulate(sampler: Sampler, chain: int, weight: float, sums: np.ndarray) -> None:
     """Add `weight` times the last transition's terms to `sums`.
 

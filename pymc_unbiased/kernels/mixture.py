@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import inner
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.kernel_spec import TABLED_VALUES
 from pymc_unbiased.core.target import LOG_PRIOR, POINT
 from pymc_unbiased.kernels.sampler import OFFSET, Sampler, current, position, proposal
@@ -14,7 +15,7 @@ from pymc_unbiased.kernels.vectors import dot, normalise, whiten
 LOGISTIC_SHARE = 0.02
 
 
-@inner
+@lazy
 def log_integer_law(sampler: Sampler, component: int, state: np.ndarray) -> float:
     """Return the log probability of a state's integers under a component's histograms."""
     histograms, bins, total = sampler.histograms[component], sampler.bins[component], 0.0

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, inner
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.kernel_spec import CRANK_NICOLSON, INDEPENDENCE, PRIOR, RANDOM_WALK
 from pymc_unbiased.core.target import LOG_PRIOR, LOWER, UPPER
 from pymc_unbiased.kernels.acceptance import evaluate, evaluate_proposals
@@ -95,7 +96,7 @@ def propose_gaussian(sampler: Sampler, move: Any, step: float, chains: int, meet
             copy(position(sampler, proposal(sampler, np.int64(0))), point)
 
 
-@inner
+@lazy
 def propose_coordinate(sampler: Sampler, move: Any, index: int, chains: int) -> None:
     """Make and evaluate a random walk in one coordinate, which is stopped by its own walls only."""
     scale = sampler.spread[0, index] * move.step * math.exp(2.5 * sampler.rng.random() - 1.25)
@@ -136,7 +137,7 @@ def propose_independently(sampler: Sampler, move: Any, chains: int) -> None:
             )
 
 
-@inner
+@lazy
 def _propose_from_prior(sampler: Sampler, chains: int) -> None:
     """Propose and evaluate one draw from the prior for every chain."""
     # No proposal uses this noise, but the control variates need it to be standard normal.

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from pymc_unbiased.core.jit.functions import call, entry, inner, run_rows
+from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.recentring import conditional_law, frames_at
 from pymc_unbiased.core.target import LOG_JACOBIAN, POINT, Problem, gradients, points
 from pymc_unbiased.core.transport import FACTOR, NONE, RECENTRING, SHEAR, WARP, Transport
@@ -90,7 +91,7 @@ def _pivot_and_log_factor(layer: Any, element: Any, point: np.ndarray) -> tuple[
     return pivot, element.power * (point[layer.hub] - layer.origin)
 
 
-@inner
+@lazy
 def _shear(layer: Any, elements: np.ndarray, point: np.ndarray, notes: np.ndarray) -> float:
     """Notes each element's factor, and its image's distance from the pivot."""
     log_jacobian = 0.0
@@ -105,7 +106,7 @@ def _shear(layer: Any, elements: np.ndarray, point: np.ndarray, notes: np.ndarra
     return log_jacobian
 
 
-@inner
+@lazy
 def _pull_back_shear(layer: Any, elements: np.ndarray, grad: np.ndarray, notes: np.ndarray) -> None:
     to_hub, to_pivot = 0.0, 0.0
     for row in range(layer.first, layer.last):

@@ -69,7 +69,8 @@ def colour(sampler: Sampler, component: int, noise: np.ndarray, result: np.ndarr
     """Turn standard normal noise into an offset with the Gaussian's covariance."""
     copy(noise, result)
     _stretch(sampler, component, np.int64(1), result)
-    correlate(sampler.rows, sampler.links, result)
+    if len(sampler.rows):
+        correlate(sampler.rows, sampler.links, result)
     multiply(sampler.scale[component], result, result)
 
 
@@ -84,7 +85,8 @@ def whiten(
     for number in range(len(sampler.angles)):
         index = sampler.angles[number]
         result[index] -= whole_turns(point[index] - origin[index]) / scale[index]
-    decorrelate(sampler.rows, sampler.links, result)
+    if len(sampler.rows):
+        decorrelate(sampler.rows, sampler.links, result)
     _stretch(sampler, component, np.int64(-1), result)
 
 

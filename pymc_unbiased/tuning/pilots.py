@@ -204,11 +204,11 @@ def quantities_at(problem: Problem, states: np.ndarray) -> np.ndarray:
 
 
 def load_kernels(problem: Problem) -> None:
-    """Compile the model and the kernels now, so that forked workers inherit them."""
+    """Compile the model and the kernels' main loops now, so that forked workers inherit them."""
     sampler, counts = idle_sampler(problem), np.empty(0, np.int64)
     evaluate_states(sampler, NO_ROWS, NO_ROWS)
     run_rows(0, NO_ROWS, NO_ROWS)
-    run_chain(sampler, 1, 1, 0.0, NO_ROWS, NO_ROWS)
+    run_chain(sampler, 1, 1, 0.0, sampler.states[:1].copy(), NO_ROWS)  # An iteration of no moves.
     if problem.follows_gradient:
         find_optima(sampler, NO_ROWS, np.empty(0), np.empty((2, 0, 0)), counts)
     run_lagged_pairs(sampler, NO_ROWS, 0, 1, 1, 1, NO_ROWS, counts, counts, NO_NOTES)

@@ -10,6 +10,7 @@ from numba.core import caching, codegen
 import pymc_unbiased.core.jit.caching
 from pymc_unbiased.core.jit import functions as jit
 from pymc_unbiased.core.jit import linking
+from pymc_unbiased.core.jit.lazy import lazy
 
 
 def test_linking_works_with_this_numba():
@@ -19,9 +20,15 @@ def test_linking_works_with_this_numba():
 def test_linking_steps_aside(monkeypatch, request):
     request.addfinalizer(linking.works.cache_clear)
     linking.works.cache_clear()
+    linking._libraries.cache_clear()
     monkeypatch.delattr(codegen, "JITCodeLibrary")
     callee = jit.inner(lambda x: 2 * x)
-    assert numba.njit(lambda x: callee(x))(4) == 8
+
+    @lazy
+    def halve(x) -> float:
+        return callee(x) / 4
+
+    assert numba.njit(lambda x: callee(x) + halve(x))(4) == 10
     assert not linking.works()
 
 

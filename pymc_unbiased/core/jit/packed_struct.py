@@ -82,25 +82,37 @@ def _unbox(struct: Any, instance: Any, unboxer: Any) -> Any:
 
 
 @intrinsic
-def _store(typing_context: Any, fields: Any, address: Any) -> Any:
+def _store(typing_context: Any, kind: Any, fields: Any, address: Any) -> Any:
+    """Unbox a tuple's items in place. Numba's own code for a long tuple is slow to compile."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        memory = builder.inttoptr(arguments[1], cgutils.voidptr_t)
-        for index, kind in enumerate(fields):
-            value = builder.extract_value(arguments[0], index)
-            if isinstance(kind, types.Array | types.NumPyRandomGeneratorType):
+        python, contents = context.get_python_api(builder), kind.instance_type
+        uncounted = context.subtarget(enable_nrt=False).get_python_api(builder)
+        items, memory = (builder.inttoptr(x, cgutils.voidptr_t) for x in arguments[1:])
+        for index, field in enumerate(contents):
+            item = python.tuple_getitem(items, index)
+            place = _field(context, builder, contents, memory, index)
+            if isinstance(field, types.Array):
+                uncounted.numba_array_adaptor(item, builder.bitcast(place, cgutils.voidptr_t))
+                continue
+            value = python.to_native_value(field, item).value
+            if isinstance(field, types.NumPyRandomGeneratorType):
                 # The Python object keeps the memory alive; Numba's own record of it is temporary.
-                borrowed = context.make_helper(builder, kind, value)
+                context.nrt.decref(builder, field, value)
+                borrowed = context.make_helper(builder, field, value)
                 borrowed.meminfo = borrowed.meminfo.type(None)
                 value = borrowed._getvalue()
-            builder.store(value, _field(context, builder, fields, memory, index))
+            builder.store(value, place)
+        with cgutils.if_unlikely(builder, python.c_api_error()):
+            context.call_conv.return_exc(builder)
         return context.get_dummy_value()
 
-    return types.none(fields, types.int64), generate
+    return types.none(kind, types.int64, types.int64), generate
 
 
 @functools.partial(entry, _nrt=True)
-def _write(fields: Any, address: int) -> None:
-    _store(fields, address)
+def _write(kind: Any, fields: int, address: int) -> None:
+    _store(kind, fields, address)
 
 
 _KNOWN_TYPES: dict[tuple[Any, ...], Any] = {}
@@ -111,9 +123,9 @@ def _pack(fields: Any, address: int) -> Any:
     key = (type(fields), *map(_describe, fields))
     if key not in _KNOWN_TYPES:
         kind = numba.typeof(fields)
-        _KNOWN_TYPES[key] = kind, _write.compile((kind, types.int64))
+        _KNOWN_TYPES[key] = kind, _write.compile((types.TypeRef(kind), types.int64, types.int64))
     kind, write = _KNOWN_TYPES[key]
-    write(fields, address)
+    write(kind, id(fields), address)
     return kind
 
 
