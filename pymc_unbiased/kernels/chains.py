@@ -146,7 +146,7 @@ def run_lagged_pairs(
         spent = sampler.tally[EVALUATIONS]
         for chain in range(2):
             copy(starts[int(sampler.rng.random() * len(starts))], current(sampler, chain))
-        time, met, waited = np.int64(0), -1, 0
+        time, met, waited = np.int64(0).item(), -1, 0
         while met < 0 or time <= last:
             if met < 0 and time >= lag:
                 if same_point(sampler, current(sampler, leader), current(sampler, follower)):

@@ -6,7 +6,6 @@ is the ratio of the proposal's densities (Liu 2001; Christen and Fox 2005).
 
 import numpy as np
 
-from pymc_unbiased.core.jit.functions import inner
 from pymc_unbiased.core.jit.lazy import lazy
 from pymc_unbiased.core.target import HAS_GRADIENT, LOG_PRIOR
 from pymc_unbiased.kernels.acceptance import (

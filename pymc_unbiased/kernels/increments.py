@@ -105,7 +105,7 @@ def run_lagged_swaps(
 
     Times are in steps. Returns when both pairs had met, or -1 if that is later than `limit`.
     """
-    time, met, last = np.int64(0), -1, burn_in + length - 1
+    time, met, last = np.int64(0).item(), -1, burn_in + length - 1
     while met < 0 or time <= last:
         coupled = met < 0 and time >= lag
         if coupled and _together(fine) and _together(coarse):

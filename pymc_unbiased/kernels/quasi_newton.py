@@ -53,7 +53,7 @@ def find_optima(
 def _optimise(sampler: Sampler, scale: np.ndarray, steps: np.ndarray, changes: np.ndarray) -> int:
     first, size, direction = np.int64(0), len(scale), sampler.vectors[VELOCITY]
     evaluate_with_gradient(sampler, current(sampler, first))
-    known, longest, calm, length, norm = np.int64(0), FIRST_STEP, 0, 0.0, 0.0
+    known, longest, calm, length, norm = np.int64(0).item(), FIRST_STEP, 0, 0.0, 0.0
     for _ in range(MOST_EVALUATIONS):
         old, new = current(sampler, first), proposal(sampler, first)
         if not length:

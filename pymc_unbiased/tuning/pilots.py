@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_unbiased.core.errors import InvalidInputError
 from pymc_unbiased.core.jit.functions import run_rows
+from pymc_unbiased.core.jit.lazy import lazy_seconds
 from pymc_unbiased.core.kernel_spec import Gaussian, KernelSpec
 from pymc_unbiased.core.target import Problem, log_densities, points, positions
 from pymc_unbiased.core.transport import IDENTITY, Transport
@@ -77,7 +78,7 @@ class Pilots:
         self.problem: Problem = run.shared
         self.tally = np.zeros(TALLY_SIZE, np.int64)
         self.recentrings = self.factors = 0  # fits tried so far; see `reparameterise`
-        self._streams, self._began = 0, time.monotonic()
+        self._streams, self._began = 0, time.monotonic() - lazy_seconds()
         # If finite, solves are spared: the search for modes walks from so many starts at most, and
         # runs no chain to weigh a mode.
         self.walks = math.inf
@@ -96,7 +97,7 @@ class Pilots:
     def forecast(self, evaluations: float, reason: str, stage: str = "Tuning's next stage") -> None:
         """Tell the user if so many evaluations will be a long wait, or are over the budget."""
         self.require(evaluations, reason)
-        each = (time.monotonic() - self._began) / max(self.spent, 1)
+        each = (time.monotonic() - lazy_seconds() - self._began) / max(self.spent, 1)
         if (seconds := each * evaluations) > LONG_WAIT:
             wait = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
             self.run.note(

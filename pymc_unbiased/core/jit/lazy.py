@@ -63,7 +63,10 @@ def _call(
             convention.return_exc(builder)
         builder.store(python.long_as_voidptr(address), slot)
     kind = convention.get_function_type(result, kinds).as_pointer()
-    code, arguments = builder.bitcast(builder.load(slot), kind), cgutils.unpack_tuple(builder, *packed)
+    code, arguments = (
+        builder.bitcast(builder.load(slot), kind),
+        cgutils.unpack_tuple(builder, *packed),
+    )
     status, value = convention.call_function(builder, code, result, kinds, arguments)
     with cgutils.if_unlikely(builder, status.is_error):
         convention.return_status_propagate(builder, status)
