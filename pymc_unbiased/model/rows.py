@@ -2,8 +2,9 @@
 
 Rows that read the same data are one *cell*, which is evaluated once. A sum of squared residuals
 needs still less: the covariates that enter linearly may vary within a cell, since all that is
-read of them is the cells' means and a triangular factor of what is left. No cross-products are
-formed, so collinear covariates and large offsets cost no more digits than they do row by row.
+read of them is the cells' means and a triangular factor of what is left. A covariate whose slope
+varies by cell has a row of that factor for each cell. No cross-products are formed, so collinear
+covariates and large offsets cost no more digits than they do row by row.
 """
 
 from collections.abc import Iterable, Sequence
@@ -26,6 +27,8 @@ from pymc_unbiased.compiler import graphs
 
 # Fewer rows cost less than the sampler's own work on a point.
 FEWEST_ROWS = 64
+# The graph grows with the square of the number of slopes that vary by cell.
+MOST_SLOPES = 8
 
 
 class Cells(NamedTuple):
@@ -41,9 +44,7 @@ def condensed(term: Variable, inputs: Iterable[Variable]) -> Variable:
     """Return the term, or one with the same sum that costs less."""
     if term.ndim != 1 or term.type.shape[0] in range(FEWEST_ROWS) or graphs.calls_python([term]):
         return term
-    varying = set(inputs)
-    for node in toposort([term]):
-        varying.update(() if varying.isdisjoint(node.inputs) else node.outputs)
+    varying = _dependents(inputs, [term])
     if (squares := _from_squares(term, varying)) is not None:
         return squares
     if cells := _cells([term], varying):
@@ -52,6 +53,13 @@ def condensed(term: Variable, inputs: Iterable[Variable]) -> Variable:
     dear = [x for x in varying if isinstance(_operation(x), ps.GammaLn) and _by_row(x)]
     looked_up = {x: cells.outputs[0][cells.of_row] for x in dear if (cells := _cells([x], varying))}
     return graph_replace(term, looked_up) if looked_up else term
+
+
+def _dependents(inputs: Iterable[Variable], outputs: Sequence[Variable]) -> set[Variable]:
+    found = set(inputs)
+    for node in toposort(outputs):
+        found.update(() if found.isdisjoint(node.inputs) else node.outputs)
+    return found
 
 
 def _operation(x: Variable) -> Any:
@@ -167,7 +175,8 @@ def _from_squares(term: Variable, varying: set[Variable]) -> Variable | None:
     residual, scale = _bare(x.owner.inputs[0]), pt.ones(1, "float64")
     if isinstance(_operation(residual), ps.TrueDiv) and _row_inputs(residual) == [0]:
         residual, scale = residual.owner.inputs
-    if not (found := _mean_square(residual, scale, varying)):
+    attempts = (_mean_square(residual, scale, varying, by_cell) for by_cell in (False, True))
+    if not (found := next(filter(None, attempts), None)):
         return None
     rows, result = found
     for node, place in reversed(path):
@@ -181,28 +190,67 @@ def _is_two(x: Variable) -> bool:
 
 
 def _mean_square(
-    residual: Variable, scale: Variable, varying: set[Variable]
+    residual: Variable, scale: Variable, varying: set[Variable], by_cell: bool
 ) -> tuple[int, Variable] | None:
-    """Return the number of rows, and the mean of `(residual / scale) ** 2` over them."""
-    columns, coefficients, rest = [], [], []
+    """Return the number of rows, and the mean of `(residual / scale) ** 2` over them.
+
+    With `by_cell`, a covariate may have a different slope in each cell.
+    """
+    columns, coefficients, rest, sloped, slopes = [], [], [], [], []
     for sign, x in _operands(residual, ps.Add | ps.Sub, varying):
         if _by_row(x) and (linear := _linear(x, varying)):
             columns.append(linear[0])
             coefficients.append(sign * linear[1])
+        elif by_cell and (pairs := _slopes(x, varying)):
+            sloped += [column[:, None] for column, _ in pairs]
+            slopes += [sign * slope for _, slope in pairs]
         else:
             rest.append(sign * x)
-    cells = _cells(rest, varying | set(rest), columns) if columns else None
+    if not columns or not by_cell <= len(slopes) <= MOST_SLOPES:
+        return None
+    cells = _cells(slopes + rest, _dependents(varying, slopes) | set(rest), sloped + columns)
     if not cells or not np.isfinite(design := np.hstack(cells.design)).all():
         return None
-    within, means = design, 0.0
+    count = len(slopes)
+    means, factors, within = _factored(design, cells, count)
+    if len(means) * (1 + len(factors)) > len(design) // 2:
+        return None
+    slopes, rest, weights = (
+        cells.outputs[:count],
+        cells.outputs[count:],
+        pt.concatenate(coefficients),
+    )
+
+    def combined(matrix: np.ndarray, *others: Variable) -> Variable:
+        parts = [x * slope for x, slope in zip(matrix.T, slopes, strict=False) if x.any()]
+        return pt.add(pt.dot(matrix[:, count:], weights), 0, *parts, *others) / scale
+
+    total = pt.sum(cells.counts * combined(means, *rest) ** 2)
+    total += pt.sum((pt.dot(np.linalg.qr(within[:, count:], mode="r"), weights) / scale) ** 2)
+    return len(design), sum((pt.sum(combined(x) ** 2) for x in factors), total)[None] / len(design)
+
+
+def _factored(
+    design: np.ndarray, cells: Cells, count: int
+) -> tuple[np.ndarray, list[np.ndarray], np.ndarray]:
+    """Return the cells' means, the first `count` rows of their QR factors, and what is left."""
+
+    def sums(matrix: np.ndarray) -> np.ndarray:
+        return np.stack([np.bincount(cells.of_row, x) for x in matrix.T], axis=1)
+
+    within, means, factors = design, np.zeros(1), []
     for _ in range(2):  # The second pass takes out the rounding of the first.
-        found = np.stack([np.bincount(cells.of_row, x) / cells.counts for x in within.T], axis=1)
+        found = sums(within) / cells.counts[:, None]
         within, means = within - found[cells.of_row], means + found
-    weights = pt.concatenate(coefficients)
-    between = pt.add(pt.dot(means, weights), 0, *cells.outputs)
-    spread = pt.dot(np.linalg.qr(within, mode="r"), weights)
-    total = pt.sum(cells.counts * (between / scale) ** 2) + pt.sum((spread / scale) ** 2)
-    return len(design), total[None] / len(design)
+    for place in range(count):  # Modified Gram-Schmidt, whose factor is as accurate as any.
+        unit = within[:, [place]] / (abs(within[:, place]).max() or 1)
+        if unit.any():
+            lengths = np.sqrt(sums(unit**2))
+            unit /= np.where(lengths > 0, lengths, 1)[cells.of_row]
+            factors.append(sums(unit * within))
+            within = within - unit * factors[-1][cells.of_row]
+            within[:, place] = 0
+    return means, factors, within
 
 
 def _operands(root: Variable, kinds: Any, varying: set[Variable]) -> list[tuple[int, Variable]]:
@@ -238,3 +286,20 @@ def _linear(x: Variable, varying: set[Variable]) -> tuple[Variable, Variable] | 
         else:
             return None
     return columns, coefficients
+
+
+def _slopes(x: Variable, varying: set[Variable]) -> list[tuple[Variable, Variable]]:
+    """Return columns of data and their slopes by row, if `x` plainly sums their products."""
+    is_sum = isinstance(op := _operation(x), Sum) and op.axis == (1,) and x.ndim == 1
+    factors = [y for _, y in _operands(x.owner.inputs[0] if is_sum else x, ps.Mul, varying)]
+    data = [y for y in factors if _by_row(y) and y not in varying]
+    others = [y for y in factors if y not in data]
+    if not data or not any(map(_by_row, others)):
+        return []
+    columns, slopes = pt.mul(*data, np.float64(1)), pt.mul(*others, 1)
+    if not is_sum:
+        return [(columns, slopes)]
+    if columns.type.broadcastable[1] or slopes.type.broadcastable[1]:
+        return []
+    width = graphs.evaluate([columns], {})[0].shape[1]
+    return [(columns[:, place], slopes[:, place]) for place in range(width)]

@@ -37,6 +37,11 @@ SHORTER = {
     "weighted": lambda a, b, u, s: normal(X[:, 0] * (X @ b)),
     "groups": lambda a, b, u, s: normal(pm.Deterministic("m", s * u[GROUP - 2] + X @ b), s),
     "varying_slope": lambda a, b, u, s: normal(pt.exp(u[GROUP] * FLAG) + a * X[:, 0], s),
+    "slopes": lambda a, b, u, s: normal(a + u[GROUP] - (b[0] + s * u[GROUP] ** 2) * X[:, 0], s),
+    "as_bambi": lambda a, b, u, s: normal(X @ b + u[GROUP] * np.ones(ROWS, int) + u[GROUP] * Y),
+    "crossed_slopes": lambda a, b, u, s: normal(a * u[GROUP] * X[:, 0] * FLAG + b[COUNT] * X[:, 1]),
+    "matrix_of_slopes": lambda a, b, u, s: normal((pt.outer(u, b)[GROUP] * X).sum(1), s),
+    "lone_rows": lambda a, b, u, s: normal(u[np.minimum(np.arange(ROWS), 4)] * X[:, 0]),
     "table": lambda a, b, u, s: normal(pt.outer(u, b)[GROUP, 1] + pt.outer(u, b)[GROUP][:, 2]),
     "centred": lambda a, b, u, s: normal(u[GROUP] - u[GROUP].mean()),
     "logistic": lambda a, b, u, s: pm.Bernoulli("y", logit_p=u[GROUP] + DUMMIES @ b, observed=FLAG),
@@ -58,6 +63,8 @@ LOOKED_UP = {
 }
 AS_LONG = {
     "curved": lambda a, b, u, s: normal(pt.exp(X @ b)),
+    "curved_slope": lambda a, b, u, s: normal(pt.exp(u[GROUP] * X[:, 0]) * X[:, 1]),
+    "many_slopes": lambda a, b, u, s: normal(pt.tile(u, 16)[np.arange(ROWS) % 80] * X[:, 0]),
     "own_spreads": lambda a, b, u, s: normal(X @ b, s * np.exp(X[:, 0])),
     "running": lambda a, b, u, s: normal(pt.cumsum(u[GROUP])),
     "reversed": lambda a, b, u, s: normal(u[GROUP][::-1]),
@@ -115,16 +122,33 @@ def test_large_offsets_and_collinear_columns_cost_no_more_digits(offset, gap, gr
     y = x @ point[:3] + point[3:][group] + Y
     with pm.Model() as model:
         pm.Normal("y", x @ pm.Flat("b", shape=3) + pm.Flat("u", shape=5)[group], observed=y)
+    assert_as_accurate(model, np.hstack([x, np.eye(5)[group]]), point, y, 5 * ROWS)
+
+
+@settings(max_examples=12, derandomize=True, deadline=None)
+@given(st.sampled_from([0, 1e6, 1e12]), st.sampled_from([1, 1e-6, 1e-12, 0]))
+def test_nor_do_they_with_slopes_by_group(offset, gap):
+    x = offset + np.column_stack([X[:, 0], X[:, 0] + gap * X[:, 1]])
+    design = np.hstack([x[:, :1], *(np.eye(5)[GROUP] * column[:, None] for column in x.T)])
+    point = np.r_[2.0, 3e3 + X[:5, 2], X[5:10, 2] - 3e3]
+    y = design @ point + Y
+    with pm.Model() as model:
+        a, u, v = pm.Flat("a"), pm.Flat("u", shape=5), pm.Flat("v", shape=5)
+        pm.Normal("y", a * x[:, 0] + u[GROUP] * x[:, 0] + v[GROUP] * x[:, 1], observed=y)
+    assert_as_accurate(model, design, point, y, 8 * ROWS)
+
+
+def assert_as_accurate(model, design, point, y, most_work):
     target = (compiled := CompiledModel(model, model.initial_point())).target
     state = np.zeros((1, target.state_size))
-    state[0, POINT:][:8] = point
+    state[0, POINT:][: len(point)] = point
     run_rows(target.gradient, state, state)
-    exact, design = np.vectorize(Fraction), np.hstack([x, np.eye(5)[group]])
+    exact = np.vectorize(Fraction)
     residual = (exact(y) - exact(design) @ exact(point)).astype(float)
     # The usual bound on a residual's rounding row by row, for its four terms.
     rounding = 4 * np.finfo(float).eps * (abs(design) @ abs(point) + abs(y))
     height = -(residual @ residual + ROWS * np.log(2 * np.pi)) / 2
-    assert compiled.work < 5 * ROWS
+    assert compiled.work < most_work
     assert abs(state[0, LOWER] - height) <= rounding @ (abs(residual) + rounding)
-    errors = abs(state[0, POINT + 8 :][:8] - residual @ design)
+    errors = abs(state[0, POINT + len(point) :][: len(point)] - residual @ design)
     assert (errors <= rounding @ abs(design)).all()
