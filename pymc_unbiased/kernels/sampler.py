@@ -1,5 +1,6 @@
 """Everything that a running chain, or a coupled pair of chains, reads and writes."""
 
+import threading
 from collections import namedtuple
 from typing import Any, NamedTuple
 
@@ -8,8 +9,8 @@ import numpy as np
 from pymc_unbiased.core.correction import register
 from pymc_unbiased.core.jit.functions import inner, view
 from pymc_unbiased.core.jit.packed_struct import PackedStruct
-from pymc_unbiased.core.kernel_spec import DELAYED, GIBBS, LABELS, KernelSpec
-from pymc_unbiased.core.target import POINT, Target
+from pymc_unbiased.core.kernel_spec import DELAYED, GIBBS, LABELS, Gaussian, KernelSpec
+from pymc_unbiased.core.target import POINT, Problem, Target
 
 # Entries of `tally`: evaluations, those that gave NaN, the finest level asked for, trajectories
 # that were unstable at the finest step, and evaluations by coarse solvers, which count apart.
@@ -112,6 +113,22 @@ class Sampler(PackedStruct):
     def state(self, chain: int = 0) -> np.ndarray:
         """Return a view of a chain's current state."""
         return self.states[self.slot[chain]]
+
+
+_KEPT = threading.local()
+
+
+def evaluator(problem: Problem) -> Sampler:
+    """Return this thread's sampler for evaluating states, which is valid until the next call.
+
+    It has no moves and no transport. Building one costs far more than a quick solve.
+    """
+    target, size = problem.target, problem.continuous
+    key = [size, *(x.tobytes() if isinstance(x, np.ndarray) else x for x in target)]
+    if key != getattr(_KEPT, "key", None):
+        spec = KernelSpec.build([], problem.sites, [Gaussian.standard(size)])
+        _KEPT.sampler, _KEPT.key = Sampler(target, spec, np.random.default_rng(0)), key
+    return _KEPT.sampler
 
 
 def _table_size(spec: KernelSpec) -> int:

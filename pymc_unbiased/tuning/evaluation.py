@@ -10,7 +10,7 @@ from pymc_unbiased.core.target import Problem
 from pymc_unbiased.core.transport import IDENTITY, Transport
 from pymc_unbiased.execution.run import Run
 from pymc_unbiased.kernels.chains import evaluate_states, refine_states
-from pymc_unbiased.kernels.sampler import Sampler
+from pymc_unbiased.kernels.sampler import Sampler, evaluator
 
 NO_ROWS = np.empty((0, 0))
 # The most tasks that solves are shared among, and the most points in a call of a batched solver.
@@ -40,13 +40,14 @@ def evaluate(
     problem: Problem, transport: Transport, refinements: int, width: float, states: np.ndarray
 ) -> Evaluated:
     """Evaluate copies of states, and refine their brackets so often while wider than `width`."""
-    states, sampler = np.array(states), idle_sampler(problem, transport)
+    states = np.array(states)
+    sampler = idle_sampler(problem, transport) if len(transport.layers) else evaluator(problem)
     problem.records.solve_batches(states, lambda: evaluate_states(sampler, states, NO_ROWS))
     sampler.tally[:] = 0
     evaluate_states(sampler, states, NO_ROWS)
     if problem.bracketed:
         refine_states(sampler, states, refinements, width)
-    return Evaluated(states, sampler.tally)
+    return Evaluated(states, sampler.tally.copy())
 
 
 def idle_sampler(

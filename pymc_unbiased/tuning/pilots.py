@@ -18,7 +18,7 @@ from pymc_unbiased.execution.seeds import stream
 from pymc_unbiased.kernels.chains import NO_NOTES, evaluate_states, run_chain, run_lagged_pairs
 from pymc_unbiased.kernels.iteration import NOISE_TERMS
 from pymc_unbiased.kernels.quasi_newton import find_optima
-from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler
+from pymc_unbiased.kernels.sampler import EVALUATIONS, TALLY_SIZE, Sampler, evaluator
 from pymc_unbiased.kernels.transport import inverse
 from pymc_unbiased.tuning.evaluation import NO_ROWS, evaluate_widely, idle_sampler
 
@@ -200,7 +200,7 @@ def quantities_at(problem: Problem, states: np.ndarray) -> np.ndarray:
     rows = np.require(states.reshape(-1, states.shape[-1]), requirements=["C", "W"])
     values = np.empty((len(rows), problem.quantities.size))
     if len(rows):
-        evaluate_states(idle_sampler(problem), rows, values)
+        evaluate_states(evaluator(problem), rows, values)
     return values.reshape(*states.shape[:-1], problem.quantities.size)
 
 

@@ -16,7 +16,8 @@ from scipy.special import betaln, gammaln, logsumexp
 from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.target import POINT, SEED, Problem, log_densities, points
 from pymc_unbiased.kernels.chains import evaluate_states
-from pymc_unbiased.tuning.evaluation import NO_ROWS, idle_sampler
+from pymc_unbiased.kernels.sampler import evaluator
+from pymc_unbiased.tuning.evaluation import NO_ROWS
 from pymc_unbiased.tuning.moves import degrees_of_freedom
 from pymc_unbiased.tuning.pilots import quantities_at
 from pymc_unbiased.tuning.surrogate.polynomial import Polynomial
@@ -160,7 +161,7 @@ class Surrogate(NamedTuple):
         states, at = unsolved(problem, states), points(states, problem.continuous)
         log_proposal, wide = self.densities(at)
         problem.records.give(states, self.predict(at))
-        evaluate_states(idle_sampler(problem), states, NO_ROWS)
+        evaluate_states(evaluator(problem), states, NO_ROWS)
         return Candidates(states, log_proposal, wide, log_densities(states) - log_proposal)
 
     def weights(self, found: Candidates) -> np.ndarray:
