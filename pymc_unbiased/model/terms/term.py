@@ -1,5 +1,6 @@
 """The Op that stands for a user's function in a PyMC model, wherever PyMC evaluates it."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -83,6 +84,11 @@ class Term(Callback):
             for start, stop, shape in zip(stops, stops[1:], shapes, strict=False)
         ]
 
+    @functools.cached_property
+    def adjoint(self) -> Adjoint:
+        """Its slot is in PyMC's machine code, so a new one would mean compiling again."""
+        return Adjoint(self)
+
     def gradient(self, op: CallingOp, number: int, variable: Variable) -> Variable:
         remedy = (
             f"The pmu.Solver {self.user.name!r} has no gradient. Sample with "
@@ -123,7 +129,7 @@ class TermOp(CallingOp):
             request = inputs[0]
             solved = pt.concatenate([request, outputs[0]])
             weights = pt.concatenate([pt.zeros_like(request), cotangents[0]])
-            gradient = Adjoint(self.term).apply(solved, weights, in_routine=False)
+            gradient = self.term.adjoint.apply(solved, weights, in_routine=False)
             return [gradient[: request.shape[0]], *(DisconnectedType()() for _ in inputs[1:])]
         return [
             self.term.gradient(self, number, x) if number > 2 else DisconnectedType()()

@@ -5,6 +5,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from numba.core.event import install_recorder
 from pytensor.gradient import NullTypeGradError
 from scipy import stats
 
@@ -60,6 +61,14 @@ def sample(step, draws=500, **options):
 def assert_exact(result):
     assert abs(errors_in_mcse(result.posterior["u"], MEAN[:3])).max() < 4
     assert abs(errors_in_mcse(result.posterior["shift"], MEAN[3])).max() < 4
+
+
+def test_pymc_compiles_the_gradient_once(linear):
+    model, _ = linear
+    model.compile_dlogp()(model.initial_point())
+    with install_recorder("numba:compile") as compiled:
+        model.compile_dlogp()(model.initial_point())
+    assert not compiled.buffer
 
 
 def test_estimate_follows_the_gradient_and_resumes(linear, tmp_path, monkeypatch):
