@@ -81,6 +81,9 @@ class Quantity:
     unbiased: tuple[float, float] | None = None
     mixing: Callable[[], float] = field(default=lambda: 1.0)
     given: Regression | None = None
+    whole: "Quantity | None" = field(
+        default=None, init=False
+    )  # the one that it was `perturbed` from
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -148,17 +151,24 @@ class Quantity:
     @cached_property
     def mirror(self) -> "Quantity":
         """The negated quantity, whose upper side is this one's lower side."""
-        unbiased = self.unbiased and (-self.unbiased[0], self.unbiased[1])
-        mirror = replace(self, draws=-self.draws, low=-self.high, high=-self.low, unbiased=unbiased)
-        mirror.autocorr_time = self.autocorr_time
+        if self.whole:
+            mirror = self.whole.mirror.perturbed(self.given)
+        else:
+            unbiased = self.unbiased and (-self.unbiased[0], self.unbiased[1])
+            mirror = replace(
+                self, draws=-self.draws, low=-self.high, high=-self.low, unbiased=unbiased
+            )
+            mirror.autocorr_time = self.autocorr_time
         if self.given and not self.is_constant:
             mirror.fit = self.fit._replace(values=-self.fit.values)
         return mirror
 
     def perturbed(self, given: Regression | None) -> "Quantity":
         """The same draws, which only a function of the variables of `given` may reweight."""
-        perturbed = replace(self, given=given)
-        perturbed.autocorr_time = self.autocorr_time
+        perturbed = replace(self)
+        # Its fit and its mirror are its own, and all else that is known of the draws is shared.
+        known = {name: x for name, x in vars(self).items() if name not in ("fit", "mirror")}
+        vars(perturbed).update(known, given=given, whole=self, autocorr_time=self.autocorr_time)
         return perturbed
 
     def derived(
