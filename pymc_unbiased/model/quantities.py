@@ -27,7 +27,7 @@ def read_quantities(
 def _select(model: Any, var_names: str | Iterable[str] | None) -> dict[str, Variable]:
     known = {variable.name: variable for variable in model.free_RVs + model.deterministics}
     if var_names is None:
-        return known
+        return {name: x for name, x in known.items() if not getattr(x.tag, "is_seed", False)}
     is_list = isinstance(var_names, Iterable) and not isinstance(var_names, str | Variable)
     names = [getattr(name, "name", name) for name in (var_names if is_list else [var_names])]
     for name in names:

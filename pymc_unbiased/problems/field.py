@@ -129,6 +129,7 @@ class KarhunenLoeve:
         if not self.is_infinite:
             return u
         seed = pm.DiscreteUniform(f"{name}_seed", 0, SEEDS - 1)
+        seed.tag.is_seed = True  # Its mean says nothing, so it is estimated only if named.
         return pt.concatenate([u.astype("float64"), seed.astype("float64")[None]])
 
     def at(self, u: Any, points: ArrayLike) -> Any:

@@ -252,7 +252,8 @@ class CompiledStep(BlockedStep):
             known = state[records.span].copy()
             records.publish(known, self.has_company)
             stats["n_evaluations"] = SolveTransfer(records.counts.solves, self._token, known)
-            records.counts.solves = 0
+            stats["n_failures"] += records.counts.retries
+            records.counts.solves = records.counts.retries = 0
         return point, [stats]
 
     @property
@@ -368,7 +369,7 @@ class CompiledStep(BlockedStep):
             self._load()
         layout = self.problem.layout
         self.sampler = idle_sampler(self.problem, rng=self.rng)
-        self.problem.records.counts.solves = 0
+        self.problem.records.counts.solves = self.problem.records.counts.retries = 0
         state, flat = self.sampler.state(), layout.flatten(point)
         state[POINT : POINT + layout.size] = flat
         self.evaluate(state[None])

@@ -39,6 +39,8 @@ def test_the_posterior_is_that_of_every_mode():
         fit = pmu.estimate(cores=1, random_seed=1, progressbar=False, draws=0)
     (exact, error), (cut, _) = by_importance(data, 64), by_importance(data, 2)
     assert draws["u"].shape[-1] == fit.estimate["u"].size == 2
+    assert "u_seed" in draws
+    assert "u_seed" not in pmu.summary(fit).index
     assert abs(errors_in_mcse(draws["seen"], exact)).max() < 4
     assert np.all(abs(fit.estimate["seen"] - exact) < 4 * np.hypot(fit.mcse["seen"], error))
     assert (abs(fit.estimate["seen"] - cut) / fit.mcse["seen"]).max() > 10

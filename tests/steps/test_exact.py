@@ -155,6 +155,26 @@ def test_a_point_has_no_density_only_if_finer_levels_fail_too():
     np.testing.assert_array_equal(failed[..., 0], prior.prior["rate"] > 1.4)
 
 
+def test_every_failed_solve_is_counted():
+    failed = []
+
+    def forward(x, level):
+        if x > 1 or (x < -1 and level == 0):
+            failed.append(level)
+            return np.nan, np.inf
+        return float(x), 4.0**-level
+
+    with pm.Model() as model:
+        pmu.BracketedNormal("y", forward, pm.Normal("x"), sigma=2, observed=0.0)
+        step, point, counted = pmu.ExactMH(), model.initial_point(), 0
+    step.setup_chain(np.random.default_rng(1), 0, 300)
+    for _ in range(300):
+        point, (stats,) = step.step(point)
+        counted += stats["n_failures"]
+    assert counted == len(failed)
+    assert failed.count(0) > failed.count(2) > 0
+
+
 @pytest.mark.parametrize("own", [True, False])
 def test_a_bracket_as_narrow_as_rounding_is_decided(own):
     """The bounds stop at 0.001, which is a few roundings of a log density of 1e12."""

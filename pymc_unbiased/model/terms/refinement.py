@@ -38,9 +38,9 @@ TRIES = 3
 
 
 class Counts:
-    """The calls made to users' functions, and the finest level among them."""
+    """The calls made to users' functions, the finest level, and the failures that were retried."""
 
-    solves = finest = 0
+    solves = finest = retries = 0
 
 
 class Recorded(Callback):
@@ -105,6 +105,9 @@ class Refinement(Recorded):
         return record[self._low], record[self._high]
 
     def __call__(self, record: np.ndarray) -> None:
+        if not len(record):
+            self.counts.retries += 1
+            return
         if len(record) > self.size:
             raise self._error(record[: self.size], record[self.size : -2], *map(int, record[-2:]))
         level, counts = int(record[SOLVED]) - 1, self.counts
@@ -213,7 +216,9 @@ def _solve_a_level(settings: np.ndarray, record: np.ndarray, start: int, count: 
     """Solve at the record's level or, if its prediction fails, a finer one. Say if any worked."""
     slot, centred, finest, _ = settings
     for tried in range(TRIES):
-        record[SOLVED] += tried > 0
+        if tried:
+            record[SOLVED] += 1
+            call_python(slot, record[:0])  # `Refinement` counts an empty buffer as a retry.
         call_python(slot, record)
         works = True
         for index in range(start, start + count * centred):
