@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.gradient import NullTypeGradError
 from pytensor.graph import Apply, Constant, FunctionGraph, Variable, clone_replace, rewrite_graph
+from pytensor.graph.null_type import NullType
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 
 
@@ -25,12 +26,13 @@ def differentiate(
 
     def gradient(wanted: Sequence[Variable]) -> dict[Variable, Variable]:
         try:
-            found = pt.grad(total, list(wanted), disconnected_inputs="ignore")
+            found = pt.grad(total, [*wanted], disconnected_inputs="ignore", null_gradients="return")
         except (NotImplementedError, NullTypeGradError):
             return {}
         return dict(zip(wanted, found, strict=True))
 
-    return stable, gradient(inputs) or {k: v for x in inputs for k, v in gradient([x]).items()}
+    found = gradient(inputs) or {k: v for x in inputs for k, v in gradient([x]).items()}
+    return stable, {k: v for k, v in found.items() if not isinstance(v.type, NullType)}
 
 
 @node_rewriter([pt.log1p])
