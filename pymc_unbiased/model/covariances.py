@@ -10,8 +10,10 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph import Variable, ancestors
+from pytensor.graph import Variable
+from pytensor.graph.basic import equal_computations
 from pytensor.tensor.linalg import MatrixInverse
+from pytensor.tensor.math import Dot
 
 from pymc_unbiased.compiler import graphs
 
@@ -30,11 +32,11 @@ def normal_terms(model: Any) -> dict[Variable, Variable]:
 
 def _is_factored(covariance: Variable) -> bool:
     """Return whether it came as `chol` or `tau`, which PyTensor already handles well."""
-    return any(
-        hasattr(x.tag, "lower_triangular")
-        or (x.owner and isinstance(getattr(x.owner.op, "core_op", None), MatrixInverse))
-        for x in ancestors([covariance])
-    )
+    op = covariance.owner.op if covariance.owner else None
+    if isinstance(op := getattr(op, "core_op", op), Dot):
+        factor, other = covariance.owner.inputs
+        return equal_computations([factor.mT], [other])
+    return isinstance(op, MatrixInverse)
 
 
 def _log_density(residual: Variable, covariance: Variable) -> Variable:
