@@ -18,6 +18,8 @@ from pymc_unbiased.tuning.survey import Survey
 USUAL_REPLICATES, FEWEST_REPLICATES = 128, 20
 # Past this many evaluations for a meeting, the usual number falls, as far as the second figure.
 DEAR_MEETING, FEWEST_USUAL = 300, 44
+# An evaluation counts once for each so many of its instructions, up to the second figure.
+LIGHT_WORK, MOST_COUNTED = 4000, 16
 MOST_VALUES = 500_000_000
 # Allowances for chance: in a replicate's variance, and in its cost.
 MARGIN, COST_MARGIN = 1.4, 1.05
@@ -73,7 +75,8 @@ class Sizing(NamedTuple):
 
 def usual_replicates(pilots: Pilots, found: Survey) -> int:
     """Return how many replicates a short run has: fewer if each pays much for its meeting."""
-    share = min(1.0, DEAR_MEETING / max(found.kernel.meeting_cost, 1.0)) ** 0.5
+    cost = found.kernel.meeting_cost * np.clip(pilots.problem.work / LIGHT_WORK, 1, MOST_COUNTED)
+    share = min(1.0, DEAR_MEETING / max(cost, 1.0)) ** 0.5
     return max(int(USUAL_REPLICATES * share * pilots.effort), FEWEST_USUAL)
 
 

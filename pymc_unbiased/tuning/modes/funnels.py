@@ -24,9 +24,12 @@ from pymc_unbiased.tuning.moves import specify
 from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.transport.shears import LARGEST_HUB_VARIABLE
 
-MOST_HUBS, ITERATIONS = 4, 48
+MOST_HUBS = 4
+# Chains run on for these numbers of iterations, each until it has come back to the bulk.
+STRETCHES = (12, 24, 48, 96)
 # Among so many, some line parts any short run from the bulk, so a single coordinate must do it.
-MANY_COORDINATES = 4 * ITERATIONS
+MANY_COORDINATES = 200
+CLEAR_PULL = 3.0  # standard errors of a mean gradient
 # Each scale is shrunk by these numbers of e-folds.
 DEPTHS = np.linspace(1, 3, 8)
 # A coordinate sets a scale if the scale's log follows it at least this steeply.
@@ -37,20 +40,19 @@ def add_neck_mode(pilots: Pilots, kernel: Kernel, trace: Trace) -> tuple[Kernel,
     """Return the kernel with a Gaussian for such a mode and pilots in both, if there is one."""
     problem, transport, (main,) = pilots.problem, kernel.transport, kernel.gaussians
     starts = pilots.evaluate(_shrunk(problem, trace.last[0], pilots.rng()), transport)
-    starts = starts[np.isfinite(log_densities(starts))]
+    starts, settled = starts[np.isfinite(log_densities(starts))], trace.settled_rows()
+    spec, bulk = specify(kernel.but(local=True)), positions(settled, problem, transport)
     if not len(starts):
         return None
-    runs = pilots.advance(specify(kernel.but(local=True)), starts, ITERATIONS).states
-    settled = trace.settled_rows()
-    runs, bulk = runs[:, ITERATIONS // 3 :], positions(settled, problem, transport)
-    # A chain that cannot move at all is in stiff ground, which says nothing of any mass.
-    runs = runs[(np.diff(log_densities(runs)) != 0).mean(axis=1) > 0.25]
-    runs = runs[[not modes.overlap(bulk, positions(run, problem, transport), main) for run in runs]]
-    if problem.continuous > MANY_COORDINATES:
-        means, spreads = (f(positions(runs, problem, transport), axis=1) for f in (np.mean, np.std))
-        runs = runs[(abs(means - bulk.mean(axis=0)) > 2 * (spreads + bulk.std(axis=0))).any(axis=1)]
-    if not len(runs):
-        return None
+    for iterations in STRETCHES:
+        runs = pilots.advance(spec, starts, iterations).states[:, iterations // 3 :]
+        is_away = _are_away(bulk, at := positions(runs, problem, transport), main)
+        if iterations > STRETCHES[1]:
+            is_away &= ~_are_drawn_back(bulk, at, gradients(runs, problem))
+        # A chain that cannot move at all is in stiff ground, which says nothing of any mass.
+        runs = runs[is_away & ((np.diff(log_densities(runs)) != 0).mean(axis=1) > 0.25)]
+        if not len(starts := runs[:, -1]):
+            return None
     rows = np.concatenate(runs)
     other = fit_to_gradients(positions(rows, problem, transport), gradients(rows, problem), main)
     masses = np.array([_log_mass(settled, main), _log_mass(rows, other)])
@@ -58,6 +60,21 @@ def add_neck_mode(pilots: Pilots, kernel: Kernel, trace: Trace) -> tuple[Kernel,
         return None
     both = kernel.but(gaussians=(main, other), weights=modes.proposal_weights(masses), jumps=1.0)
     return both, np.vstack([trace.last, runs[:, -1]])
+
+
+def _are_away(bulk: np.ndarray, runs: np.ndarray, gaussian: Gaussian) -> np.ndarray:
+    if bulk.shape[1] <= MANY_COORDINATES:
+        return np.array([not modes.overlap(bulk, run, gaussian) for run in runs])
+    gaps = abs(runs.mean(axis=1) - bulk.mean(axis=0))
+    return (gaps > 2 * (runs.std(axis=1) + bulk.std(axis=0))).any(axis=1)
+
+
+def _are_drawn_back(bulk: np.ndarray, runs: np.ndarray, grads: np.ndarray) -> np.ndarray:
+    """In a mode the gradient has mean zero. On a long, gentle tail it leads to the bulk."""
+    gaps = (runs.mean(axis=1) - bulk.mean(axis=0)) / bulk.std(axis=0)
+    chains, furthest = np.arange(len(runs)), abs(gaps).argmax(axis=1)
+    inward = -np.sign(gaps[chains, furthest])[:, None] * grads[chains, :, furthest]
+    return inward.mean(axis=1) > CLEAR_PULL * inward.std(axis=1) / np.sqrt(runs.shape[1])
 
 
 def _log_mass(rows: np.ndarray, gaussian: Gaussian) -> float:

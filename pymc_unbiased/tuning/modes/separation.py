@@ -17,6 +17,7 @@ from pymc_unbiased.tuning.transport.recentring import recentre
 
 # A mode whose log mass is this far below the best, and more in many dimensions, is dropped.
 NEGLIGIBLE_MASS = 14
+SETTLING = (FIRST_ROUND, 2 * FIRST_ROUND, 4 * FIRST_ROUND)  # the rounds that a mode runs on for
 NEIGHBOURS = 4  # the nearest modes that a pilot is compared with
 
 
@@ -48,8 +49,13 @@ def absorb(pilots: Pilots, kernel: Kernel, modes: list[Mode], fits: list[LocalFi
     if len(modes) > 1 and fresh and pilots.walks == np.inf:
         # A valley may only be a bend, so parted groups run on, which measures their mass too.
         for mode in fresh:
-            _settle(pilots, _holding_switches(pilots, kernel, mode, modes), mode)
-        modes = _merged(pilots, modes, fresh)
+            local = _holding_switches(pilots, kernel, mode, modes)
+            mode.kernel = pool(problem, local, mode.fits).but(local=True)
+        for iterations in SETTLING:
+            for mode in fresh:
+                _settle(pilots, mode, iterations)
+            modes = _merged(pilots, modes, fresh)
+            fresh = [mode for mode in fresh if mode in modes and len(modes) > 1]
         light = negligible(problem, np.array([mode.log_mass for mode in modes]))
         modes = list(itertools.compress(modes, ~light))
         if len(modes) > 1 and problem.effects:
@@ -77,10 +83,11 @@ def _holding_switches(pilots: Pilots, kernel: Kernel, mode: Mode, modes: list[Mo
     return kernel.but(sites=sites)
 
 
-def _settle(pilots: Pilots, kernel: Kernel, mode: Mode) -> None:
-    local = pool(pilots.problem, kernel, mode.fits).but(local=True)
-    states = np.array([mode.fits[0].states[-1], mode.fits[-1].states[-1]])
-    mode.kernel, mode.trace = _run_on(pilots, local, states)
+def _settle(pilots: Pilots, mode: Mode, iterations: int) -> None:
+    assert mode.kernel
+    ends = np.array([mode.fits[0].states[-1], mode.fits[-1].states[-1]])
+    states = mode.trace.last if mode.trace else ends
+    mode.kernel, mode.trace = run_round(pilots, mode.kernel, states, iterations)
     gaussian, newton = mode.kernel.gaussians[0], mode.fits[0].newton
     mode.fits = [LocalFit(each, gaussian, newton) for each in mode.trace.states]
 
@@ -94,15 +101,11 @@ def _roam(pilots: Pilots, mode: Mode) -> bool:
     assert mode.trace
     plain, mode.kernel = mode.kernel, None
     if (local := recentre(pilots, plain, mode.trace.settled_rows())) is not plain:
-        mode.trace = _run_on(pilots, local, pilots.transported(mode.trace.last, local.transport))[1]
+        states, kernel = pilots.transported(mode.trace.last, local.transport), local
+        for iterations in SETTLING:
+            kernel, mode.trace = run_round(pilots, kernel, states, iterations)
+            states = mode.trace.last
     return local is not plain
-
-
-def _run_on(pilots: Pilots, kernel: Kernel, states: np.ndarray) -> tuple[Kernel, Trace]:
-    for iterations in (FIRST_ROUND, 2 * FIRST_ROUND, 4 * FIRST_ROUND):
-        kernel, trace = run_round(pilots, kernel, states, iterations)
-        states = trace.last
-    return kernel, trace
 
 
 def _merged(pilots: Pilots, modes: list[Mode], changed: list[Mode]) -> list[Mode]:
