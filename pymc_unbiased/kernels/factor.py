@@ -31,10 +31,27 @@ def _product(term: np.ndarray, hubs: np.ndarray, without: int) -> float:
 
 
 @inner
+def _exponentiate(values: np.ndarray) -> float:
+    """Return their sum. A series and ten squarings run in vector registers, as `exp` cannot."""
+    total = 0.0
+    for index in range(len(values)):
+        total += values[index]
+        x = values[index] / 1024
+        power = 1 + x * (1 + x * (1 / 2 + x * (1 / 6 + x * (1 / 24 + x * (1 / 120 + x / 720)))))
+        for _ in range(10):
+            power *= power
+        values[index] = power
+    return total
+
+
+@inner
 def _follow_hubs(
     layer: Any, transport: Any, point: np.ndarray, notes: np.ndarray, entries: np.ndarray
-) -> None:
-    """Fill in the entries. Notes each hub's value in the polynomial, and its derivative."""
+) -> float:
+    """Fill in the entries, with scales in place of their logs, and return the log Jacobian.
+
+    Notes each hub's value in the polynomial, and its derivative.
+    """
     for row in range(layer.first, layer.first + layer.hubs):
         hub = transport.elements[row]
         value = (point[hub.coordinate] - hub.center) / hub.width
@@ -47,6 +64,8 @@ def _follow_hubs(
     for term in range(1, len(transport.terms)):
         product = _product(transport.terms[term], notes[layer.first :], np.int64(NONE))
         add(product, transport.table[term], entries)
+    count = layer.last - layer.first - layer.hubs
+    return _exponentiate(entries[count : 2 * count])
 
 
 @lazy
@@ -54,20 +73,15 @@ def apply_factor(
     layer: Any, transport: Any, point: np.ndarray, notes: np.ndarray, entries: np.ndarray
 ) -> float:
     """Move the point, and return the log Jacobian."""
-    _follow_hubs(layer, transport, point, notes, entries)
-    first = layer.first + layer.hubs
-    rows, scales, neighbours = (
-        transport.elements[first : layer.last],
-        notes[first:],
+    log_jacobian = _follow_hubs(layer, transport, point, notes, entries)
+    rows, neighbours = (
+        transport.elements[layer.first + layer.hubs : layer.last],
         transport.neighbours,
     )
-    log_scales, multiples = entries[len(rows) :], entries[2 * len(rows) :]
-    log_jacobian, link, one = 0.0, np.uint64(0), np.uint64(1)
+    scales, multiples = entries[len(rows) :], entries[2 * len(rows) :]
+    link, one = np.uint64(0), np.uint64(1)
     for row in range(len(rows)):
-        scales[row, 0] = math.exp(log_scales[row])
-        log_jacobian += log_scales[row]
-    for row in range(len(rows)):
-        value = scales[row, 0] * point[rows[row].coordinate]
+        value = scales[row] * point[rows[row].coordinate]
         end = link + np.uint64(rows[row].links)
         while link < end:
             value += multiples[link] * point[neighbours[link]]
@@ -83,12 +97,11 @@ def undo_factor(
     layer: Any, transport: Any, point: np.ndarray, grad: np.ndarray, notes: np.ndarray, both: Any
 ) -> None:
     """Move an image back and pull back its gradient, given the entries in `both[0]`."""
-    first, entries, slopes = layer.first + layer.hubs, both[0], both[1]
-    rows, scales, neighbours = (
-        transport.elements[first : layer.last],
-        notes[first:],
+    rows, neighbours = (
+        transport.elements[layer.first + layer.hubs : layer.last],
         transport.neighbours,
     )
+    entries, slopes, scales = both[0], both[1], both[0, len(rows) :]
     multiples, multiple_slopes = entries[2 * len(rows) :], slopes[2 * len(rows) :]
     for row in range(len(rows)):
         point[rows[row].coordinate] -= entries[row]
@@ -104,7 +117,7 @@ def undo_factor(
             multiple_slopes[link] = slope * point[other]
             grad[other] += slope * multiples[link]
         slopes[len(rows) + row] = 1 + slope * value
-        point[place], grad[place] = value / scales[row, 0], slope * scales[row, 0]
+        point[place], grad[place] = value / scales[row], slope * scales[row]
     hubs, noted = transport.elements[layer.first :], notes[layer.first :]
     for number in range(1, len(transport.terms)):
         term, slope = transport.terms[number], dot(transport.table[number], slopes)
@@ -116,10 +129,6 @@ def undo_factor(
 
 @entry
 def invert_factor(layer: Any, transport: Any, at: Any, grads: Any, notes: Any, both: Any) -> None:
-    first = layer.first + layer.hubs
-    count = layer.last - first
     for index in range(len(at)):
         _follow_hubs(layer, transport, at[index], notes, both[0])
-        for row in range(count):
-            notes[first + row, 0] = math.exp(both[0, count + row])
         undo_factor(layer, transport, at[index], grads[index], notes, both)
