@@ -84,7 +84,8 @@ def _regress(news: np.ndarray, terms: np.ndarray, solver: np.ndarray | None) -> 
     """Fit each column on its anchor's terms and, shrunk by its noise, on all linear terms."""
     count, size = news.shape[1], terms.shape[-1]
     some = slice(max(ANCHOR_ROWS, ANCHOR_WORK // size**2))
-    linear, quadratic = (news[some].T @ terms[some, term] for term in range(2))
+    rough = _ratio(news[some], abs(news[some]).max(axis=0)).astype(np.float32).T
+    linear, quadratic = (rough @ terms[some, term].astype(np.float32) for term in range(2))
     anchor = (linear**2 + quadratic**2 / 2).argmax(axis=1)
     dense, anchored = np.zeros((0, count)), np.zeros((NOISE_TERMS, count))
     own = [terms[:, term, anchor] for term in range(NOISE_TERMS)]

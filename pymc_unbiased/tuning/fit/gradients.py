@@ -10,6 +10,7 @@ FULL_RANK, DENSE = 16, 96
 COMPONENTS, FEWEST_COMPONENTS = 64, 16
 # A direction stretched less than this, on the log scale, costs more than it gives.
 LEAST_STRETCH = 0.15
+LEAST_VARIANCE = 1e-11  # as a share of the largest, below which a direction is rounding error
 
 
 def fit_to_gradients(
@@ -98,12 +99,15 @@ def _solve(x: np.ndarray, g: np.ndarray, settled: bool) -> tuple[np.ndarray, np.
 
 def _leading(rows: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
     """Return the leading principal directions and their variances, by subspace iteration."""
-    span = rows[:: max(1, len(rows) // rank)][:rank].T
+    size = abs(rows).max() or 1.0
+    rough = (rows / size).astype(np.float32)  # Half the digits do, at twice the speed.
+    span = rough[:: max(1, len(rows) // rank)][:rank]
     for _ in range(2):
-        span = np.linalg.qr(rows.T @ (rows @ span))[0]
-    projected = rows @ span
-    variances, vectors = np.linalg.eigh(projected.T @ projected)
-    return (span @ vectors).T, variances
+        span = np.linalg.qr(rough @ span.T)[0].T @ rough
+    span = span.astype(float)
+    variances, vectors = np.linalg.eigh(span @ span.T)
+    real = variances > LEAST_VARIANCE * variances[-1]
+    return (vectors[:, real] / np.sqrt(variances[real])).T @ span, size**2 * variances[real]
 
 
 def _bulk(rows: np.ndarray, rank: int) -> np.ndarray:
@@ -111,5 +115,5 @@ def _bulk(rows: np.ndarray, rank: int) -> np.ndarray:
     directions, variances = _leading(rows, rank)
     count, size = rows.shape
     noise = np.median(_norms(rows)) ** 2 * (1 + np.sqrt(size / count)) ** 2
-    outstanding = directions[variances > min(2 * noise, 4 * variances[0])]
+    outstanding = directions[variances > min(2 * noise, 4 * variances.min(initial=np.inf))]
     return rows - rows @ outstanding.T @ outstanding

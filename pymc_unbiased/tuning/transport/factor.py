@@ -72,10 +72,10 @@ def factorise(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
     pilots.charge(sampler.tally)
     if layer is None or not np.isfinite(after := inverse(layer, at, grads)).all():
         return kernel
-    fitted, present = (fit_to_gradients(*each, gaussian) for each in (after, before))
+    fitted = fit_to_gradients(*after, gaussian)
     # A factor that has been outgrown need only be bettered.
     left = 1.0 if kernel.transport.has(FACTOR) else MISFIT_LEFT
-    if not misfit(*after, fitted) < left * misfit(*before, present):
+    if not misfit(*after, fitted) < left * misfit(*before, gaussian):
         return kernel
     return kernel.but(transport=outer.after(layer), gaussians=(fitted,))
 
