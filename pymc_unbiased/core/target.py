@@ -86,6 +86,7 @@ class Problem(Protocol):
     continuous: int  # how many leading coordinates are continuous and moved
     sites: np.ndarray  # the discrete coordinates that are moved
     effects: list[np.ndarray]  # the coordinates of each variable that can be recentred
+    hubs: np.ndarray  # those that a sparse factor follows, such as scales
     angles: np.ndarray
     follows_gradient: bool
     follows_coarse_gradient: bool

@@ -23,7 +23,7 @@ from pymc_unbiased.model.density import (
     total,
 )
 from pymc_unbiased.model.discrete import read_sites, site_score
-from pymc_unbiased.model.effects import find_effects
+from pymc_unbiased.model.effects import find_effects, find_hubs
 from pymc_unbiased.model.fresh_draws import seeded
 from pymc_unbiased.model.gradients import differentiate
 from pymc_unbiased.model.normal_scores import NORMAL_SCORES, uniform_names
@@ -128,6 +128,8 @@ class CompiledModel:
         recentre = recentre and self.follows_gradient and not len(self._differenced)
         frames = find_effects(model, inputs, self._at) if recentre else {}
         self.effects = [self.layout.indices([x.name]) for x in frames]
+        sizes = {x: point[x].size for x in continuous if recentre}
+        self.hubs = self.layout.indices(find_hubs(model, sizes, {x.name for x in frames}))
         if prior_draws:
             self.sources[seed := pt.dvector(shape=(2,))] = LOWER
             new = draw_from_prior(model, self.moved, inputs, seed)

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ REARRANGEMENTS = Subtensor | AdvancedSubtensor | DimShuffle
 MOST_VARIABLES = 500
 # A scale must span this many roundings of its location, or the density loses its meaning.
 FEWEST_ROUNDINGS = 16
+LARGEST_HUB, MOST_HUBS = 16, 40  # coordinates, in one variable and in all
 
 
 def find_effects(
@@ -67,6 +69,38 @@ def find_effects(
         if fits and sources.isdisjoint([x, *frames, *integers]):
             frames[x], read = frame, read | sources
     return frames
+
+
+def find_hubs(model: Any, sizes: Mapping[Variable, int], recentred: set[str]) -> list[str]:
+    """Name the few small value variables on which the spread of all the others may depend."""
+    large = [x for x in sizes if sizes[x] > LARGEST_HUB or x.name in recentred]
+    locations = _locations(model, {model.values_to_rvs[x] for x in large})
+    small = [x for x in sizes if x not in large and model.values_to_rvs[x] not in locations]
+    small.sort(key=sizes.__getitem__)
+    totals = accumulate(sizes[x] for x in small)
+    return [x.name for x, total in zip(small, totals, strict=True) if total <= MOST_HUBS]
+
+
+def _locations(model: Any, effects: set[Variable]) -> set[Variable]:
+    """Return the variables that only shift some of the `effects`, as an intercept does."""
+    users = _users(model)
+
+    def shifts(x: Variable) -> bool:
+        return bool(users[x]) and all(is_shift(node, x) for node in users[x])
+
+    def is_shift(node: Apply, x: Variable) -> bool:
+        result, others = node.outputs[-1], [each for each in node.inputs if each is not x]
+        operation = getattr(node.op, "scalar_op", getattr(node.op, "core_op", node.op))
+        if result in effects:
+            place = (_family(model, result) or (None,))[0]
+            return place is not None and node.op.dist_params(node)[place] is x
+        if isinstance(operation, ps.Add | ps.Sub):
+            return not effects.isdisjoint(_parents(model, *others)) or shifts(result)
+        is_linear = isinstance(operation, ps.Mul | Dot | ViewOp | REARRANGEMENTS)
+        is_once = len(others) == len(node.inputs) - 1
+        return is_linear and is_once and not _parents(model, *others) and shifts(result)
+
+    return {x for x in model.free_RVs if model.rvs_to_transforms[x] is None and shifts(x)}
 
 
 def _frozen(

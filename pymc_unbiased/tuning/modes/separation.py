@@ -9,6 +9,7 @@ import numpy as np
 from pymc_unbiased.core.target import POINT, Problem, gradients, points
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
 from pymc_unbiased.tuning.kernel import Kernel
+from pymc_unbiased.tuning.mixing import disagreement
 from pymc_unbiased.tuning.modes.geometry import are_parted, overlap, switches, turned
 from pymc_unbiased.tuning.modes.optimise import LocalFit, contenders
 from pymc_unbiased.tuning.pilots import Pilots, Trace
@@ -18,6 +19,8 @@ from pymc_unbiased.tuning.transport.recentring import recentre
 # A mode whose log mass is this far below the best, and more in many dimensions, is dropped.
 NEGLIGIBLE_MASS = 14
 SETTLING = (FIRST_ROUND, 2 * FIRST_ROUND, 4 * FIRST_ROUND)  # the rounds that a mode runs on for
+# It gets so many more while this share of a coordinate's variance lies between a chain's halves.
+MOST_DRIFTS, DRIFT = 4, 0.4
 NEIGHBOURS = 4  # the nearest modes that a pilot is compared with
 
 
@@ -51,11 +54,7 @@ def absorb(pilots: Pilots, kernel: Kernel, modes: list[Mode], fits: list[LocalFi
         for mode in fresh:
             local = _holding_switches(pilots, kernel, mode, modes)
             mode.kernel = pool(problem, local, mode.fits).but(local=True)
-        for iterations in SETTLING:
-            for mode in fresh:
-                _settle(pilots, mode, iterations)
-            modes = _merged(pilots, modes, fresh)
-            fresh = [mode for mode in fresh if mode in modes and len(modes) > 1]
+        modes = _settled(pilots, modes, fresh)
         light = negligible(problem, np.array([mode.log_mass for mode in modes]))
         modes = list(itertools.compress(modes, ~light))
         if len(modes) > 1 and problem.effects:
@@ -81,6 +80,25 @@ def _holding_switches(pilots: Pilots, kernel: Kernel, mode: Mode, modes: list[Mo
         values = own.states[-1, POINT + sites["coordinate"][held]]
         sites["lower"][held] = sites["upper"][held] = values
     return kernel.but(sites=sites)
+
+
+def _settled(pilots: Pilots, modes: list[Mode], moving: list[Mode]) -> list[Mode]:
+    """Run modes on until each has merged with another, or has had its rounds and come to rest."""
+    for number, iterations in enumerate(SETTLING + SETTLING[-1:] * MOST_DRIFTS):
+        if number >= len(SETTLING):
+            moving = [mode for mode in moving if _drifts(pilots.problem, mode)]
+        for mode in moving:
+            _settle(pilots, mode, iterations)
+        modes = _merged(pilots, modes, moving)
+        moving = [mode for mode in moving if mode in modes and len(modes) > 1]
+    return modes
+
+
+def _drifts(problem: Problem, mode: Mode) -> bool:
+    """A pilot may take long to slide down the ridge between a scale and its effects."""
+    assert mode.trace
+    shares = [disagreement(points(chain[None], problem.continuous)) for chain in mode.trace.states]
+    return bool(np.mean(shares, axis=0).max(initial=0) > DRIFT)
 
 
 def _settle(pilots: Pilots, mode: Mode, iterations: int) -> None:

@@ -13,7 +13,6 @@ from scipy import linalg, sparse, special
 from pymc_unbiased.core.target import (
     LOG_JACOBIAN,
     LOG_PRIOR,
-    Problem,
     gradients,
     log_densities,
     points,
@@ -30,9 +29,8 @@ from pymc_unbiased.tuning.transport.curvature import Density, Pattern, find_patt
 from pymc_unbiased.tuning.transport.laplace import Laplace, laplace
 from pymc_unbiased.tuning.transport.warps import warp_to_reach
 
-# The smallest variables are hubs, up to this size and this many coordinates. Up to FEW_HUBS, the
-# polynomial has cubes and a term for each pair.
-LARGEST_HUB, MOST_HUBS, FEW_HUBS, FEWEST_EFFECTS = 16, 40, 6, 24
+# Up to FEW_HUBS, the polynomial has cubes and a term for each pair.
+FEW_HUBS, FEWEST_EFFECTS = 6, 24
 # Fits for each term: the fewest and the most, and between them so many over the coordinates.
 SAMPLES_A_TERM, SAMPLED_COORDINATES = (1.5, 4.0), 2000
 # A hub is followed to these multiples of its furthest draw, until its log mass has fallen so far.
@@ -49,7 +47,8 @@ MOST_OUTSIDE = 0.02  # the share of draws beyond a hub's range that calls for a 
 def factorise(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
     """Put a factor in place of all but the recentring, if that brings `rows` nearer a Gaussian."""
     problem, (gaussian,) = pilots.problem, kernel.gaussians
-    hubs, variables = _hubs_and_effects(problem)
+    hubs, variables = problem.hubs, [problem.layout.indices([x.name]) for x in problem.layout]
+    variables = [own for own in variables if len(own) and own[0] not in hubs]
     if sum(map(len, variables)) < FEWEST_EFFECTS:
         return kernel
     outer = _recentring(kernel.transport)
@@ -96,18 +95,6 @@ def _recentring(transport: Transport) -> Transport:
         return IDENTITY
     own = transport.elements[transport.layers["first"][-1] :]
     return one_layer(RECENTRING, own["coordinate"], precision=own["precision"], shift=own["shift"])
-
-
-def _hubs_and_effects(problem: Problem) -> tuple[np.ndarray, list[np.ndarray]]:
-    variables = [problem.layout.indices([x.name]) for x in problem.layout if x.size]
-    recentred = {int(x[0]) for x in problem.effects}
-    hubs, effects = np.empty(0, int), []
-    for own in sorted(variables, key=len):
-        if len(own) <= min(LARGEST_HUB, MOST_HUBS - len(hubs)) and own[0] not in recentred:
-            hubs = np.append(hubs, own)
-        else:
-            effects.append(own)
-    return hubs, effects
 
 
 def fit_factor(

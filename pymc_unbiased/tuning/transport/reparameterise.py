@@ -5,7 +5,7 @@ import numpy as np
 from pymc_unbiased.core.target import gradients, points, positions
 from pymc_unbiased.core.transport import FACTOR, IDENTITY, RECENTRING, SHEAR, WARP
 from pymc_unbiased.kernels.transport import inverse
-from pymc_unbiased.tuning.fit.gradients import fit_to_gradients
+from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, misfit
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.transport.factor import factorise, is_outgrown
@@ -17,6 +17,8 @@ MOST_LAYERS, MOST_WARPS, MOST_RECENTRINGS, MOST_FACTORS = 6, 2, 3, 3
 # A factor's fit costs about an evaluation for each coordinate and this many more. It is tried if
 # the run would cost this multiple of that.
 FACTOR_COST, WORTH_A_FACTOR = 2000, 20
+# Shorter tails are worth a little misfit, as draws seldom show their cost.
+MOST_MISFIT_GROWTH = 1.15
 
 
 def reparameterise(
@@ -59,9 +61,11 @@ def reparameterise(
         inner = find_warps(at, grads, sizes)
     if inner is IDENTITY:
         return kernel
-    refitted = fit_to_gradients(
-        *inverse(inner, at, grads), gaussian, narrow=transport.has(FACTOR) > 0
-    )
+    moved = inverse(inner, at, grads)
+    refitted = fit_to_gradients(*moved, gaussian, narrow=transport.has(FACTOR) > 0)
+    # A warp of one coordinate bends its correlations with the others.
+    if not misfit(*moved, refitted) < MOST_MISFIT_GROWTH * misfit(at, grads, gaussian):
+        return kernel
     return kernel.but(transport=transport.after(inner), gaussians=(refitted,))
 
 
