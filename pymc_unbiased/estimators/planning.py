@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_unbiased.core.plan import Plan
 from pymc_unbiased.core.request import Request
+from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.lagged import replicate
 from pymc_unbiased.estimators.sizing import (
     FEWEST_REPLICATES,
@@ -38,9 +39,17 @@ FEWEST_TRIALS, USUAL_TRIALS, WARY_TRIALS, MOST_TRIALS, TRIAL_SHARE = 4, 24, 200,
 # Evaluations in a block: enough to hide the cost of starting one.
 BLOCK_SHARE = 0.03  # at most, of the budget, since a block is paid for in full
 BLOCK_COST, COSTLY_BLOCK_COST, LARGEST_BLOCK = 8000, 400, 256
+# Instructions: that kernels add to an evaluation, and of a run for each part that it repays.
+FIXED_WORK, WORK_A_PART, MOST_PARTS = 2000, 3e8, 16
 
 # Tunes a level, and returns the survey of its kernel and the states at the user's starts.
 type Surveyor = Callable[[Pilots, int, Request], tuple[Survey, np.ndarray | None]]
+
+
+def task_parts(problem: Problem, request: Request) -> int:
+    """Return how finely a run can afford to cut its tasks. The number of workers has no say."""
+    work = request.ambition * (problem.work + FIXED_WORK)
+    return 1 if problem.calls_python else int(np.clip(work / WORK_A_PART, 1, MOST_PARTS))
 
 
 def make_plan(
@@ -67,7 +76,7 @@ def make_plan(
     # A lag as long as the average costs nothing more, and keeps the corrections' weights small.
     lag = request.lag or max(length + burn_in * shortens, settled)
     cost = found.cost * (max(burn_in + length, lag + times.mean()) + times.mean())
-    block_cost = COSTLY_BLOCK_COST if pilots.problem.costly else BLOCK_COST
+    block_cost = COSTLY_BLOCK_COST if pilots.problem.costly else BLOCK_COST / pilots.parts
     block_size = int(np.clip(min(block_cost, BLOCK_SHARE * pilots.left) / cost, 1, LARGEST_BLOCK))
     plan = trial._replace(burn_in=burn_in, lag=lag, length=length, block_size=block_size)
 

@@ -68,10 +68,10 @@ def plan_draws(
     wanted, surveyed = CHAINS * request.draws, found.thin * math.prod(found.states.shape[:2])
     step = max(1, round((averaged + surveyed) / max(wanted, 1) / found.thin))
     values, states = (x[:, ::step][:, : request.draws] for x in (found.values, found.states))
-    lacking = (wanted - math.prod(states.shape[:2])) * (averaged > 0)
+    lacking = max(wanted - math.prod(states.shape[:2]), 0) * (averaged > 0)
     center = np.nan_to_num(found.values[..., : len(found.variance)].mean(axis=(0, 1)))
     recording = Recording(center, max(1, int(averaged / max(lacking, 1))), lacking)
-    chains = Continuation(found.states[:, -1].copy(), step * found.thin, found.cost)
+    chains = Continuation(found.states[:CHAINS, -1].copy(), step * found.thin, found.cost)
     begun = Draws(0, values.copy(), states[..., :POINT].copy())
     return plan._replace(recording=recording), begun, chains
 

@@ -11,7 +11,7 @@ from pymc_unbiased.core.request import Request
 from pymc_unbiased.core.target import Problem
 from pymc_unbiased.estimators.error_bars import judge_quantities, pooled_errors, trapped_chains
 from pymc_unbiased.estimators.lagged import replicate, resumed_count
-from pymc_unbiased.estimators.planning import Surveyor, make_plan
+from pymc_unbiased.estimators.planning import Surveyor, make_plan, task_parts
 from pymc_unbiased.estimators.posterior_draws import (
     Continuation,
     Draws,
@@ -51,6 +51,7 @@ class LaggedEstimator:
         @np.errstate(all="ignore")
         def tuning() -> Arrays:
             pilots = Pilots(run, request.max_evaluations)
+            pilots.parts = task_parts(self.shared, request)
             found, starts = survey(pilots, 0, request)
             plan, sizing = make_plan(pilots, found, request, starts)
             plan, begun, chains = plan_draws(found, plan, sizing, request, starts is None)

@@ -25,8 +25,8 @@ MOST_VALUES = 500_000_000
 MARGIN, COST_MARGIN = 1.4, 1.05
 # The variance of the average is to be known to about one part in the root of this.
 VARIANCE_PRECISION = 200
-# That may take this many times the survey's iterations. Beyond PLENTY times the target, the error
-# bar's allowance for unseen excursions protects more cheaply.
+# That may take this many times the survey's iterations, or fewer if they are dear. Beyond PLENTY
+# times the target, the error bar's allowance for unseen excursions protects more cheaply.
 MOST_SURVEYS, PLENTY, COSTLY_PLENTY = 12, 40, 3
 # The allowance for a rare value falls as the run's length, so it is at least this many surveys.
 RARE_SURVEYS = 4
@@ -75,9 +75,13 @@ class Sizing(NamedTuple):
 
 def usual_replicates(pilots: Pilots, found: Survey) -> int:
     """Return how many replicates a short run has: fewer if each pays much for its meeting."""
-    cost = found.kernel.meeting_cost * np.clip(pilots.problem.work / LIGHT_WORK, 1, MOST_COUNTED)
+    cost = found.kernel.meeting_cost * _dearness(pilots.problem)
     share = min(1.0, DEAR_MEETING / max(cost, 1.0)) ** 0.5
     return max(int(USUAL_REPLICATES * share * pilots.effort), FEWEST_USUAL)
+
+
+def _dearness(problem: Problem) -> float:
+    return float(np.clip(problem.work / LIGHT_WORK, 1, MOST_COUNTED))
 
 
 def _surveyed_iterations(found: Survey) -> int:
@@ -100,7 +104,8 @@ def fewest_iterations(problem: Problem, found: Survey, target_ess: float) -> flo
     known, time = found.autocorrelation_times > 0, max(found.plain_autocorrelation_time, 1.0)
     excursions = found.reach[known] ** 2 / found.variance[known]
     effective = (excursions * time / found.autocorrelation_times[known]).max(initial=0)
-    plenty = np.clip(PLENTY * for_target, 2 * surveyed, MOST_SURVEYS * surveyed)
+    most = MOST_SURVEYS / math.sqrt(_dearness(problem))
+    plenty = np.clip(PLENTY * for_target, 2 * surveyed, most * surveyed)
     return max(min(iterations, plenty), min(effective, MOST_FOR_EXCURSIONS) * time)
 
 

@@ -23,16 +23,17 @@ class Evaluated(NamedTuple):
 
 
 def evaluate_widely(
-    run: Run, phase: str, states: np.ndarray, transport: Transport, refinements: int, width: float
+    run: Run, phase: str, states: np.ndarray, parts: int, options: tuple[Transport, int, float]
 ) -> Evaluated:
-    """Do as `evaluate` does, sharing any solves among the workers."""
-    problem, options = run.shared, (transport, refinements, width)
-    count = math.ceil(len(states) / BATCH) if problem.batched else min(len(states), MOST_TASKS)
-    if len(states) < 2 or not problem.calls_python:
+    """Do as `evaluate` does, sharing solves among the workers, and else at most so many `parts`."""
+    problem, batches = run.shared, math.ceil(len(states) / BATCH)
+    count = batches if problem.batched else min(len(states), MOST_TASKS)
+    count = count if problem.calls_python else min(batches, parts)
+    if len(states) < 2 or (count < 2 and not problem.calls_python):
         return evaluate(problem, *options, states)
     tasks = [(part,) for part in np.array_split(states, count)]
-    parts = run.map(phase, evaluate, tasks, common=options, record=Evaluated)
-    found, tallies = zip(*parts, strict=True)
+    done = run.map(phase, evaluate, tasks, common=options, record=Evaluated)
+    found, tallies = zip(*done, strict=True)
     return Evaluated(np.concatenate(found), np.sum(tallies, axis=0))
 
 

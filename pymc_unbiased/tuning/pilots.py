@@ -83,6 +83,7 @@ class Pilots:
         # runs no chain to weigh a mode.
         self.walks = math.inf
         self.effort = 1.0  # the share of its usual length that each fixed stage gets
+        self.parts = 1  # into which each long task is cut, so that more workers can share it
         self.starts = 0  # from which modes were sought
         self.levels = np.empty(0)  # at which brackets start, once `choose_levels` has found them
 
@@ -169,7 +170,8 @@ class Pilots:
         self, states: np.ndarray, width: float, transport: Transport = IDENTITY
     ) -> np.ndarray:
         """Return evaluated copies of states, whose brackets are refined towards `width`."""
-        found = evaluate_widely(self.run, self.phase, states, transport, MOST_REFINEMENTS, width)
+        options = transport, MOST_REFINEMENTS, width
+        found = evaluate_widely(self.run, self.phase, states, self.parts, options)
         self.charge(found.tally)
         return found.states
 

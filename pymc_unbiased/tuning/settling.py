@@ -13,6 +13,7 @@ from pymc_unbiased.tuning.transport.resolution import check_resolution
 # Rows of each chain in a survey: the fewest, at a first glimpse, in a trial of a kernel, and the
 # most. The numbers that a chain holds are limited too.
 FEWEST_ROWS, GLIMPSE_ROWS, TRIAL_ROWS, MOST_ROWS, MOST_HELD = 32, 128, 400, 1000, 2_000_000
+SHORTEST_PART = 250  # rows, if a survey is shared among more chains
 # Slow chains are thinned to about this many draws for each effective one.
 DRAWS_PER_EFFECTIVE = 5
 # Other kernels are tried if the run will cost this many times as much as one trial.
@@ -28,7 +29,7 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
     most = max(100, MOST_HELD // row)
     affordable = GLIMPSE_SHARE * pilots.left / (CHAINS * kernel.steps)
     rows = int(np.clip(affordable, FEWEST_ROWS, min(pilots.effort * GLIMPSE_ROWS, most)))
-    found = survey(pilots, kernel, states[:: max(1, len(states) // CHAINS)], rows, 1)
+    found = survey(pilots, kernel, states[:: max(1, len(states) // CHAINS)][:CHAINS], rows, 1)
 
     affordable = SURVEY_SHARE * pilots.left / (CHAINS * found.cost)
     wanted = min(max(request.draws, pilots.effort * TRIAL_ROWS), MOST_ROWS, most)
@@ -42,8 +43,9 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
     if kernel.subchain:
         pass  # The trajectory costs no true solves.
     elif request.ambition * found.price > WORTH_A_SEARCH * CHAINS * trial_rows * thin * found.cost:
-        found = survey(pilots, kernel, found.states[:, -1], trial_rows, thin)
-        kernel = search(pilots, found, request.ambition)
+        if found.is_hindered:
+            found = survey(pilots, kernel, found.states[:, -1], trial_rows, thin)
+            kernel = search(pilots, found, request.ambition)
     elif problem.costly and request.replicates is None:
         regardless = CHAINS * rows * thin + LEAST_RUN
         kernel = economise(pilots, found, COSTLY_PLENTY * request.target_ess, regardless)
@@ -52,7 +54,9 @@ def survey_kernel(pilots: Pilots, kernel: Kernel, states: np.ndarray, request: R
         CHAINS * rows * thin * found.cost,
         f"each of its draws takes {thin * found.cost:,.0f} evaluations",
     )
-    states = found.states[:, -1].copy()
+    parts = int(np.clip(rows // SHORTEST_PART, 1, pilots.parts))
+    ends = np.linspace(found.states.shape[1] - 1, 0, parts, endpoint=False).astype(int)
+    states, rows = np.concatenate(found.states[:, ends]), rows // parts
     del found  # It may be as large as the next.
     found = survey(pilots, kernel, states, rows, thin)
     check_resolution(problem, found.states)

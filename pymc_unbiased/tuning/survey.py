@@ -56,6 +56,10 @@ class Survey(NamedTuple):
         return float(self.plain_times.max()) or 1.0
 
     @property
+    def is_hindered(self) -> bool:
+        return self.acceptance < LEAST_ACCEPTANCE or self.kernel.angle > 2 * QUARTER_TURN
+
+    @property
     def pool(self) -> np.ndarray:
         """Evenly spaced states, for coupled chains to start from."""
         rows = self.states.reshape(-1, self.states.shape[-1])
@@ -77,7 +81,7 @@ class Survey(NamedTuple):
 
 def survey(pilots: Pilots, kernel: Kernel, states: np.ndarray, rows: int, thin: int) -> Survey:
     problem = pilots.problem
-    trace = pilots.advance(specify(kernel), states[:CHAINS], rows, thin, with_sums=True)
+    trace = pilots.advance(specify(kernel), states, rows, thin, with_sums=True)
     values = quantities_at(problem, trace.states)
     means, terms = split_sums(trace.sums, problem.estimated)
     finite = (abs(means) < LARGEST).all(axis=(0, 1))
@@ -112,8 +116,7 @@ def search(pilots: Pilots, first: Survey, target_ess: float) -> Kernel:
     best, rows, start = first, first.states.shape[1], pilots.spent
     worst = np.argsort(first.autocorrelation_times)[-3:]
     noise = first.roughness[worst].mean() / (CHAINS * rows * first.thin)
-    is_hindered = first.acceptance < LEAST_ACCEPTANCE or first.kernel.angle > 2 * QUARTER_TURN
-    if not is_hindered or noise > MOST_NOISE**2:
+    if noise > MOST_NOISE**2:
         return first.kernel
     while steps := int(SHORTENING * (kernel := best.kernel).steps):
         cost = CHAINS * rows * first.thin * best.cost * steps / kernel.steps
