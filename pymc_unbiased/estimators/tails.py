@@ -134,6 +134,10 @@ def judge_chain_tails(pilots: Pilots, survey: Survey) -> np.ndarray:
             states, draws = trace.last, draws + wanted * len(states)
             judge.add(np.concatenate(quantities_at(problem, trace.states)[..., judge.suspects]))
         judge.look()
+        # Those that look heavy at first, or among many that do not, may yet be cleared.
         for own in alike:
-            judge.share_verdict(own)
+            if look > 1 and np.median(judge.heavy[own]):
+                judge.share_verdict(own)
+    for own in alike:
+        judge.share_verdict(own)
     return np.select([judge.heavy > HOPELESS, judge.heavy > 0], [NO_MEAN, NO_VARIANCE])

@@ -38,7 +38,8 @@ def reach_agreement(
     problem, iterations, spent = pilots.problem, FIRST_ROUND, pilots.spent
     spreads = [kernel.gaussians[0].spread]
     kernel, trace = run_round(pilots, kernel, states, iterations)
-    states, visited, is_dear, unfactored = trace.last, [trace.last], False, kernel
+    states, visited, unfactored = trace.last, [trace.last], kernel
+    is_dear = is_probed = False
     while True:
         iterations *= 2
         spreads.append(kernel.gaussians[0].spread)
@@ -64,10 +65,11 @@ def reach_agreement(
                 # A round that only tries out a new transport need be no longer than the last.
                 iterations //= 2
                 continue
-        unprobed = kernel.transport.has(RECENTRING) and len(kernel.gaussians) == 1 and not frugal
-        if done and unprobed and (both := _probe_necks(pilots, kernel, unfactored, trace)):
-            kernel, states = both
-            continue
+        if done and kernel.transport.has(RECENTRING) and not (frugal or is_probed):
+            is_probed = True
+            if more := _probe_necks(pilots, kernel, unfactored, trace):
+                kernel, states = more
+                continue
         if price > DEAR_DRAW and problem.calls_python and not (kernel.uses_gradient or is_dear):
             is_dear = True
             warnings.warn(_solves_needed(price, ambition, pilots.spent), stacklevel=2)

@@ -6,7 +6,7 @@ own coordinates no valley shows it, so it is sought once the effects have been r
 
 import numpy as np
 
-from pymc_unbiased.core.kernel_spec import Gaussian
+from pymc_unbiased.core.kernel_spec import NO_ANNEALING, Gaussian
 from pymc_unbiased.core.recentring import frames_at
 from pymc_unbiased.core.target import (
     LOG_JACOBIAN,
@@ -25,8 +25,9 @@ from pymc_unbiased.tuning.pilots import Pilots, Trace
 from pymc_unbiased.tuning.transport.shears import LARGEST_HUB_VARIABLE
 
 MOST_HUBS = 4
-# Chains run on for these numbers of iterations, each until it has come back to the bulk.
-STRETCHES = (12, 24, 48, 96)
+# Chains run on for these numbers of iterations, each until it has come back to the bulk. Among few
+# coordinates, where a false mode costs little, two stretches do.
+STRETCHES, FEW_COORDINATES = (12, 36, 48, 96), 50
 # Among so many, some line parts any short run from the bulk, so a single coordinate must do it.
 MANY_COORDINATES = 200
 CLEAR_PULL = 3.0  # standard errors of a mean gradient
@@ -38,13 +39,20 @@ LEAST_SLOPE, NUDGE = 0.25, 1e-3
 
 def add_neck_mode(pilots: Pilots, kernel: Kernel, trace: Trace) -> tuple[Kernel, np.ndarray] | None:
     """Return the kernel with a Gaussian for such a mode and pilots in both, if there is one."""
-    problem, transport, (main,) = pilots.problem, kernel.transport, kernel.gaussians
-    starts = pilots.evaluate(_shrunk(problem, trace.last[0], pilots.rng()), transport)
-    starts, settled = starts[np.isfinite(log_densities(starts))], trace.settled_rows()
-    spec, bulk = specify(kernel.but(local=True)), positions(settled, problem, transport)
+    problem, transport = pilots.problem, kernel.transport
+    settled = trace.settled_rows()
+    owners = modes.nearest(kernel.gaussians, positions(settled, problem, transport))
+    home = np.bincount(owners).argmax()
+    main, settled = kernel.gaussians[home], settled[owners == home]
+    starts = pilots.evaluate(_shrunk(problem, settled[-1], pilots.rng()), transport)
+    starts, bulk = (
+        starts[np.isfinite(log_densities(starts))],
+        positions(settled, problem, transport),
+    )
+    spec = specify(kernel.but(gaussians=(main,), weights=(1.0,), annealed=0.0, local=True))
     if not len(starts):
         return None
-    for iterations in STRETCHES:
+    for iterations in STRETCHES[: 2 if problem.continuous <= FEW_COORDINATES else None]:
         runs = pilots.advance(spec, starts, iterations).states[:, iterations // 3 :]
         is_away = _are_away(bulk, at := positions(runs, problem, transport), main)
         if iterations > STRETCHES[1]:
@@ -58,8 +66,11 @@ def add_neck_mode(pilots: Pilots, kernel: Kernel, trace: Trace) -> tuple[Kernel,
     masses = np.array([_log_mass(settled, main), _log_mass(rows, other)])
     if negligible(problem, masses)[1]:
         return None
-    both = kernel.but(gaussians=(main, other), weights=modes.proposal_weights(masses), jumps=1.0)
-    return both, np.vstack([trace.last, runs[:, -1]])
+    kept, added = modes.proposal_weights(masses)
+    weights = (*(kept * weight for weight in kernel.weights), added)
+    # An annealed jump's laws are by mode, so it must be fitted again.
+    more = kernel.but(gaussians=(*kernel.gaussians, other), annealing=NO_ANNEALING, annealed=0.0)
+    return more.but(weights=weights, jumps=1.0), np.vstack([trace.last, runs[:, -1]])
 
 
 def _are_away(bulk: np.ndarray, runs: np.ndarray, gaussian: Gaussian) -> np.ndarray:

@@ -6,9 +6,11 @@ import numpy as np
 
 from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.core.recentring import Frame, frames_at
-from pymc_unbiased.core.target import Problem, gradients, points, positions
+from pymc_unbiased.core.target import Problem, gradients, log_densities, points, positions
 from pymc_unbiased.core.transport import RECENTRING, Transport, one_layer
+from pymc_unbiased.kernels.chains import differentiate_states
 from pymc_unbiased.kernels.transport import inverse
+from pymc_unbiased.tuning.evaluation import idle_sampler
 from pymc_unbiased.tuning.fit.gradients import fit_to_gradients, misfit
 from pymc_unbiased.tuning.kernel import Kernel
 from pymc_unbiased.tuning.modes.geometry import nearest
@@ -28,8 +30,13 @@ def recentre(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
         return kernel
     owners = nearest(kernel.gaussians, positions(rows, problem, kernel.transport))
     groups = [rows[owners == mode] for mode in range(len(kernel.gaussians))]
-    groups = [own[:: spacing(len(own), problem.continuous)] for own in groups if len(own)]
-    if len(groups) < len(kernel.gaussians) or min(map(len, groups)) < FEWEST_DRAWS:
+    groups = [
+        own[:: spacing(len(own), problem.continuous)]
+        if len(own) >= FEWEST_DRAWS
+        else _drawn(pilots, kernel.transport, gaussian, rows[0])
+        for own, gaussian in zip(groups, kernel.gaussians, strict=True)
+    ]
+    if min(map(len, groups)) < FEWEST_DRAWS:
         return kernel
     # The heaviest mode sets the transport for all.
     at, grads = positions(groups[0], problem, kernel.transport), gradients(groups[0], problem)
@@ -44,6 +51,18 @@ def recentre(pilots: Pilots, kernel: Kernel, rows: np.ndarray) -> Kernel:
         for own, old in zip(groups, kernel.gaussians, strict=True)
     ]
     return kernel.but(transport=transport, gaussians=tuple(gaussians))
+
+
+def _drawn(
+    pilots: Pilots, transport: Transport, gaussian: Gaussian, state: np.ndarray
+) -> np.ndarray:
+    """Return states from the Gaussian of a mode that the pilots seldom visit."""
+    states = np.tile(state, (2 * FEWEST_DRAWS, 1))
+    at = positions(states, pilots.problem, transport)
+    at[:] = gaussian.center + gaussian.colour(pilots.rng().standard_normal(at.shape))
+    differentiate_states(sampler := idle_sampler(pilots.problem, transport), states)
+    pilots.charge(sampler.tally)
+    return states[np.isfinite(log_densities(states))]
 
 
 def _refit(
