@@ -153,3 +153,20 @@ def test_effects_made_in_a_loop_are_recentred_as_one_array_is(shape):
             problem.routines.compiled[name](source, row)
         results.append(found)
     np.testing.assert_allclose(*results, rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("mean", "hubs"),
+    [
+        (lambda m, s: m + s * z()[GROUP], {"s_log__"}),
+        (lambda m, s: 2 * m * WEIGHTS - pm.Normal("z", 0, s, shape=3)[GROUP], {"s_log__"}),
+        (lambda m, s: pm.Normal("z", m, s, shape=3)[GROUP], {"s_log__"}),
+        (lambda m, s: s + pt.exp(m) * z()[GROUP], {"m", "s_log__"}),
+        (lambda m, s: m + m * s * z()[GROUP], {"m", "s_log__"}),
+    ],
+)
+def test_a_variable_that_only_shifts_effects_is_no_hub(mean, hubs):
+    with pm.Model() as model:
+        pm.Normal("y", mean(pm.Normal("m"), pm.LogNormal("s")), observed=WEIGHTS)
+    problem = read_model(model, recentre=True).problem
+    assert set(map(problem.layout.label, problem.hubs)) == hubs
