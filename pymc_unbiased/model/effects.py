@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from pymc.distributions.transforms import LogTransform, ZeroSumTransform
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, Variable, ancestors, graph_inputs
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Dot
@@ -83,10 +84,12 @@ def find_hubs(model: Any, sizes: Mapping[Variable, int], recentred: set[str]) ->
 
 def _locations(model: Any, effects: set[Variable]) -> set[Variable]:
     """Return the variables that only shift some of the `effects`, as an intercept does."""
-    users = _users(model)
-
-    def shifts(x: Variable) -> bool:
-        return bool(users[x]) and all(is_shift(node, x) for node in users[x])
+    users, nodes = _users(model), list(toposort([*model.basic_RVs, *model.potentials]))
+    stated, random, varied = set(model.basic_RVs), set(model.free_RVs), set(effects)
+    for node in nodes:
+        for reached in (random, varied):
+            reached.update(() if reached.isdisjoint(node.inputs) else set(node.outputs) - stated)
+    shifts: set[Variable] = set()
 
     def is_shift(node: Apply, x: Variable) -> bool:
         result, others = node.outputs[-1], [each for each in node.inputs if each is not x]
@@ -95,12 +98,15 @@ def _locations(model: Any, effects: set[Variable]) -> set[Variable]:
             place = (_family(model, result) or (None,))[0]
             return place is not None and node.op.dist_params(node)[place] is x
         if isinstance(operation, ps.Add | ps.Sub):
-            return not effects.isdisjoint(_parents(model, *others)) or shifts(result)
+            return result in shifts or not varied.isdisjoint(others)
         is_linear = isinstance(operation, ps.Mul | Dot | ViewOp | REARRANGEMENTS)
         is_once = len(others) == len(node.inputs) - 1
-        return is_linear and is_once and not _parents(model, *others) and shifts(result)
+        return is_linear and is_once and random.isdisjoint(others) and result in shifts
 
-    return {x for x in model.free_RVs if model.rvs_to_transforms[x] is None and shifts(x)}
+    for x in (node.outputs[-1] for node in reversed(nodes)):
+        if users[x] and all(is_shift(node, x) for node in users[x]):
+            shifts.add(x)
+    return {x for x in model.free_RVs if x in shifts and model.rvs_to_transforms[x] is None}
 
 
 def _frozen(

@@ -10,6 +10,7 @@ import pymc_unbiased as pmu
 from pymc_unbiased.compiler import graphs
 from pymc_unbiased.core.kernel_spec import Gaussian
 from pymc_unbiased.execution.run import Run
+from pymc_unbiased.model.effects import find_hubs
 from pymc_unbiased.model.reading import read_model
 from pymc_unbiased.tuning.pilots import Pilots
 from pymc_unbiased.tuning.transport.recentring import fit_recentring
@@ -170,3 +171,10 @@ def test_a_variable_that_only_shifts_effects_is_no_hub(mean, hubs):
         pm.Normal("y", mean(pm.Normal("m"), pm.LogNormal("s")), observed=WEIGHTS)
     problem = read_model(model, recentre=True).problem
     assert set(map(problem.layout.label, problem.hubs)) == hubs
+
+
+def test_hubs_are_found_behind_a_long_sum():
+    with pm.Model() as model:
+        mean = sum([pm.Normal("m"), *range(1, 1200), pm.LogNormal("s") * z()])
+        pm.Normal("y", mean, observed=np.zeros(3))
+    assert find_hubs(model, dict.fromkeys(model.value_vars, 1), {"z"}) == ["s_log__"]

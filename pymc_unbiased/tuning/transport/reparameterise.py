@@ -61,10 +61,10 @@ def reparameterise(
         inner = find_warps(at, grads, sizes)
     if inner is IDENTITY:
         return kernel
-    moved = inverse(inner, at, grads)
-    refitted = fit_to_gradients(*moved, gaussian, narrow=transport.has(FACTOR) > 0)
+    after = inverse(inner, at, grads)
+    refitted = fit_to_gradients(*after, gaussian, narrow=transport.has(FACTOR) > 0)
     # A warp of one coordinate bends its correlations with the others.
-    if not misfit(*moved, refitted) < MOST_MISFIT_GROWTH * misfit(at, grads, gaussian):
+    if not misfit(*after, refitted) < MOST_MISFIT_GROWTH * misfit(at, grads, gaussian):
         return kernel
     return kernel.but(transport=transport.after(inner), gaussians=(refitted,))
 
