@@ -1,6 +1,7 @@
 """Default `estimate` beside a default peer, on the hard models.
 
 python -m tests.benchmarks.hard [--cache DIR] [--seeds N] [--seconds S] [--peer-only] [MODEL ...]
+python -m tests.benchmarks.hard --data DIR nested crossed spatial latent_process
 
 The peer is nutpie, or `pm.sample` for a discrete model. Its runs are kept in the cache: delete a
 model's file when the model changes. "Gap" is the largest disagreement over the free variables, in
@@ -25,9 +26,10 @@ from threadpoolctl import threadpool_limits
 import pymc_unbiased as pmu
 from tests.benchmarks.efficiency import SAMPLE_DIMS, cpu_seconds, flat
 from tests.benchmarks.hard_models import MODELS
+from tests.benchmarks.hard_models.large import LARGE
 
 PEER_COLUMNS = ["Model", "peer converged", "R-hat", "divergences", "ESS", "gradients", "seconds"]
-OUR_COLUMNS = ["ours", "gap", "evaluations", "seconds", "efficiency ratio"]
+OUR_COLUMNS = ["ours", "gap", "evaluations", "seconds", "efficiency ratio", "tail ESS/s ratio"]
 
 
 class OverTime(BaseException):
@@ -62,6 +64,10 @@ def sample_peer(model, limit):
     return trace, clock[-1] - clock[0]
 
 
+def least_tail_ess(draws):
+    return np.nanmin(flat(az.ess(draws, method="tail", prob=(0.05, 0.95)), list(draws)))
+
+
 def summarise_peer(model, names, limit):
     try:
         trace, seconds = sample_peer(model, limit)
@@ -84,6 +90,7 @@ def summarise_peer(model, names, limit):
         r_hat=r_hat,
         divergences=divergences,
         ess=float((peer["variance"] / peer["mcse"] ** 2).min()),
+        tail_per_second=least_tail_ess(draws) / seconds,
         gradients=int(stats["n_steps"].sum() + trace.warmup_sample_stats["n_steps"].sum()),
         seconds=seconds,
     )
@@ -102,20 +109,22 @@ def our_cells(model, names, peer, seed, limit):
                 pmu.estimate, model, random_seed=seed, cores=1, progressbar=False
             )
     except OverTime:
-        return ["over time", "", "", "", ""]
+        return ["over time"]
     except pmu.UnbiasedError as refusal:
         start = " ".join(str(refusal).split())[:80].replace("|", r"\|")
-        return [f"refused: {start}", "", "", "", ""]
+        return [f"refused: {start}"]
     seconds -= fit.attrs["compile_seconds"]
     names = [name for name in names if "mean" in peer or name in fit.estimate]
     mean, mcse = flat(fit.estimate, names), flat(fit.mcse, names)
-    gap = ratio = np.nan
+    gap = ratio = tail = np.nan
     if "mean" in peer:  # The reductions of xarray skip the NaN of a declined element.
         gap = float((abs(mean - peer["mean"]) / np.hypot(mcse, peer["mcse"])).max())
         ratio = float((peer["variance"] / mcse**2).min()) / seconds / (peer.ess / peer.seconds)
+        tail = least_tail_ess(fit.posterior.to_dataset()[names]) / seconds / peer.tail_per_second
     declined = np.isnan(mean).sum()
     outcome = f"answered, {declined} of {mean.size} declined" if declined else "answered"
-    return [outcome, f"{gap:.1f}", f"{fit.evaluations:,.0f}", f"{seconds:.1f}", f"{ratio:.2f}"]
+    figures = f"{gap:.1f} {fit.evaluations:,.0f} {seconds:.1f} {ratio:.2f} {tail:.2f}"
+    return [outcome, *figures.split()]
 
 
 def show(cells):
@@ -127,15 +136,17 @@ def main():
     parser.add_argument("--cache", type=Path, default=Path(tempfile.gettempdir(), "hard_cache"))
     parser.add_argument("--seeds", type=int, default=1, help="our runs, a row for each")
     parser.add_argument("--seconds", type=float, default=150, help="the CPU limit on each run")
+    parser.add_argument("--data", type=Path, help="the large models' data; they run if named")
     parser.add_argument("--peer-only", action="store_true")
     parser.add_argument("models", nargs="*", help=f"by default all: {', '.join(MODELS)}")
     arguments = parser.parse_args()
-    if unknown := set(arguments.models) - set(MODELS):
+    if unknown := set(arguments.models) - set(MODELS | LARGE):
         parser.error(f"no such model: {', '.join(unknown)}")
     arguments.cache.mkdir(parents=True, exist_ok=True)
     show(PEER_COLUMNS if arguments.peer_only else PEER_COLUMNS + OUR_COLUMNS)
     for name in arguments.models or MODELS:
-        model, path = MODELS[name](), arguments.cache / f"{name}.nc"
+        model = LARGE[name](arguments.data) if name in LARGE else MODELS[name]()
+        path = arguments.cache / f"{name}.nc"
         graph = model if isinstance(model, pm.Model) else model.backend.model
         names = [rv.name for rv in graph.free_RVs]
         if not path.exists():
