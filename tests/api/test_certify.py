@@ -31,6 +31,7 @@ def certify(model, quantity="above", **options):
 
 @every_sampler
 @pytest.mark.parametrize("constants", [MATRICES, NUMBERS], ids=["whitened", "plain"])
+@pytest.mark.slow
 def test_both_intervals_cover(regression, sampler, constants):
     exact, runs = skewed.regression_mean(lambda beta: beta > [0, 2]), 80
     found = [

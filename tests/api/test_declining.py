@@ -85,6 +85,7 @@ def test_levels_decline_too():
         pmu.estimate_multilevel(model_at_level, var_names="scale", **options)
 
 
+@pytest.mark.slow
 def test_true_constants_have_no_error_even_beside_a_branch():
     with pm.Model():
         chol, _, _ = pm.LKJCholeskyCov("cov", n=2, eta=4, sd_dist=pm.Gamma.dist(9, 9, shape=2))
@@ -146,6 +147,7 @@ def test_one_wild_replicate_is_caught_in_a_run_of_any_size(count):
     assert "heavy-tailed" in error_bars.trapped_chains(unit_sizing(2), times)
 
 
+@pytest.mark.slow
 def test_a_start_that_traps_some_chains_is_refused():
     with pm.Model():
         # A chain that starts on the spike refuses a thousand proposals from the prior.

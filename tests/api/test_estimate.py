@@ -256,6 +256,7 @@ def test_random_densities_are_refused_at_once():
             quietly()
 
 
+@pytest.mark.slow
 def test_the_quickstart_prints_the_same_estimates_in_any_process():
     def table(hash_seed):
         command = ["env", f"PYTHONHASHSEED={hash_seed}", sys.executable, "examples/quickstart.py"]

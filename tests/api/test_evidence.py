@@ -49,6 +49,7 @@ def test_exact_values_lie_within_the_error_bar(build):
     assert 0 < found.mcse < 0.045
 
 
+@pytest.mark.slow
 def test_error_bars_cover_and_follow_the_target():
     model, exact = models.selection()
     runs = [estimated(model, seed) for seed in range(16)]

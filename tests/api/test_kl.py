@@ -77,6 +77,7 @@ def test_a_transform_alone_changes_nothing():
     assert same == 0
 
 
+@pytest.mark.slow
 def test_simplex_and_discrete_variables():
     rng = np.random.default_rng(2)
     draws = rng.dirichlet([2, 2, 2], (2, 1000))

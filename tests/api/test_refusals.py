@@ -69,6 +69,7 @@ def test_finite_differences_fill_in_for_at_most_a_fifth_of_the_coordinates():
             pm.sample(step=pmu.Langevin(), chains=1, **QUIET)
 
 
+@pytest.mark.slow
 def test_a_bracketed_term_has_no_pointwise_log_likelihood():
     with pm.Model():
         x = pm.Normal("x")

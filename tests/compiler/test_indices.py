@@ -84,6 +84,7 @@ def test_exactly_the_indices_that_numpy_takes_are_taken(codes):
     ("use", "backend"),
     [("read", "fused"), ("increment", "pytensor"), ("scan", "fused"), ("batched", "fused")],
 )
+@pytest.mark.slow
 def test_compiled_code_stays_inside(use, backend):
     b, i = pt.dvector("b", shape=(3,)), pt.dvector("i", shape=(2,))
     output = USES[use](b, i.astype("int64")).sum()

@@ -46,6 +46,7 @@ def test_each_routine_is_checked(monkeypatch, routine, operation, extra):
         assert read_model(simple(extra)).problem.backend == "fallback"
 
 
+@pytest.mark.slow
 def test_a_model_that_calls_python_is_checked_without_a_solve(monkeypatch):
     calls = []
 

@@ -55,6 +55,7 @@ def test_it_is_compiled_only_when_reached_and_a_failure_is_raised_each_time():
             run(1)
 
 
+@pytest.mark.slow
 def test_a_cached_caller_finds_it_in_another_process(tmp_path):
     (tmp_path / "cached.py").write_text(CACHED_CALLER)
     for argument, expected in ((0, "-1.0 0"), (3, "1.5 1"), (5, "2.5 1")):

@@ -49,6 +49,7 @@ def coverage(case, seeds):
 
 
 @pytest.mark.parametrize("build", [skewed, hierarchical])
+@pytest.mark.slow
 def test_intervals_cover_at_their_level(build):
     # Even if a run's quantities counted as only three, 0.05 would be three standard errors.
     assert abs(coverage(build(), range(60)) - 0.95) < 0.049

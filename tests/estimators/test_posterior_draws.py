@@ -52,6 +52,7 @@ def test_the_quick_screen_passes_only_series_that_meet_the_goal():
     assert r_hats[passed].max() < 1.01
 
 
+@pytest.mark.slow
 def test_error_bars_of_the_sd_and_the_interval_cover(model):
     found = np.array([errors(pmu.estimate(model, random_seed=x, **QUIET)) for x in range(40)])
     # Each figure has 120 intervals, so this allows three standard errors.
@@ -142,6 +143,7 @@ def test_a_cliff_too_steep_for_any_step_is_marked():
     assert x.where(diverging).mean() > x.mean()
 
 
+@pytest.mark.slow
 def test_a_centred_horseshoe_gets_a_full_table():
     y = np.random.default_rng(0).normal(size=40) + np.pad([6, -4, 3], (0, 37))
     with pm.Model():

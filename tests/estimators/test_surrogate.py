@@ -102,6 +102,7 @@ def test_chains_keep_to_a_budget_and_cost_less_for_a_lower_target(small):
 @pytest.mark.parametrize(
     "problem", [KINK, TWO_MODES, FAILING, RIDGE], ids=["kink", "modes", "failing", "ridge"]
 )
+@pytest.mark.slow
 def test_solvers_that_no_one_polynomial_fits(problem):
     fit = counted(*problem.model(), draws=0)
     assert "surrogate_terms" in fit.attrs
@@ -110,6 +111,7 @@ def test_solvers_that_no_one_polynomial_fits(problem):
 
 
 @pytest.mark.parametrize("is_probed", [True, False])
+@pytest.mark.slow
 def test_a_far_plateau_is_found_only_by_probing_the_tails(monkeypatch, is_probed):
     if not is_probed:
         monkeypatch.setattr(learning, "probe_tails", lambda pilots, *_: Tails(none, [], False))
@@ -239,6 +241,7 @@ def test_a_batched_solver_without_the_leading_axis_is_refused():
 
 
 @pytest.mark.parametrize(("digits", "inputs"), [(2, False), (3, False), (2, True), (3, True)])
+@pytest.mark.slow
 def test_rounding_does_not_break_the_differences(digits, inputs):
     with SMOOTH._replace(noise=0.03).model(rounding(digits, inputs))[0]:
         assert effective_sizes(sample(pmu.PCN()).posterior["x"]).min() > 300

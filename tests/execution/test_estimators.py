@@ -62,6 +62,7 @@ def test_cores_and_threads(job, free_workers):
         xr.testing.assert_equal(call(executor=executor), expected)
 
 
+@pytest.mark.slow
 def test_dask_with_a_worker_killed_in_mid_run(job, client, monkeypatch):
     call, expected = job
     client.wait_for_workers(2)

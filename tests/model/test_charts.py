@@ -104,6 +104,7 @@ def model():
     return model
 
 
+@pytest.mark.slow
 def test_a_step_method_gives_pymc_its_own_values(model):
     with model:
         step = pmu.Langevin()

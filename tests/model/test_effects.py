@@ -135,6 +135,7 @@ def test_a_scale_far_below_its_location_is_estimated(dtype, origin):
 
 
 @pytest.mark.parametrize("shape", [(), (2,)])
+@pytest.mark.slow
 def test_effects_made_in_a_loop_are_recentred_as_one_array_is(shape):
     rng, results = np.random.default_rng(0), []
     spreads, y = rng.uniform(1, 2, 34), rng.normal(size=(34, *shape))

@@ -110,6 +110,7 @@ CONJUGATE = [counts, trials, new_group]
     "build",
     [*CONJUGATE, censored, missing_and_observed_parents, named_dimensions, solved, forecast],
 )
+@pytest.mark.slow
 def test_predictive_means_are_exact(build):
     case = build()
     assert abs(case.errors(case.estimate(1, replicates=200))).max() < 4
@@ -127,6 +128,7 @@ def test_a_pair_shares_its_noise():
     assert stats.kstest(fit.replicates["noise"], "uniform").pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_the_seed_fixes_the_noise_and_the_draws_follow_the_predictive_law(tmp_path):
     case = counts()
     fit = case.estimate(2, replicates=50, checkpoint=tmp_path / "run")

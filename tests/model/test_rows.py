@@ -127,6 +127,7 @@ def test_large_offsets_and_collinear_columns_cost_no_more_digits(offset, gap, gr
 
 @settings(max_examples=12, derandomize=True, deadline=None)
 @given(st.sampled_from([0, 1e6, 1e12]), st.sampled_from([1, 1e-6, 1e-12, 0]))
+@pytest.mark.slow
 def test_nor_do_they_with_slopes_by_group(offset, gap):
     x = offset + np.column_stack([X[:, 0], X[:, 0] + gap * X[:, 1]])
     design = np.hstack([x[:, :1], *(np.eye(5)[GROUP] * column[:, None] for column in x.T)])

@@ -72,6 +72,7 @@ def test_assembly_is_that_of_scikit_fem():
 
 
 @pytest.mark.parametrize("field", [UNIFORM, LOGNORMAL, WHOLE])
+@pytest.mark.slow
 def test_brackets_hold_a_much_finer_solution_and_narrow_tenfold(field):
     flow, rng = Groundwater(field, WELLS, coarsest=1), np.random.default_rng(1)
     for _ in range(10):

@@ -29,6 +29,7 @@ def by_importance(data, modes):
     return weights @ values, np.sqrt(weights**2 @ (values - weights @ values) ** 2)
 
 
+@pytest.mark.slow
 def test_the_posterior_is_that_of_every_mode():
     data = Groundwater(KarhunenLoeve(4, amplitude=0.6, law="uniform"), SENSORS).exact([0, 0, 1, 1])
     with pm.Model():

@@ -166,6 +166,7 @@ def test_awkward_draws_give_nested_bounds(statistic):
         (stats.t(3), 0.85804),
     ],
 )
+@pytest.mark.slow
 def test_heavy_tails_with_a_mean_have_finite_bounds_that_cover(law, exact):
     assert exact_bound(quantiles(law), 0.1) == pytest.approx(exact, abs=2e-5)
     bound, error = upper_bounds(law.rvs((4, 1000, 300), random_state=1), 0.1)
@@ -280,6 +281,7 @@ def test_every_result_states_both_limits():
         ({"statistic": "sd"}, None),
     ],
 )
+@pytest.mark.slow
 def test_errors_allow_for_autocorrelation(options, cut):
     draws = normal_chains(np.random.default_rng(2), 150, 0.85)
     shuffled = np.random.default_rng(3).permuted(draws, axis=1)

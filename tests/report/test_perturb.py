@@ -56,6 +56,7 @@ def test_exact_answers_for_a_mean(f, perturb, exact):
     assert_near(bounds(f, perturb), exact)
 
 
+@pytest.mark.slow
 def test_exact_answers_for_other_statistics():
     # The variance is that of `a` plus 1, and the range of the former is known.
     assert_near(bounds(A + NOISE, statistic="variance"), [1.4932394, 2.772250], 0.1)
@@ -197,6 +198,7 @@ def fit(model):
 
 
 @pytest.mark.parametrize(("name", "change"), [("tau", {"scale": 2.0}), ("mu", {"centre": 4.0})])
+@pytest.mark.slow
 def test_another_prior_lies_within_the_bound_at_its_own_divergence(model, fit, name, change):
     kl = pmu.kl_between(fit, model, schools(**change), compile_kwargs={"mode": "FAST_COMPILE"})
     result = pmu.misspecification_bounds(fit, kl, perturb=name)

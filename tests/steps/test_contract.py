@@ -41,6 +41,7 @@ def check(result, a=(1.5, -3.5)):
 
 
 @each_step
+@pytest.mark.slow
 def test_same_draws_in_any_order_reused_and_forked(shared, make):
     model, forward = shared
     with model:
@@ -60,6 +61,7 @@ def test_same_draws_in_any_order_reused_and_forked(shared, make):
         xr.testing.assert_equal(first.sample_stats.to_dataset(), other.sample_stats.to_dataset())
 
 
+@pytest.mark.slow
 def test_spawn_gives_the_same_draws_and_records_without_solving(shared):
     model, forward = shared
     with model:

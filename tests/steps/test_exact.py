@@ -138,6 +138,7 @@ def fragile(rate, level):
     return [np.nan, (path * [1, np.inf], bound), (np.nan, np.inf)][level % 4]
 
 
+@pytest.mark.slow
 def test_a_point_has_no_density_only_if_finer_levels_fail_too():
     rates = np.linspace(0, 1.4, 4001)
     mean = np.average(rates, weights=stats.norm.pdf(ANGLES, exact_tilt(rates), 0.05).prod(axis=1))
@@ -248,6 +249,7 @@ def mixed():
     return model, means(exact_tilt(rates)), means(coarse[None, :, None])
 
 
+@pytest.mark.slow
 def test_quadrature_is_matched_where_a_coarse_mesh_is_biased(mixed):
     model, exact, coarse = mixed
     with model:
@@ -260,6 +262,7 @@ def test_quadrature_is_matched_where_a_coarse_mesh_is_biased(mixed):
     assert set(pmu.refinement_summary(fit, model).index.get_level_values("term")) == {"y", "near"}
 
 
+@pytest.mark.slow
 def test_nuts_may_move_a_variable_that_feeds_no_bracket(mixed):
     model, exact, _ = mixed
     with model:
@@ -271,6 +274,7 @@ def test_nuts_may_move_a_variable_that_feeds_no_bracket(mixed):
         assert abs(errors_in_mcse(here.posterior[name], mean)).max() < 4, name
 
 
+@pytest.mark.slow
 def test_other_samplers_are_pointed_to_exact_mh(flow, mixed):
     model, refusal = mixed[0], pytest.raises(pmu.ModelError, match="ExactMH")
     for attempt in (

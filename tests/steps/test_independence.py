@@ -87,6 +87,7 @@ def test_a_bound_needs_prior_proposals_for_every_variable():
                 pmu.CoupledIndependence(**options)
 
 
+@pytest.mark.slow
 def test_proposals_from_uniform_ordered_and_hierarchical_priors():
     ordered = pm.distributions.transforms.ordered
     with pm.Model():

@@ -82,6 +82,7 @@ def test_the_moments_expose_wrong_samplers(model):
         assert abs(skewed.moment_errors(sample(model, step, 15_000).posterior)).max() > 4
 
 
+@pytest.mark.slow
 def test_steps_share_a_model_in_any_order_and_follow_its_data():
     with pm.Model() as model:
         switch = pm.Bernoulli("switch", 0.3)
@@ -112,6 +113,7 @@ def test_draws_depend_only_on_the_seed(model, make):
     assert first.equals(sample(model, step, cores=2, mp_ctx="fork").posterior)
 
 
+@pytest.mark.slow
 def test_spawned_chains_give_the_same_draws(model):
     step = STEPS["zig_zag"](model=model)
     spawned = sample(model, step, cores=2, mp_ctx="spawn", progressbar=True)

@@ -73,6 +73,7 @@ def linear():
     [pmu.PCN, functools.partial(pmu.PCN, reference="prior", steps_per_draw=5)],
     ids=["fitted", "prior"],
 )
+@pytest.mark.slow
 def test_linear_gaussian_posterior_is_recovered(linear, step):
     model, (mean, sd), prior_mean = linear
     with model:
@@ -161,6 +162,7 @@ def test_estimate_refuses_steps_that_it_cannot_use(linear):
 
 
 @pytest.mark.parametrize("reference", ["fitted", "prior"])
+@pytest.mark.slow
 def test_hyperparameters_and_noise_that_another_step_moves(hierarchy, reference):
     model, forward, exact = hierarchy
     forward.calls = 0
@@ -208,6 +210,7 @@ def test_one_step_can_own_the_whole_hierarchy(hierarchy):
 
 
 @pytest.mark.parametrize(("build", "least"), [(deconvolution, 0.5), (groundwater, 0.2)])
+@pytest.mark.slow
 def test_efficiency_outlasts_refinement(build, least):
     rates, efficiencies = [], []
     for modes in (64, 1024):
@@ -227,6 +230,7 @@ def test_efficiency_outlasts_refinement(build, least):
     assert max(efficiencies) / min(efficiencies) < 1.5
 
 
+@pytest.mark.slow
 def test_an_opaque_log_likelihood_with_hundreds_of_unknowns():
     matrix, rng = blur(200), np.random.default_rng(0)
     data = matrix @ rng.standard_normal(200) + 0.05 * rng.standard_normal(32)
@@ -242,6 +246,7 @@ def test_an_opaque_log_likelihood_with_hundreds_of_unknowns():
     assert fit.attrs["tuning_evaluations"] < 60_000
 
 
+@pytest.mark.slow
 def test_priors_that_are_not_gaussian():
     with pm.Model():
         flat, rates = pm.Uniform("flat", -1, 3, shape=300), pm.Gamma("rates", 8, 2, shape=30)
@@ -269,6 +274,7 @@ def test_estimate_weighs_a_solvers_two_modes():
     assert abs(fit.estimate["u"] - mean) < LIMIT * fit.mcse["u"]
 
 
+@pytest.mark.slow
 def test_every_chain_finds_the_cycle_of_lynx_and_hare():
     names = ["rates", "start", "noise"]
     with lynx_and_hare():

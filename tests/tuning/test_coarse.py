@@ -34,6 +34,7 @@ def assert_right(fit, mean=MEAN):
     ("gradients", "fault"),
     [((), BAD), (["vjp"], FAIR), (["coarse_vjp"], FAIR), (["vjp", "coarse_vjp"], FAIR)],
 )
+@pytest.mark.slow
 def test_estimates_are_right_and_solves_are_counted_apart(gradients, fault):
     true, coarse = Bent(), Bent(**fault)
     model = bent_model(true, coarse, gradients)
@@ -70,6 +71,7 @@ def test_a_mode_that_the_coarse_solver_lacks_keeps_its_weight():
     assert_right(fit, np.average(grid, weights=weights))
 
 
+@pytest.mark.slow
 def test_solvers_in_a_chain_with_dicts_and_batches():
     def first(x, error=0.0):
         return {"sum": x[:, 1] + x[:, 0] ** 2 + error, "half": x[:, 0] / 2 + error}
@@ -130,6 +132,7 @@ def test_pcn_is_right_and_counts_its_solves(reference, fault):
     assert true.solves < 0.5 * coarse.solves
 
 
+@pytest.mark.slow
 def test_pcn_beside_another_step():
     with pm.Model():
         x, offset = pm.Normal("x", shape=2), pm.Normal("offset")

@@ -36,6 +36,7 @@ def test_a_stated_asymptotic_variance_replaces_the_general_one():
 
 @settings(derandomize=True, deadline=None, max_examples=150)
 @given(st.integers(0, 2**32), st.floats(-0.99, 0.99), st.sampled_from([1, 2, 7, 100, 10_000]))
+@pytest.mark.slow
 def test_exact_exponential_moments_obey_every_inequality(seed, share, time):
     example = ex.random_example(seed, decades=3)
     law = ex.dense_law(example.matrix, example.continuous)

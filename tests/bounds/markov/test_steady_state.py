@@ -217,6 +217,7 @@ def test_a_sparse_chain_of_100_000_states():
 
 @pytest.mark.parametrize("continuous", [False, True])
 @pytest.mark.parametrize("rate", [0.5, 20])
+@pytest.mark.slow
 def test_a_large_budget_traps_a_chain_too_tangled_to_factor(continuous, rate):
     rates, f = ex.tangle(20_000), np.random.default_rng(1).random(20_000)
     if continuous:

@@ -31,6 +31,7 @@ def mixtures():
 
 
 @pytest.mark.parametrize("build", [constrained, mixtures, *FURTHER_MODELS])
+@pytest.mark.slow
 def test_fused_code_agrees_with_pytensor(build):
     problem = read_model(build(), recentre=True).problem
     assert problem.backend == "fused"

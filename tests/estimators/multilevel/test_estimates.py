@@ -46,6 +46,7 @@ def test_the_finest_level_is_the_target(method, finest):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_short_chains_from_a_poor_start_are_unbiased_across_levels(method):
     settings = {"burn_in": 0, "length": 1, "initvals": {"u": -1.5}, "law": 0.35}
     fit = pmu.estimate_multilevel(
@@ -55,6 +56,7 @@ def test_short_chains_from_a_poor_start_are_unbiased_across_levels(method):
     assert largest_error(fit, {"u": cases.growth_mean(0)}) > 3
 
 
+@pytest.mark.slow
 def test_intervals_cover():
     errors = [
         largest_error(
@@ -68,6 +70,7 @@ def test_intervals_cover():
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_a_series_needs_no_truncation(method):
     fit = pmu.estimate_multilevel(cases.series, method=method, target_ess=10_000, **QUIET)
     assert set(fit.estimate) == {"first", "energy"}
@@ -77,6 +80,7 @@ def test_a_series_needs_no_truncation(method):
 
 @pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize(("law", "step"), [("gaussian", pmu.PCN), ("uniform", PRIOR_PROPOSALS)])
+@pytest.mark.slow
 def test_groundwater_with_more_modes_and_elements(law, step, method):
     levels = functools.partial(cases.groundwater, law)
     fit = pmu.estimate_multilevel(levels, step=step, method=method, target_ess=500, **QUIET)
@@ -85,6 +89,7 @@ def test_groundwater_with_more_modes_and_elements(law, step, method):
     assert largest_error(coarsest, cases.groundwater_means(law)) > 20
 
 
+@pytest.mark.slow
 def test_epidemic_up_to_a_finest_tolerance():
     fit = pmu.estimate_multilevel(
         cases.epidemic, finest_level=2, law=0.6, replicates=100, length=8, **QUIET

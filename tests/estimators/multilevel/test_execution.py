@@ -34,6 +34,7 @@ def workers():
 
 
 @pytest.mark.parametrize("run", [multilevel, growing, single])
+@pytest.mark.slow
 def test_a_seed_gives_one_result_wherever_it_runs(run, workers):
     here = run()
     xr.testing.assert_equal(run(executor=workers), here)

@@ -11,6 +11,7 @@ METHODS = ["lagged", "truncation"]
 
 
 @pytest.mark.parametrize("name", plateaus.PLATEAUS)
+@pytest.mark.slow
 def test_a_run_carries_on_where_a_plateau_ends(name):
     levels, means = plateaus.PLATEAUS[name]
     fit = pmu.estimate_multilevel(levels, replicates=200, **QUIET)

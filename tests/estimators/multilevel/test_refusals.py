@@ -27,6 +27,7 @@ def run(error, **options):
 
 
 @pytest.mark.parametrize("error", [lambda n: 0.3 * (-1) ** n, lambda n: 0.5 * 2 ** (-0.3 * n)])
+@pytest.mark.slow
 def test_levels_that_converge_too_slowly_are_refused_with_both_rates(error):
     words = r"falls at rate -?0\.\d+ .* grows at rate [01]\.\d+.*higher order.*finest_level"
     with pytest.raises(pmu.UnreliableEstimateError, match=words) as caught:

@@ -294,6 +294,7 @@ def test_common_slips_are_named():
 
 
 @pytest.mark.parametrize("name", sequences.TAILS)
+@pytest.mark.slow
 def test_a_short_run_tells_an_infinite_variance_from_a_long_tail(name):
     draw, _, has_variance = sequences.TAILS[name]
     refusals = 0

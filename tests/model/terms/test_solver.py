@@ -25,6 +25,7 @@ def pair():
     return model, forward
 
 
+@pytest.mark.slow
 def test_likelihoods_of_every_kind_and_what_follows_a_run():
     matrix, data = np.array([[1.0, 0.5], [0.2, -1.0]]), np.array([1.0, -2.0])
     covariance, counts, readings = np.array([[1, 0.5], [0.5, 1]]), [3, 6, 4], [0.3, 1.5, 0.9, 0.1]
@@ -143,6 +144,7 @@ def test_arguments_keep_their_types_and_may_be_overwritten():
     np.testing.assert_allclose(draws["f"], draws["u"].sum(["u_dim_0", "u_dim_1"]) + draws["count"])
 
 
+@pytest.mark.slow
 def test_chained_solvers_skip_a_failure_and_predict_new_data():
     def second(u, places):
         assert np.isfinite(u)

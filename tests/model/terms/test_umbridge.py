@@ -60,6 +60,7 @@ def test_both_configurations_and_gradients_arrive_exactly(port):
         assert names[vjp](np.array(x), np.array(weights)) == expected
 
 
+@pytest.mark.slow
 def test_pcn_draws_as_it_would_without_the_network(port, monkeypatch):
     def sample():
         with client(port)["model"]:

@@ -63,6 +63,7 @@ def assert_exact(result):
     assert abs(errors_in_mcse(result.posterior["shift"], MEAN[3])).max() < 4
 
 
+@pytest.mark.slow
 def test_pymc_compiles_the_gradient_once(linear):
     model, _ = linear
     model.compile_dlogp()(model.initial_point())
@@ -71,6 +72,7 @@ def test_pymc_compiles_the_gradient_once(linear):
     assert not compiled.buffer
 
 
+@pytest.mark.slow
 def test_estimate_follows_the_gradient_and_resumes(linear, tmp_path, monkeypatch):
     model, solver = linear
     solver.solves = solver.adjoints = 0
@@ -110,6 +112,7 @@ def test_our_steps_use_the_gradient_if_they_need_it(linear, step):
 
 
 @pytest.mark.parametrize("context", ["fork", "spawn"])
+@pytest.mark.slow
 def test_nuts_beside_our_step_in_workers(linear, context):
     model, _ = linear
     with model:
@@ -117,6 +120,7 @@ def test_nuts_beside_our_step_in_workers(linear, context):
         assert_exact(sample(steps, cores=2, mp_ctx=context))
 
 
+@pytest.mark.slow
 def test_failures_are_rejections_also_in_chained_solvers():
     def first(u):
         if u > 0.5:
