@@ -4,15 +4,17 @@ The bound is Prager and Synge's, for the flow and for each sensor's adjoint. The
 Arrays over the square have a row for each cell, and a column for each Gauss point in it.
 """
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.polynomial import legendre
 from scipy.special import erf, factorial
 
+from pymc_unbiased.execution.worker import one_thread
 from pymc_unbiased.problems.field import KarhunenLoeve, Series, frequencies, from_grid, on_grid
 from pymc_unbiased.problems.space import Space
 
@@ -32,6 +34,13 @@ POLYNOMIALS = legendre.legval(_ROOTS, _SCALED)
 INTEGRALS = legendre.legval(_ROOTS, legendre.legint(_SCALED, lbnd=-1)) / 2
 # A load's flux in a cell: what has entered from the left, and then what the cell adds.
 FLUXES = np.kron(np.vstack([np.ones(NODES), INTEGRALS]), POLYNOMIALS)
+
+
+@contextlib.contextmanager
+def _unthreaded() -> Iterator[None]:
+    """On matrices this small, NumPy's and SciPy's BLAS threads only wait for each other."""
+    with one_thread():
+        yield
 
 
 class Load(NamedTuple):
@@ -75,6 +84,7 @@ class Square:
         loads += [self._load(*_sensor(self.axis, point, radius)) for point in points]
         self.loads = Load(*map(np.array, zip(*loads, strict=True)))
 
+    @_unthreaded()
     @np.errstate(all="ignore")
     def solve(self, terms: np.ndarray) -> tuple[np.ndarray, Callable[[np.ndarray], np.ndarray]]:
         """Return the heads, and the function from weights on them to the gradient in `terms`."""
@@ -82,6 +92,7 @@ class Square:
         solve, sensors = self.heads.factorise(conductivity), self.loads.vector[1:]
         head = solve(self.loads.vector[:1])
 
+        @_unthreaded()
         def pull_back(weights: np.ndarray) -> np.ndarray:
             forward, adjoint = self.heads.gradients(
                 np.vstack([head, solve(weights[None] @ sensors)])
@@ -93,6 +104,7 @@ class Square:
 
         return sensors @ head[0], pull_back
 
+    @_unthreaded()
     @np.errstate(all="ignore")
     def bracket(self, series: Series) -> tuple[np.ndarray, np.ndarray]:
         """Return the heads, and a bound on the distance of each from the true one."""

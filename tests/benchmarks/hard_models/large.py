@@ -14,7 +14,7 @@ def nested(folder, copies=1):
     school, area = (data.groupby([key, "copy"], sort=False).ngroup() for key in ("school", "lea"))
     area = area.groupby(school.to_numpy()).first().to_numpy()
     with pm.Model() as model:
-        areas = pm.HalfNormal("sd_area", 2) * pm.Normal("z_area", shape=area.max() + 1)
+        areas = pm.HalfNormal("sd_area", 2) * pm.Normal("z_area", shape=len(set(area)))
         own = pm.HalfNormal("sd_school", 2) * pm.Normal("z_school", shape=area.size)
         mean = pm.Normal("a", 5, 5) + (areas[area] + own)[school.to_numpy()]
         mean += pm.Normal("b", 0, 5) * data["gcsecnt"].to_numpy()
