@@ -75,7 +75,9 @@ def find_effects(
 def find_hubs(model: Any, sizes: Mapping[Variable, int], recentred: set[str]) -> list[str]:
     """Name the few small value variables on which the spread of all the others may depend."""
     large = [x for x in sizes if sizes[x] > LARGEST_HUB or x.name in recentred]
-    locations = _locations(model, {model.values_to_rvs[x] for x in large})
+    # A soft constraint on a sum comes after the factor, which cannot part it from an intercept.
+    may_sum = model.potentials or any(isinstance(x.owner.op, pm.ICAR) for x in model.free_RVs)
+    locations = set() if may_sum else _locations(model, {model.values_to_rvs[x] for x in large})
     small = [x for x in sizes if x not in large and model.values_to_rvs[x] not in locations]
     small.sort(key=sizes.__getitem__)
     totals = accumulate(sizes[x] for x in small)
