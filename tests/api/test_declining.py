@@ -70,6 +70,7 @@ def test_a_named_quantity_still_raises(model, name):
         quietly(model, var_names=["x", name])
 
 
+@pytest.mark.slow
 def test_levels_decline_too():
     def model_at_level(level):
         with pm.Model() as model:
@@ -99,6 +100,7 @@ def test_true_constants_have_no_error_even_beside_a_branch():
     assert fit.mcse["path"][0] < 1e-12
 
 
+@pytest.mark.slow
 def test_a_rare_value_inside_a_solver_gets_an_error_bar():
     with pm.Model():
         x = pm.Normal("x")

@@ -64,6 +64,7 @@ def test_a_narrow_mode_of_the_prior_is_always_found():
     assert all(abs(estimated(model, seed) - exact) < 0.03 for seed in range(10))
 
 
+@pytest.mark.slow
 def test_integers_beyond_those_that_were_drawn_count():
     """Pilots miss a thousandth or so of each count's mass, and the losses would add up."""
     with pm.Model() as model:

@@ -146,6 +146,7 @@ def test_other_data_and_other_functions_are_refused(model, tmp_path):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_a_stopped_run_keeps_its_work_and_leaves_no_workers(tmp_path, free_workers, stop):
     path, stuck = tmp_path / "run", tmp_path / "stuck"
     stuck.mkdir()

@@ -60,6 +60,7 @@ def test_cores_give_the_serial_result_even_for_a_solver_that_cannot_be_pickled(f
             os.kill(pid, 0)
 
 
+@pytest.mark.slow
 def test_workers_that_are_not_forked_give_the_serial_result(free_workers, monkeypatch):
     monkeypatch.setattr(pools, "FORKS", False)
     with Run(3, cores=2) as run:

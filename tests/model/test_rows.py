@@ -116,6 +116,7 @@ def test_parameters_are_still_checked_but_not_row_by_row(likelihood):
 
 @settings(max_examples=12, derandomize=True, deadline=None)
 @given(st.sampled_from([0, 1e6, 1e12]), st.sampled_from([1, 1e-6, 1e-12, 0]), st.booleans())
+@pytest.mark.slow
 def test_large_offsets_and_collinear_columns_cost_no_more_digits(offset, gap, grouped):
     x = np.column_stack([np.ones(ROWS), offset + X[:, 0], offset + X[:, 0] + gap * X[:, 1]])
     group, point = GROUP * grouped, np.r_[offset, 3e3, 1 - 3e3, X[:5, 2]]

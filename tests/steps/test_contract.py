@@ -107,6 +107,7 @@ def test_beside_nuts_with_a_progress_bar(shared):
     assert forward.calls < 2 * 600 + 60
 
 
+@pytest.mark.slow
 def test_a_step_follows_new_data(shared):
     model, _ = shared
     with model:

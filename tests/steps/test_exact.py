@@ -193,6 +193,7 @@ def test_a_bracket_as_narrow_as_rounding_is_decided(own):
     assert abs(errors_in_mcse(result.posterior["x"], 0.5, 0.5**0.5)).max() < 4
 
 
+@pytest.mark.slow
 def test_brackets_take_few_more_solves_than_a_fixed_mesh():
     plain, bracketed = Counted(lambda rates: infected(rates, 64)), Counted(bracketed_infected)
     model, options = epidemic(bracketed), QUIET | {"draws": 0}

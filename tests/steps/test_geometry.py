@@ -66,6 +66,7 @@ def test_thinning_names_the_variable_whose_gradient_is_nan(step):
         sample(CASES["power_of_zero"]().model, partial(step, hessian_bound=1e4))
 
 
+@pytest.mark.slow
 def test_a_step_does_not_settle_for_one_of_countless_modes():
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("x", 0, 2, shape=12) ** 2, 0.3, observed=np.full(12, 4.0))

@@ -18,6 +18,7 @@ def known():
     return model, forward
 
 
+@pytest.mark.slow
 def test_the_first_exact_draw_is_a_perfect_sample(known):
     step = pmu.CoupledIndependence(proposal="prior", log_likelihood_bound=0, model=known[0])
     firsts, exacts, waits = [], [], []
@@ -38,6 +39,7 @@ def test_the_first_exact_draw_is_a_perfect_sample(known):
 
 
 @pytest.mark.parametrize("proposal", ["prior", "fitted"])
+@pytest.mark.slow
 def test_the_second_chain_is_free_and_stays_met(known, proposal):
     model, forward = known
     with model:
@@ -53,6 +55,7 @@ def test_the_second_chain_is_free_and_stays_met(known, proposal):
     assert abs(fit.estimate["u"] - 0.5) < 4 * fit.mcse["u"]
 
 
+@pytest.mark.slow
 def test_no_chain_is_stranded_on_a_curved_ridge():
     with pm.Model():
         a = pm.Normal("a")

@@ -200,6 +200,7 @@ def hierarchy():
     return model, forward, {"scale": average[0], "noise": average[1], "u": average[2:]}
 
 
+@pytest.mark.slow
 def test_one_step_can_own_the_whole_hierarchy(hierarchy):
     model, _, exact = hierarchy
     with model:

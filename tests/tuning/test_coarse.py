@@ -86,6 +86,7 @@ def test_solvers_in_a_chain_with_dicts_and_batches():
     assert fit.attrs["coarse_evaluations"] > fit.attrs["evaluations"]
 
 
+@pytest.mark.slow
 def test_a_coarse_gradient_alone_serves_correlated_and_uniform_priors():
     def coarse_vjp(x, shift, weights):
         return 1.1 * weights, 1.1 * weights.sum()
@@ -101,6 +102,7 @@ def test_a_coarse_gradient_alone_serves_correlated_and_uniform_priors():
     assert_right(fit, covariance @ np.linalg.solve(total, gap))
 
 
+@pytest.mark.slow
 def test_workers_and_checkpoints_give_the_same_result(tmp_path):
     model, path = bent_model(Bent(), Bent(**FAIR)), tmp_path / "run"
     alone = pmu.estimate(model, **SHORT)
@@ -164,6 +166,7 @@ def test_a_coarse_gradient_is_not_the_models():
         pm.sample(step=pmu.Langevin(), quiet=True, **QUIET)
 
 
+@pytest.mark.slow
 def test_a_slow_run_without_a_gradient_is_forecast_early():
     from examples.darcy_flow import Flow, darcy_model
 

@@ -207,6 +207,7 @@ def test_independent_copies_add_up(continuous):
     assert_allclose(markov.asymptotic_variance(matrix, f, **time), variance, rtol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_sparse_chain_of_100_000_states():
     matrix, f = ex.normalised(ex.tangle(100_000)), np.random.default_rng(0).random(100_000)
     sharp, linear = (
@@ -260,6 +261,7 @@ def test_a_weak_link_between_tangles_is_not_missed(strength):
     assert_allclose(law[:300].sum(), 0.75, rtol=1e-7)
 
 
+@pytest.mark.slow
 def test_a_chain_beyond_both_solvers_is_refused():
     with pytest.raises(UnbiasedError, match="mixes too slowly"):
         markov.stationary_distribution(weakly_joined(20_000, 1e-18), continuous_time=True)

@@ -18,6 +18,7 @@ PRIOR_PROPOSALS = functools.partial(pmu.CoupledIndependence, proposal="prior")
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.slow
 def test_eulers_method_loses_its_bias_and_gaps_shrink_at_twice_its_order(method):
     assert cases.growth_mean() == pytest.approx(0.3908006, abs=1e-7)
     fit = pmu.estimate_multilevel(cases.growth, method=method, target_ess=20_000, **QUIET)

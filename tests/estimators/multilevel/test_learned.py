@@ -50,6 +50,7 @@ def errors(fit, problem):
     return abs(fit.estimate["x"].values - problem.moments()[0]) / fit.mcse["x"].values
 
 
+@pytest.mark.slow
 def test_the_finest_level_for_a_fifth_of_the_work(levels):
     fit = pmu.estimate_multilevel(levels, finest_level=3, cost=cost, **QUIET)
     work = levels.work()
@@ -64,6 +65,7 @@ def test_the_finest_level_for_a_fifth_of_the_work(levels):
 
 
 @pytest.mark.parametrize("drops_gaps", [False, True])
+@pytest.mark.slow
 def test_the_limit_needs_the_gaps(levels, monkeypatch, drops_gaps):
     if drops_gaps:
         draw = learned_estimator.draw_increments

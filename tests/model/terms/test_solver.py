@@ -73,6 +73,7 @@ def test_likelihoods_of_every_kind_and_what_follows_a_run():
 
 
 @pytest.mark.parametrize("failure", [np.nan, [1.0, np.nan]])
+@pytest.mark.slow
 def test_nan_is_zero_density_and_is_counted(pair, failure):
     model, forward = pair
     failed = []
@@ -128,6 +129,7 @@ def test_results_are_read_whatever_their_type(result):
     np.testing.assert_array_equal(evaluated(output), np.array([3.0, 4.0]), strict=True)
 
 
+@pytest.mark.slow
 def test_arguments_keep_their_types_and_may_be_overwritten():
     seen = []
 
@@ -162,6 +164,7 @@ def test_chained_solvers_skip_a_failure_and_predict_new_data():
     np.testing.assert_allclose(new.posterior_predictive["line"][..., 2], 6 * result.posterior["u"])
 
 
+@pytest.mark.slow
 def test_a_few_solver_inputs_among_many_with_gradients():
     forward = Counted(lambda x: 2 * x)
     with pm.Model():

@@ -41,6 +41,7 @@ def client(port):
     return names
 
 
+@pytest.mark.slow
 def test_estimate_is_right_from_two_workers(port):
     fit = pmu.estimate(client(port)["model"], target_ess=200, draws=0, cores=2, **QUIET)
     logs = np.mgrid[-1.5:1.5:301j, -2:2:301j].reshape(2, -1)
